@@ -1,0 +1,1 @@
+"""Karmada's multi-cluster propagation in one process."""

@@ -1,0 +1,1 @@
+"""Karmada's kinds as typed models, with their names, labels and conditions."""

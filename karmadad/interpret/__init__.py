@@ -1,0 +1,1 @@
+"""What a kind means: its replicas, status, health and dependencies."""

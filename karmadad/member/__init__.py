@@ -1,0 +1,1 @@
+"""Everything about one member cluster: health, capacity and the executor."""

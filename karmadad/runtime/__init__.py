@@ -1,0 +1,1 @@
+"""What every controller is built from: queues, caches, events, metrics and logs."""

@@ -1,0 +1,1 @@
+"""Real control planes on this machine."""
