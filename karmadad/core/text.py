@@ -1,0 +1,27 @@
+"""Helpers for messages that hold other people's text."""
+
+import difflib
+import re
+from collections.abc import Iterable
+
+# Control characters, line separators, marks that reorder a line, and surrogates, which cannot be encoded.
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """The text as one line that cannot steer a terminal or forge a log entry."""
+    return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def truncated(text: str, limit: int) -> str:
+    """At most `limit` bytes of UTF-8, ending in dots if some were cut."""
+    data = text.encode(errors="replace")
+    return data.decode() if len(data) <= limit else data[: limit - 3].decode(errors="ignore") + "..."
+
+
+def suggestion(wrong: str, names: Iterable[str]) -> str:
+    """What to tell someone who wrote an unknown name: the nearest valid one, or all of them if none is near."""
+    by_lower = {name.lower(): name for name in names}
+    if nearest := difflib.get_close_matches(wrong.lower(), by_lower, n=1):
+        return f'did you mean "{by_lower[nearest[0]]}"?'
+    return f"choose from {', '.join(by_lower.values())}"

@@ -1,0 +1,108 @@
+"""Structured logs that pass through the standard library.
+
+Each logger carries its own processors, so structlog's global configuration is neither read nor changed. A program
+that embeds karmadad gets ordinary records under "karmadad", with the fields in the message and in `record.fields`.
+"""
+
+import json
+import logging
+import re
+import sys
+import time
+from datetime import UTC, datetime
+from typing import Any
+
+import structlog
+from structlog.typing import EventDict
+
+from karmadad.core.text import printable
+
+Logger = structlog.stdlib.BoundLogger
+
+_ROOT = "karmadad"
+_NEEDS_QUOTES = re.compile(r'^$|[\s"=\\]')
+
+
+def get_logger(name: str, **fields: object) -> Logger:
+    """A logger under "karmadad" that adds the fields to every line."""
+    if name.partition(".")[0] != _ROOT:
+        name = f"{_ROOT}.{name}"
+    return Logger(logging.getLogger(name), [structlog.stdlib.filter_by_level, _to_record], fields)
+
+
+def configure(format: str = "text", level: str = "info") -> None:  # noqa: A002 - named after the config key
+    """Send the whole process's logs to stderr. This is for the command line; a library leaves logging to its caller."""
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(JsonFormatter() if format == "json" else TextFormatter())
+    threshold = logging.getLevelNamesMapping()[level.upper()]
+    # Other libraries stay at warnings, since their debug output can hold request bodies.
+    logging.basicConfig(handlers=[handler], level=max(threshold, logging.WARNING), force=True)
+    logging.getLogger(_ROOT).setLevel(threshold)
+
+
+class Outage:
+    """Logs when something starts to fail and when it works again, but not the retries in between."""
+
+    def __init__(self, log: Logger, what: str) -> None:
+        self._log = log
+        self._what = what
+        self._since: float | None = None
+
+    @property
+    def ongoing(self) -> bool:
+        return self._since is not None
+
+    def failed(self, error: object) -> None:
+        if self._since is None:
+            self._since = time.monotonic()
+            self._log.warning(f"{self._what} is failing", error=error)
+
+    def recovered(self) -> None:
+        if self._since is not None:
+            self._log.info(f"{self._what} works again", after=f"{time.monotonic() - self._since:.1f}s")
+            self._since = None
+
+
+class TextFormatter(logging.Formatter):
+    """One line per record. A traceback follows indented, so that no line of it can pass for a record."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        lines = [f"{_timestamp(record)} {record.levelname:<7} {record.getMessage()}"]
+        if record.exc_info:
+            lines += [f"    {line}" for line in self.formatException(record.exc_info).split("\n")]
+        return "\n".join(map(printable, lines))
+
+
+class JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        entry = {
+            "time": _timestamp(record),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": getattr(record, "event", None) or record.getMessage(),
+        }
+        if record.exc_info:
+            entry["traceback"] = self.formatException(record.exc_info)
+        fields: dict[str, Any] = getattr(record, "fields", {})
+        return json.dumps(entry | {f"{key}_" if key in entry else key: value for key, value in fields.items()})
+
+
+def _to_record(_logger: object, _method: str, entry: EventDict) -> tuple[tuple[str], dict[str, Any]]:
+    """The arguments for the standard library's logger."""
+    event = str(entry.pop("event", ""))
+    exc_info = entry.pop("exc_info", None)
+    fields = {key: _plain(value) for key, value in entry.items()}
+    message = " ".join([event, *(f"{key}={_quoted(str(value))}" for key, value in fields.items())])
+    return (printable(message),), {"exc_info": exc_info, "extra": {"event": event, "fields": fields}}
+
+
+def _plain(value: object) -> object:
+    return value if value is None or isinstance(value, int | float) else str(value)
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False) if _NEEDS_QUOTES.search(text) else text
+
+
+def _timestamp(record: logging.LogRecord) -> str:
+    return datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

@@ -1,0 +1,254 @@
+"""Every metric that karmadad serves, in a registry of its own.
+
+Where Karmada or client-go has the metric, its name, labels and buckets are theirs, so existing dashboards work.
+No label grows with the number of workloads.
+"""
+
+import platform
+import sys
+from collections.abc import Iterator, Sequence
+from importlib import metadata
+from time import monotonic
+from typing import NamedTuple, Protocol, TypeVar
+from weakref import WeakValueDictionary
+
+import anyio
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, ProcessCollector, generate_latest
+from prometheus_client.metrics import MetricWrapperBase
+
+M = TypeVar("M", bound=MetricWrapperBase)
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+_MEMBER = "member_cluster"
+# Karmada's counters that lack the `_total` which prometheus_client insists on adding.
+_BARE_COUNTERS = (b"create_resource_to_cluster", b"update_resource_to_cluster", b"delete_resource_from_cluster")
+
+
+def _exponential(start: float, factor: float, count: int) -> list[float]:
+    """Bounds by repeated multiplication, as Go computes them, so that the `le` labels are the same."""
+    bounds = [start]
+    while len(bounds) < count:
+        bounds.append(bounds[-1] * factor)
+    return bounds
+
+
+_TO_2S = _exponential(0.001, 2, 12)
+_TO_16S = _exponential(0.001, 2, 15)
+_TO_4M = _exponential(0.001, 2, 19)
+_QUEUE_BUCKETS = _exponential(1e-8, 10, 12)
+_GO_DEFAULT = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
+
+
+class Queue(Protocol):
+    name: str
+
+    def __len__(self) -> int: ...
+
+    def running_for(self) -> list[float]: ...
+
+
+class QueueMeters(NamedTuple):
+    adds: Counter
+    retries: Counter
+    queue_duration: Histogram
+    work_duration: Histogram
+
+
+class Metrics:
+    """An attribute is named after its metric, less any `karmada_` or `karmadad_` prefix, `_total` and `_seconds`."""
+
+    def __init__(self) -> None:
+        self._registry = CollectorRegistry()
+        self._labels: dict[MetricWrapperBase, Sequence[str]] = {}
+        self._queues: WeakValueDictionary[str, Queue] = WeakValueDictionary()
+        self._queue_names: set[str] = set()
+        ProcessCollector(registry=self._registry)
+        self._define_members()
+        self._define_propagation()
+        self._define_scheduling()
+        self._define_queues()
+        self._define_process()
+
+    def _define_members(self) -> None:
+        def gauge(name: str, text: str) -> Gauge:
+            return self._gauge(name, text, _MEMBER)
+
+        self.cluster_ready_state = gauge("cluster_ready_state", "1 if the member is ready, else 0.")
+        self.cluster_node_number = gauge("cluster_node_number", "Nodes in the member.")
+        self.cluster_ready_node_number = gauge("cluster_ready_node_number", "Ready nodes in the member.")
+        self.cluster_cpu_allocatable_number = gauge("cluster_cpu_allocatable_number", "Cores that pods can request.")
+        self.cluster_cpu_allocated_number = gauge("cluster_cpu_allocated_number", "Cores that pods have requested.")
+        self.cluster_memory_allocatable_bytes = gauge("cluster_memory_allocatable_bytes", "Memory pods can request.")
+        self.cluster_memory_allocated_bytes = gauge("cluster_memory_allocated_bytes", "Memory pods have requested.")
+        self.cluster_pod_allocatable_number = gauge("cluster_pod_allocatable_number", "Pods that the nodes can hold.")
+        self.cluster_pod_allocated_number = gauge("cluster_pod_allocated_number", "Pods that the nodes hold.")
+        self.cluster_sync_status_duration = self._histogram(
+            "cluster_sync_status_duration_seconds", "Time to collect a member's status.", _GO_DEFAULT, _MEMBER
+        )
+        self.orphans = gauge("karmadad_orphans", "Objects of this fleet on the member that no binding accounts for.")
+        self.paused = gauge("karmadad_paused", "1 while writes to the member are paused, else 0.")
+
+    def _define_propagation(self) -> None:
+        self.resource_match_policy_duration = self._histogram(
+            "resource_match_policy_duration_seconds", "Time to find a template's policy.", _TO_2S
+        )
+        self.resource_apply_policy_duration = self._histogram(
+            "resource_apply_policy_duration_seconds", "Time to claim a template and bind it.", _TO_2S, "result"
+        )
+        self.binding_sync_work_duration = self._histogram(
+            "binding_sync_work_duration_seconds", "Time to render a binding's Works.", _TO_2S, "result"
+        )
+        self.work_sync_workload_duration = self._histogram(
+            "work_sync_workload_duration_seconds", "Time to apply a Work to its member.", _TO_2S, "result"
+        )
+        self.policy_apply_attempts = self._counter("policy_apply_attempts", "Attempts to apply a policy.", "result")
+        self.policy_preemption = self._counter("policy_preemption", "Templates taken from another policy.", "result")
+        write = ("result", "apiversion", "kind", _MEMBER)
+        self.create_resource_to_cluster = self._counter(
+            "create_resource_to_cluster", "Objects created on members.", *write, "recreate"
+        )
+        self.update_resource_to_cluster = self._counter(
+            "update_resource_to_cluster", "Objects updated on members.", *write, "operationResult"
+        )
+        self.delete_resource_from_cluster = self._counter(
+            "delete_resource_from_cluster", "Objects deleted from members.", *write
+        )
+        self.propagation_latency = self._histogram(
+            "karmadad_propagation_latency_seconds", "Time from a template's change to its apply on a member.", _TO_4M
+        )
+        self.write_behind_backlog = self._gauge("karmadad_write_behind_backlog", "Writes that the host is still owed.")
+
+    def _define_scheduling(self) -> None:
+        attempt = ("result", "schedule_type")
+        self.scheduler_schedule_attempts = self._counter(
+            "karmada_scheduler_schedule_attempts", "Attempts to schedule a binding.", *attempt
+        )
+        self.scheduler_e2e_scheduling_duration = self._histogram(
+            "karmada_scheduler_e2e_scheduling_duration_seconds", "Time to schedule a binding.", _TO_16S, *attempt
+        )
+        self.scheduler_scheduling_algorithm_duration = self._histogram(
+            "karmada_scheduler_scheduling_algorithm_duration_seconds", "Time per step.", _TO_16S, "schedule_step"
+        )
+        self.scheduler_queue_incoming_bindings = self._counter(
+            "karmada_scheduler_queue_incoming_bindings", "Bindings queued for scheduling, by cause.", "event"
+        )
+        self.scheduler_pending_bindings = self._gauge(
+            "scheduler_pending_bindings", "Bindings that wait to be scheduled.", "queue"
+        )
+        self.eviction_queue_depth = self._gauge("eviction_queue_depth", "Evictions that wait for their turn.", "name")
+        self.eviction_kind = self._gauge(
+            "eviction_kind_total", "Bindings that wait to be evicted from a member.", _MEMBER, "resource_kind"
+        )
+        self.eviction_processing_latency = self._histogram(
+            "eviction_processing_latency_seconds", "Time to process an eviction.", _TO_16S, "name"
+        )
+        self.eviction_processing = self._counter("eviction_processing", "Evictions processed.", "name", "result")
+
+    def _define_queues(self) -> None:
+        self.workqueue_adds = self._counter("workqueue_adds", "Keys added to the queue.", "name")
+        self.workqueue_retries = self._counter("workqueue_retries", "Reconciles that failed and are retried.", "name")
+        self.workqueue_depth = self._gauge("workqueue_depth", "Keys that wait in the queue.", "name")
+        self.workqueue_queue_duration = self._histogram(
+            "workqueue_queue_duration_seconds", "Time that a key waited in the queue.", _QUEUE_BUCKETS, "name"
+        )
+        self.workqueue_work_duration = self._histogram(
+            "workqueue_work_duration_seconds", "Time that a reconcile took.", _QUEUE_BUCKETS, "name"
+        )
+        self.workqueue_unfinished_work = self._gauge(
+            "workqueue_unfinished_work_seconds", "Time that all running reconciles have taken so far.", "name"
+        )
+        self.workqueue_longest_running_processor = self._gauge(
+            "workqueue_longest_running_processor_seconds", "Age of the oldest running reconcile.", "name"
+        )
+
+    def _define_process(self) -> None:
+        self.api_requests = self._counter(
+            "karmadad_api_requests", "Requests to API servers.", "cluster", "verb", "code"
+        )
+        self.event_loop_lag = self._histogram(
+            "karmadad_event_loop_lag_seconds", "Time by which the event loop was late for a timer.", _TO_16S
+        )
+        self.leader = self._gauge("karmadad_leader", "1 if this process is the leader, else 0.")
+        build = {
+            "git_version": _version(),
+            **dict.fromkeys(("git_commit", "git_short_commit", "git_tree_state", "build_date", "go_version"), ""),
+            "compiler": f"{sys.implementation.name} {platform.python_version()}",
+            "platform": f"{sys.platform}/{platform.machine()}",
+        }
+        self.build_info = self._gauge("karmada_build_info", "Always 1; the labels describe the build.", *build)
+        self.build_info.labels(**build).set(1)
+
+    def track_queue(self, queue: Queue) -> QueueMeters:
+        """Serve a queue's metrics for as long as it exists. Its gauges are read only when scraped."""
+        self._queues[queue.name] = queue
+        self._queue_names.add(queue.name)
+        return QueueMeters(
+            self.workqueue_adds.labels(queue.name),
+            self.workqueue_retries.labels(queue.name),
+            self.workqueue_queue_duration.labels(queue.name),
+            self.workqueue_work_duration.labels(queue.name),
+        )
+
+    def drop_cluster(self, name: str) -> None:
+        """Remove every series of a member that has left."""
+        self._drop(_MEMBER, name)
+        self._drop("cluster", name)
+
+    async def watch_loop_lag(self, interval: float = 0.5) -> None:
+        while True:
+            due = monotonic() + interval
+            await anyio.sleep(interval)
+            self.event_loop_lag.observe(max(monotonic() - due, 0))
+
+    def collect(self) -> Iterator[Metric]:
+        """The current values. This makes the object a collector, which a caller can add to its own registry."""
+        self._read_queues()
+        for family in self._registry.collect():
+            family.samples = [sample for sample in family.samples if sample.name != f"{family.name}_created"]
+            yield family
+
+    def render(self) -> bytes:
+        """The current values in Prometheus's text format."""
+        text = generate_latest(self)
+        for name in _BARE_COUNTERS:
+            text = text.replace(name + b"_total", name)
+        return text
+
+    def _read_queues(self) -> None:
+        queues = dict(self._queues)
+        for name in self._queue_names - queues.keys():
+            self._drop("name", name)
+        self._queue_names = set(queues)
+        for name, queue in queues.items():
+            running = queue.running_for()
+            self.workqueue_depth.labels(name).set(len(queue))
+            self.workqueue_unfinished_work.labels(name).set(sum(running))
+            self.workqueue_longest_running_processor.labels(name).set(max(running, default=0))
+
+    def _drop(self, label: str, value: str) -> None:
+        for metric, labels in self._labels.items():
+            if label in labels:
+                series = (sample.labels for family in metric.collect() for sample in family.samples)
+                for values in {tuple(found[name] for name in labels) for found in series if found[label] == value}:
+                    metric.remove(*values)
+
+    def _counter(self, name: str, text: str, *labels: str) -> Counter:
+        return self._keep(Counter(name, text, labels, registry=self._registry), labels)
+
+    def _gauge(self, name: str, text: str, *labels: str) -> Gauge:
+        return self._keep(Gauge(name, text, labels, registry=self._registry), labels)
+
+    def _histogram(self, name: str, text: str, buckets: Sequence[float], *labels: str) -> Histogram:
+        return self._keep(Histogram(name, text, labels, registry=self._registry, buckets=buckets), labels)
+
+    def _keep(self, metric: M, labels: Sequence[str]) -> M:
+        self._labels[metric] = labels
+        return metric
+
+
+def _version() -> str:
+    try:
+        return f"v{metadata.version('karmadad')}"
+    except metadata.PackageNotFoundError:  # run from a checkout that was not installed
+        return "unknown"
