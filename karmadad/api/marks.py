@@ -1,0 +1,60 @@
+"""The keys of every label, annotation, finalizer and taint that karmadad reads or writes."""
+
+# Labels that tie objects together by permanent id.
+POLICY_ID = "propagationpolicy.karmada.io/permanent-id"
+CLUSTER_POLICY_ID = "clusterpropagationpolicy.karmada.io/permanent-id"
+BINDING_ID = "resourcebinding.karmada.io/permanent-id"
+CLUSTER_BINDING_ID = "clusterresourcebinding.karmada.io/permanent-id"
+WORK_ID = "work.karmada.io/permanent-id"
+DEPENDED_BY_PREFIX = "resourcebinding.karmada.io/depended-by-"
+
+# Labels that say whose an object is.
+MANAGED = "karmada.io/managed"
+SYSTEM = "karmada.io/system"
+CLAIMED_BY = "resourcetemplate.karmada.io/claimed-by"
+BINDING_MANAGED_BY = "binding.karmada.io/managed-by"
+
+# Labels that users set.
+SKIP_AUTO_PROPAGATION = "namespace.karmada.io/skip-auto-propagation"
+RETAIN_REPLICAS = "resourcetemplate.karmada.io/retain-replicas"
+DELETION_PROTECTED = "resourcetemplate.karmada.io/deletion-protected"
+
+# Annotations on templates and bindings.
+POLICY_NAMESPACE = "propagationpolicy.karmada.io/namespace"
+POLICY_NAME = "propagationpolicy.karmada.io/name"
+CLUSTER_POLICY_NAME = "clusterpropagationpolicy.karmada.io/name"
+APPLIED_PLACEMENT = "policy.karmada.io/applied-placement"
+DEPENDENCIES = "resourcebinding.karmada.io/dependencies"
+
+# Annotations on Works and member objects.
+BINDING_NAMESPACE = "resourcebinding.karmada.io/namespace"
+BINDING_NAME = "resourcebinding.karmada.io/name"
+CLUSTER_BINDING_NAME = "clusterresourcebinding.karmada.io/name"
+APPLIED_OVERRIDES = "policy.karmada.io/applied-overrides"
+APPLIED_CLUSTER_OVERRIDES = "policy.karmada.io/applied-cluster-overrides"
+CONFLICT_RESOLUTION = "work.karmada.io/conflict-resolution"
+WORK_NAMESPACE = "work.karmada.io/namespace"
+WORK_NAME = "work.karmada.io/name"
+TEMPLATE_UID = "resourcetemplate.karmada.io/uid"
+TEMPLATE_GENERATION = "resourcetemplate.karmada.io/generation"
+MANAGED_LABELS = "resourcetemplate.karmada.io/managed-labels"
+MANAGED_ANNOTATIONS = "resourcetemplate.karmada.io/managed-annotations"
+
+# karmadad's own annotations on member objects.
+OWN_PREFIX = "karmadad.io/"
+FLEET = "karmadad.io/fleet"  # the fleet that owns the object
+HASH = "karmadad.io/hash"  # of the manifest that was applied
+REVISION = "karmadad.io/revision"  # orders manifests, so that an older one is never applied
+CREATED = "karmadad.io/created"  # karmadad made the object, and did not adopt it
+
+CLUSTER_FINALIZER = "karmada.io/cluster-controller"
+POLICY_FINALIZER = "karmada.io/propagation-policy-controller"
+CLUSTER_POLICY_FINALIZER = "karmada.io/cluster-propagation-policy-controller"
+BINDING_FINALIZER = "karmada.io/binding-controller"
+CLUSTER_BINDING_FINALIZER = "karmada.io/cluster-resource-binding-controller"
+DEPENDENCIES_FINALIZER = "karmada.io/binding-dependencies-distributor"
+WORK_FINALIZER = "karmada.io/execution-controller"
+
+NOT_READY_TAINT = "cluster.karmada.io/not-ready"
+UNREACHABLE_TAINT = "cluster.karmada.io/unreachable"
+UNSCHEDULABLE_TAINT = "cluster.karmada.io/unschedulable"

@@ -1,0 +1,51 @@
+"""The API addresses of the kinds that karmadad itself reads and writes."""
+
+from karmadad.api.objects import Resource
+
+
+def _namespaced(api_version: str, kind: str, plural: str) -> Resource:
+    group, _, version = api_version.rpartition("/")
+    return Resource(group, version, kind, plural, namespaced=True)
+
+
+def _cluster_scoped(api_version: str, kind: str, plural: str) -> Resource:
+    return _namespaced(api_version, kind, plural)._replace(namespaced=False)
+
+
+_POLICY = "policy.karmada.io/v1alpha1"
+_BINDING = "work.karmada.io/v1alpha2"
+_CONFIG = "config.karmada.io/v1alpha1"
+_ADMISSION = "admissionregistration.k8s.io/v1"
+
+CLUSTER = _cluster_scoped("cluster.karmada.io/v1alpha1", "Cluster", "clusters")
+PROPAGATION_POLICY = _namespaced(_POLICY, "PropagationPolicy", "propagationpolicies")
+CLUSTER_PROPAGATION_POLICY = _cluster_scoped(_POLICY, "ClusterPropagationPolicy", "clusterpropagationpolicies")
+OVERRIDE_POLICY = _namespaced(_POLICY, "OverridePolicy", "overridepolicies")
+CLUSTER_OVERRIDE_POLICY = _cluster_scoped(_POLICY, "ClusterOverridePolicy", "clusteroverridepolicies")
+CLUSTER_TAINT_POLICY = _cluster_scoped(_POLICY, "ClusterTaintPolicy", "clustertaintpolicies")
+RESOURCE_BINDING = _namespaced(_BINDING, "ResourceBinding", "resourcebindings")
+CLUSTER_RESOURCE_BINDING = _cluster_scoped(_BINDING, "ClusterResourceBinding", "clusterresourcebindings")
+WORK = _namespaced("work.karmada.io/v1alpha1", "Work", "works")
+WORKLOAD_REBALANCER = _cluster_scoped("apps.karmada.io/v1alpha1", "WorkloadRebalancer", "workloadrebalancers")
+INTERPRETER_CUSTOMIZATION = _cluster_scoped(
+    _CONFIG, "ResourceInterpreterCustomization", "resourceinterpretercustomizations"
+)
+INTERPRETER_WEBHOOK_CONFIGURATION = _cluster_scoped(
+    _CONFIG, "ResourceInterpreterWebhookConfiguration", "resourceinterpreterwebhookconfigurations"
+)
+
+NAMESPACE = _cluster_scoped("v1", "Namespace", "namespaces")
+SECRET = _namespaced("v1", "Secret", "secrets")
+CONFIG_MAP = _namespaced("v1", "ConfigMap", "configmaps")
+SERVICE = _namespaced("v1", "Service", "services")
+NODE = _cluster_scoped("v1", "Node", "nodes")
+POD = _namespaced("v1", "Pod", "pods")
+EVENT = _namespaced("v1", "Event", "events")
+RESOURCE_QUOTA = _namespaced("v1", "ResourceQuota", "resourcequotas")
+LEASE = _namespaced("coordination.k8s.io/v1", "Lease", "leases")
+PRIORITY_CLASS = _cluster_scoped("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses")
+CRD = _cluster_scoped("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions")
+ADMISSION_POLICY = _cluster_scoped(_ADMISSION, "ValidatingAdmissionPolicy", "validatingadmissionpolicies")
+ADMISSION_POLICY_BINDING = _cluster_scoped(
+    _ADMISSION, "ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings"
+)
