@@ -1,1 +1,85 @@
-"""The command line."""
+"""The command line. A command's module is imported only when it runs, so `--help` stays quick."""
+
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from importlib import import_module
+from pathlib import Path
+from typing import Any, NoReturn
+
+import click
+
+from karmadad.core.text import printable, suggestion
+from karmadad.errors import KarmadadError
+
+# The command NAME is the attribute NAME of the module karmadad.cli.NAME.
+COMMANDS = {
+    "run": "Run the daemon.",
+    "sandbox": "Start or stop a host and members on this machine.",
+    "interpret": "Try out the rules that say what a kind means.",
+}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            if ctx.resilient_parsing:  # shell completion
+                return None
+            ctx.fail(f'unknown command "{printable(cmd_name)}"; {suggestion(cmd_name, COMMANDS)}')
+        command: click.Command = getattr(import_module(f"{__name__}.{cmd_name}"), cmd_name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            result = super().invoke(ctx)
+            sys.stdout.flush()  # here, where a closed pipe can still be caught
+        except BaseException as error:
+            causes = list(_causes(error))
+            if all(isinstance(cause, KarmadadError | KeyboardInterrupt | BrokenPipeError) for cause in causes):
+                _exit_for(causes)
+            if all(isinstance(cause, click.ClickException | click.exceptions.Exit) for cause in causes):
+                raise causes[0] from None
+            raise
+        return result
+
+
+def _causes(error: BaseException) -> Iterator[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        for inner in error.exceptions:
+            yield from _causes(inner)
+    else:
+        yield error
+
+
+def _exit_for(causes: list[BaseException]) -> NoReturn:
+    messages = dict.fromkeys(printable(str(cause)) for cause in causes if isinstance(cause, KarmadadError))
+    if messages:
+        click.echo(f"error: {'; '.join(messages)}", err=True)
+        sys.exit(1)
+    if isinstance(causes[0], KeyboardInterrupt):
+        sys.exit(128 + signal.SIGINT)
+    # Python flushes stdout once more as it exits, and would complain again.
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    sys.exit(128 + signal.SIGPIPE)
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+def cli() -> None:
+    """Propagate Kubernetes objects from a host to member clusters.
+
+    \b
+    Example:
+      karmadad run --config karmadad.yaml
+    """
+
+
+def main() -> None:
+    cli(prog_name="kubectl karmada" if Path(sys.argv[0]).name == "kubectl-karmada" else "karmadad")

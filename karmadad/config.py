@@ -1,0 +1,238 @@
+"""The daemon's settings: karmadad.yaml, or the same structs built in code.
+
+Each struct checks itself when it is made, so both ways get the same errors. Durations are in seconds.
+"""
+
+import math
+import re
+from os import PathLike
+from pathlib import Path
+from typing import Literal, Self
+
+from msgspec import Struct, field
+from msgspec.structs import force_setattr
+
+from karmadad.api.objects import Resource
+from karmadad.core.gates import Gates, InvalidGate
+from karmadad.runtime.address import Address, ListenError
+from karmadad.runtime.settings import ConfigError, FileDirectory, Seconds, read_settings
+
+# A member's name must leave room for the prefix of its execution namespace.
+_MEMBER_NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,46}[a-z0-9])?")
+_LABEL_VALUE = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
+_LABEL_RULE = "at most 63 letters, digits, '-', '_' or '.', with a letter or digit at each end"
+_DOMAIN = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?(?:\.[a-z0-9](?:[-a-z0-9]*[a-z0-9])?)*"
+_LABEL_KEY = re.compile(rf"(?:(?=[^/]{{1,253}}/){_DOMAIN}/)?{_LABEL_VALUE.pattern}")
+_API = re.compile(rf"(?:v1|(?P<group>{_DOMAIN})(?:/(?P<version>v[a-z0-9]+)|$))(?:/(?P<kinds>[A-Z]\w*(?:,[A-Z]\w*)*))?")
+
+
+class _Section(Struct, frozen=True, kw_only=True, rename="camel"):
+    def _require(self, holds: object, name: str, problem: str, *inner: str | int) -> None:
+        if not holds:
+            raise ConfigError(problem, self.__struct_encode_fields__[self.__struct_fields__.index(name)], *inner)
+
+    def _positive(self, *names: str) -> None:
+        for name in names:
+            self._require(0 < getattr(self, name) < math.inf, name, "must be greater than 0")
+
+    def _not_negative(self, *names: str) -> None:
+        for name in names:
+            self._require(0 <= getattr(self, name) < math.inf, name, "must be 0 or greater")
+
+    def _accept_text_as_path(self, name: str) -> None:
+        if isinstance(value := getattr(self, name), str):
+            force_setattr(self, name, Path(value).expanduser())
+
+
+class Embedded(_Section, frozen=True, kw_only=True):
+    state_dir: Path
+
+    def __post_init__(self) -> None:
+        self._accept_text_as_path("state_dir")
+
+
+class Host(_Section, frozen=True, kw_only=True):
+    kubeconfig: Path | None = None
+    context: str = ""
+    in_cluster: bool = False
+    embedded: Embedded | None = None
+
+    def __post_init__(self) -> None:
+        self._accept_text_as_path("kubeconfig")
+        if (self.kubeconfig is not None) + self.in_cluster + (self.embedded is not None) != 1:
+            raise ConfigError("set exactly one of kubeconfig, inCluster and embedded")
+        self._require(self.kubeconfig or not self.context, "context", "needs a kubeconfig")
+
+
+class Member(_Section, frozen=True, kw_only=True):
+    name: str
+    kubeconfig: Path
+    context: str = ""
+    labels: dict[str, str] = field(default_factory=dict)
+    provider: str = ""
+    region: str = ""
+    zones: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._accept_text_as_path("kubeconfig")
+        rule = "at most 48 lower-case letters, digits or '-', with a letter or digit at each end"
+        self._require(_MEMBER_NAME.fullmatch(self.name), "name", f'"{self.name}" must be {rule}')
+        for key, value in self.labels.items():
+            self._require(_LABEL_KEY.fullmatch(key), "labels", "is not a valid label key", key)
+            self._require(not value or _LABEL_VALUE.fullmatch(value), "labels", f"must be {_LABEL_RULE}", key)
+
+
+class Health(_Section, frozen=True, kw_only=True):
+    interval: Seconds = 10.0
+    timeout: Seconds = 5.0
+    failure_threshold: Seconds = 30.0
+    success_threshold: Seconds = 30.0
+
+    def __post_init__(self) -> None:
+        self._positive("interval", "timeout")
+        self._not_negative("failure_threshold", "success_threshold")
+
+
+class Failover(_Section, frozen=True, kw_only=True):
+    after: Seconds = 60.0
+    eviction_rate: float = 0.5
+    graceful_timeout: Seconds = 600.0
+
+    def __post_init__(self) -> None:
+        self._not_negative("after", "eviction_rate", "graceful_timeout")
+
+
+class Scheduler(_Section, frozen=True, kw_only=True):
+    name: str = "default-scheduler"
+    estimator: bool = True
+    cooldown: Seconds = 300.0
+    min_interval: Seconds = 10.0
+    descheduler_interval: Seconds = 120.0
+    unschedulable_threshold: Seconds = 300.0
+    assume_for: Seconds = 300.0
+
+    def __post_init__(self) -> None:
+        self._require(self.name, "name", "must not be empty")
+        self._positive("descheduler_interval")
+        self._not_negative("cooldown", "min_interval", "unschedulable_threshold", "assume_for")
+
+
+class Skip(_Section, frozen=True, kw_only=True):
+    namespaces: list[str] = field(default_factory=lambda: ["kube-.*"])
+    apis: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        for index, pattern in enumerate(self.namespaces):
+            try:
+                re.compile(pattern)
+            except (re.error, OverflowError, RecursionError) as error:
+                raise ConfigError(f"is not a regular expression: {error}", "namespaces", index) from None
+        for index, api in enumerate(self.apis):
+            forms = "GROUP, GROUP/VERSION, GROUP/VERSION/Kind or v1/Kind"
+            self._require(_API.fullmatch(api), "apis", f'"{api}" must have the form {forms}', index)
+
+    def covers_namespace(self, name: str) -> bool:
+        return any(re.fullmatch(pattern, name) for pattern in self.namespaces)
+
+    def covers_api(self, resource: Resource) -> bool:
+        for match in filter(None, map(_API.fullmatch, self.apis)):
+            group, version = (match["group"], match["version"] or resource.version) if match["group"] else ("", "v1")
+            kinds = (match["kinds"] or resource.kind).split(",")
+            if (group, version) == (resource.group, resource.version) and resource.kind in kinds:
+                return True
+        return False
+
+
+class Concurrency(_Section, frozen=True, kw_only=True):
+    host: int = 16
+    member: int = 8
+
+    def __post_init__(self) -> None:
+        self._positive("host", "member")
+
+
+class Timers(_Section, frozen=True, kw_only=True):
+    resync: Seconds = 600.0
+    status_delay: Seconds = 0.25
+    override_settle: Seconds = 2.0
+    first_contact: Seconds = 5.0
+    discovery: Seconds = 30.0
+    max_backoff: Seconds = 60.0
+    leave_timeout: Seconds = 60.0
+    request_timeout: Seconds = 30.0
+
+    def __post_init__(self) -> None:
+        self._positive("resync", "discovery", "max_backoff", "request_timeout")
+        self._not_negative("status_delay", "override_settle", "first_contact", "leave_timeout")
+
+
+class LeaderElection(_Section, frozen=True, kw_only=True):
+    enabled: bool = True
+    lease_duration: Seconds = 15.0
+    renew_deadline: Seconds = 10.0
+    retry_period: Seconds = 2.0
+
+    def __post_init__(self) -> None:
+        self._positive("lease_duration", "renew_deadline", "retry_period")
+        # A leader must give up before a follower may take over, and must have time for a second try before that.
+        self._require(self.lease_duration > self.renew_deadline, "lease_duration", "must exceed renewDeadline")
+        self._require(self.renew_deadline > 1.2 * self.retry_period, "renew_deadline", "must exceed 1.2 x retryPeriod")
+
+
+class Log(_Section, frozen=True, kw_only=True):
+    format: Literal["text", "json"] = "text"
+    level: Literal["debug", "info", "warning", "error"] = "info"
+
+
+class Tracing(_Section, frozen=True, kw_only=True):
+    endpoint: str = ""
+
+    def __post_init__(self) -> None:
+        is_url = re.fullmatch(r"(https?://\S+)?", self.endpoint)
+        self._require(is_url, "endpoint", "must be a URL such as http://127.0.0.1:4318")
+
+
+class Config(_Section, frozen=True, kw_only=True):
+    host: Host | None = None
+    members: list[Member] = field(default_factory=list)
+    fleet: str = "default"
+    listen: str = "127.0.0.1:8080"
+    health: Health = Health()
+    failover: Failover = Failover()
+    scheduler: Scheduler = Scheduler()
+    skip: Skip = field(default_factory=Skip)
+    concurrency: Concurrency = Concurrency()
+    timers: Timers = Timers()
+    leader_election: LeaderElection = LeaderElection()
+    log: Log = Log()
+    tracing: Tracing = Tracing()
+    feature_gates: dict[str, bool] = field(default_factory=dict)
+    plugins: list[str] = field(default_factory=list)
+    directory: FileDirectory = field(default_factory=Path)
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> Self:
+        """Read a karmadad.yaml. Paths in it are relative to the file."""
+        return read_settings(Path(path), cls)
+
+    @property
+    def gates(self) -> Gates:
+        return Gates.of(self.feature_gates)
+
+    def __post_init__(self) -> None:
+        self._accept_text_as_path("directory")
+        self._require(_LABEL_VALUE.fullmatch(self.fleet), "fleet", f"must be {_LABEL_RULE}")
+        names: set[str] = set()
+        for index, member in enumerate(self.members):
+            self._require(member.name not in names, "members", f'"{member.name}" is listed twice', index, "name")
+            names.add(member.name)
+        for name, enabled in self.feature_gates.items():
+            try:
+                Gates.of({name: enabled})
+            except InvalidGate as error:
+                raise ConfigError(str(error), "featureGates", name) from None
+        if self.listen:
+            try:
+                Address.parse(self.listen)
+            except ListenError as error:
+                raise ConfigError(str(error), "listen") from None
