@@ -1,0 +1,1 @@
+"""Built-in rules for the kinds that Kubernetes itself serves."""

@@ -1,0 +1,215 @@
+"""Deployments, StatefulSets, DaemonSets and ReplicaSets, with statuses that `kubectl rollout status` can follow."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from karmadad.api.objects import Object, dig
+from karmadad.interpret.hooks import Interpreter
+from karmadad.interpret.native.conditions import clusters_where, conditions_of, find, listed, merged_condition
+from karmadad.interpret.native.dependencies import of_pod_at, of_stateful_set
+from karmadad.interpret.native.fields import (
+    Items,
+    count,
+    pick,
+    reported,
+    revising,
+    status_of,
+    sums,
+    templated_replicas,
+)
+from karmadad.interpret.native.generations import (
+    generation_of,
+    is_current,
+    is_observed,
+    observed_generation,
+    reflect_generations,
+)
+
+# Reflected beside the counters, because only the member's own spec says how many replicas it is waiting for.
+_PENDING = "rolloutPending"
+
+# A question about an object's spec and a status: its own, or the sum of its copies'.
+Test = Callable[[Object, Object], bool]
+
+
+@dataclass(frozen=True, slots=True)
+class Rollout:
+    """The status rules of a kind whose controller counts pods while it rolls out a generation."""
+
+    counters: tuple[str, ...]
+    finished: Test
+    # The counters that the API server stores even at zero.
+    required: tuple[str, ...] = ()
+    # What kubectl takes for finished, where that is less.
+    looks_finished: Test | None = None
+
+    def health(self, obj: Object) -> bool:
+        return is_observed(obj) and self.finished(obj, status_of(obj))
+
+    def reflect(self, obj: Object) -> Object:
+        status = status_of(obj)
+        pending = {} if self.finished(obj, status) else {_PENDING: True}
+        return pick(status, *self.counters) | reflect_generations(obj) | pending
+
+    def aggregate(self, template: Object, items: Items) -> Object:
+        status = sums(reported(items), *self.counters)
+        observed = observed_generation(template, items)
+        # Copies that are ahead can add up to the template's count while another has hardly begun. Only an
+        # older generation then keeps a client from taking the rollout for finished.
+        if (self.looks_finished or self.finished)(template, status) and not _finished_everywhere(template, items):
+            observed = min(observed, max(generation_of(template) - 1, 0))
+        status["observedGeneration"] = observed
+        return {field: value for field, value in status.items() if value or field in self.required}
+
+
+def _finished_everywhere(template: Object, items: Items) -> bool:
+    if not items:
+        return _wanted(template) == 0
+    return all(is_current(template, item) and not dig(item.status, _PENDING) for item in items)
+
+
+def _wanted(obj: Object) -> int:
+    return count(obj, "spec", "replicas", default=1)
+
+
+def _updates_on_delete(obj: Object) -> bool:
+    return bool(dig(obj, "spec", "updateStrategy", "type") == "OnDelete")
+
+
+def _deployment_finished(obj: Object, status: Object) -> bool:
+    updated = count(status, "updatedReplicas")
+    # While old pods are left, they may be the only ones that are available.
+    return max(_wanted(obj), count(status, "replicas")) <= updated <= count(status, "availableReplicas")
+
+
+def _replica_set_finished(obj: Object, status: Object) -> bool:
+    return count(status, "availableReplicas") >= _wanted(obj)
+
+
+def _stateful_set_finished(obj: Object, status: Object) -> bool:
+    wanted, updated = _wanted(obj), count(status, "updatedReplicas")
+    held = wanted if _updates_on_delete(obj) else count(obj, "spec", "updateStrategy", "rollingUpdate", "partition")
+    return updated >= wanted - held and count(status, "availableReplicas") >= max(wanted, updated)
+
+
+def _stateful_set_looks_finished(obj: Object, status: Object) -> bool:
+    partition = dig(obj, "spec", "updateStrategy", "rollingUpdate", "partition", default=_wanted(obj))
+    wanted = _wanted(obj)
+    return bool(count(status, "readyReplicas") >= wanted and count(status, "updatedReplicas") >= wanted - partition)
+
+
+def _daemon_set_finished(obj: Object, status: Object) -> bool:
+    wanted = count(status, "desiredNumberScheduled")
+    updated = _updates_on_delete(obj) or count(status, "updatedNumberScheduled") >= wanted
+    return updated and count(status, "numberAvailable") >= wanted
+
+
+_READINESS = ("replicas", "readyReplicas", "availableReplicas")
+_SCHEDULING = ("currentNumberScheduled", "desiredNumberScheduled", "numberMisscheduled", "numberReady")
+
+DEPLOYMENT = Rollout((*_READINESS, "updatedReplicas", "unavailableReplicas"), _deployment_finished)
+REPLICA_SET = Rollout(_READINESS, _replica_set_finished, required=("replicas",))
+STATEFUL_SET = Rollout(
+    (*_READINESS, "currentReplicas", "updatedReplicas"),
+    _stateful_set_finished,
+    required=("replicas", "availableReplicas"),
+    looks_finished=_stateful_set_looks_finished,
+)
+DAEMON_SET = Rollout(
+    (*_SCHEDULING, "updatedNumberScheduled", "numberAvailable", "numberUnavailable"),
+    _daemon_set_finished,
+    required=_SCHEDULING,
+)
+
+
+def _reflect_deployment(obj: Object) -> Object:
+    status = DEPLOYMENT.reflect(obj)
+    if conditions := conditions_of(obj.get("status")):
+        status["conditions"] = [pick(each, "type", "status", "reason", "lastTransitionTime") for each in conditions]
+    return status
+
+
+def _aggregate_deployment(template: Object, items: Items) -> Object:
+    status = DEPLOYMENT.aggregate(template, items)
+    verdicts = {
+        "Available": _availability(items, observed="observedGeneration" in status),
+        "Progressing": _progress(template, items),
+    }
+    if failing := clusters_where(items, "ReplicaFailure"):
+        verdicts["ReplicaFailure"] = True, "FailedCreate", f"Pods cannot be created in {listed(failing)}."
+    status["conditions"] = [
+        merged_condition(template, items, kind, *verdict, also_dated="lastUpdateTime")
+        for kind, verdict in verdicts.items()
+    ]
+    return status
+
+
+def _availability(items: Items, *, observed: bool) -> tuple[bool, str, str]:
+    if not items:
+        return False, "MinimumReplicasUnavailable", "Deployment is not placed on any cluster."
+    if lacking := [item.cluster_name for item in items if not _is_available(item.status)]:
+        return False, "MinimumReplicasUnavailable", f"Deployment lacks minimum availability in {listed(lacking)}."
+    # `kubectl wait` checks the generation only if the status has one.
+    if not observed:
+        return False, "MinimumReplicasUnavailable", "Deployment has not finished its first rollout."
+    return True, "MinimumReplicasAvailable", "Deployment has minimum availability in every cluster."
+
+
+def _is_available(status: Object | None) -> bool:
+    if status is None:
+        return False
+    if condition := find(status, "Available"):
+        return condition.get("status") == "True"
+    return not status.get(_PENDING) and count(status, "availableReplicas") >= count(status, "replicas")
+
+
+def _progress(template: Object, items: Items) -> tuple[bool, str, str]:
+    stuck = [
+        item.cluster_name
+        for item in items
+        if is_current(template, item) and find(item.status, "Progressing").get("reason") == "ProgressDeadlineExceeded"
+    ]
+    if stuck:
+        return False, "ProgressDeadlineExceeded", f"Deployment has timed out progressing in {listed(stuck)}."
+    if _finished_everywhere(template, items):
+        return True, "NewReplicaSetAvailable", "Deployment has rolled out in every cluster."
+    return True, "ReplicaSetUpdated", "Deployment is rolling out."
+
+
+INTERPRETERS = (
+    Interpreter(
+        "apps/v1",
+        "Deployment",
+        replicas=templated_replicas,
+        revise_replicas=revising("spec", "replicas"),
+        reflect_status=_reflect_deployment,
+        aggregate_status=_aggregate_deployment,
+        health=DEPLOYMENT.health,
+        dependencies=of_pod_at("spec", "template"),
+    ),
+    *(
+        Interpreter(
+            api_version,
+            kind,
+            replicas=templated_replicas,
+            revise_replicas=revising("spec", "replicas"),
+            reflect_status=rollout.reflect,
+            aggregate_status=rollout.aggregate,
+            health=rollout.health,
+            dependencies=dependencies,
+        )
+        for api_version, kind, rollout, dependencies in (
+            ("apps/v1", "StatefulSet", STATEFUL_SET, of_stateful_set),
+            ("apps/v1", "ReplicaSet", REPLICA_SET, of_pod_at("spec", "template")),
+            ("v1", "ReplicationController", REPLICA_SET, of_pod_at("spec", "template")),
+        )
+    ),
+    Interpreter(
+        "apps/v1",
+        "DaemonSet",
+        reflect_status=DAEMON_SET.reflect,
+        aggregate_status=DAEMON_SET.aggregate,
+        health=DAEMON_SET.health,
+        dependencies=of_pod_at("spec", "template"),
+    ),
+)
