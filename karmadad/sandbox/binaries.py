@@ -1,0 +1,66 @@
+"""The etcd and Kubernetes programs: conda-forge's builds, fetched once, or those in a folder that the user names."""
+
+import fcntl
+import os
+import re
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import anyio
+
+from karmadad.sandbox.errors import SandboxError
+
+KUBERNETES_VERSION = "1.34"
+FOLDER_VARIABLE = "KARMADAD_BINARIES"
+
+
+@dataclass(frozen=True)
+class Binaries:
+    directory: Path
+
+    @classmethod
+    def locate(cls, folder: Path | None = None, version: str = KUBERNETES_VERSION) -> Self:
+        """The programs in the folder or in $KARMADAD_BINARIES, or else the cached ones, fetched if need be."""
+        named = folder or os.environ.get(FOLDER_VARIABLE)
+        return cls(Path(named).resolve() if named else _cached(version))
+
+    def program(self, name: str) -> Path:
+        path = self.directory / name
+        if not (path.is_file() and os.access(path, os.X_OK)):
+            raise SandboxError(f"{self.directory}: there is no executable named {name}")
+        return path
+
+
+def _cached(version: str) -> Path:
+    if not re.fullmatch(r"1\.[0-9]+(\.[0-9]+)?", version):
+        raise SandboxError(f"{version!r} is not a Kubernetes version, such as {KUBERNETES_VERSION}")
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "karmadad"
+    prefix = cache / f"kubernetes-{version}"
+    complete = prefix / ".complete"  # written last, so that an interrupted fetch is taken up again
+    if not complete.exists():
+        try:
+            cache.mkdir(parents=True, exist_ok=True)
+            with (cache / "fetch.lock").open("w") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                if not complete.exists():
+                    anyio.run(_fetch, version, prefix, cache / "packages")
+                    complete.touch()
+        except OSError as error:
+            raise SandboxError(f"{cache}: {error.strerror}") from error
+    return prefix / "bin"
+
+
+async def _fetch(version: str, prefix: Path, packages: Path) -> None:
+    import rattler  # a large library that only the first run needs
+
+    specs = ["etcd", f"kubernetes-server={version}", f"kubernetes-client={version}"]
+    try:
+        records = await rattler.solve(["conda-forge"], specs, virtual_packages=rattler.VirtualPackage.detect())
+        await rattler.install(records, prefix, cache_dir=packages, show_progress=sys.stderr.isatty())
+    except Exception as error:  # rattler's errors share no base class
+        cause = " ".join(str(error).split())
+        raise SandboxError(
+            f"cannot fetch Kubernetes {version} from conda-forge: {cause}; {FOLDER_VARIABLE} can name a folder instead"
+        ) from error

@@ -1,0 +1,104 @@
+"""The command lines that any control plane needs. Callers add what trades durability or limits for speed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from karmadad.sandbox.binaries import Binaries
+from karmadad.sandbox.pki import KeyPair
+
+# A host must run no workload controller: it would run the templates and own their status.
+HOST_CONTROLLERS = ("namespace", "garbagecollector")
+
+
+@dataclass(frozen=True)
+class Storage:
+    """Where an API server keeps its objects. One etcd serves many, each under its own prefix."""
+
+    url: str
+    authority: Path
+    client: KeyPair
+    prefix: str
+
+
+def loopback_url(port: int) -> str:
+    return f"https://127.0.0.1:{port}"
+
+
+def etcd(binaries: Binaries, data: Path, port: int, peer_port: int, authority: Path, serving: KeyPair) -> list[str]:
+    """A single etcd node on loopback, which speaks only to holders of the authority's certificates."""
+    argv = [
+        str(binaries.program("etcd")),
+        f"--data-dir={data}",
+        f"--listen-client-urls={loopback_url(port)}",
+        f"--advertise-client-urls={loopback_url(port)}",
+        f"--listen-peer-urls={loopback_url(peer_port)}",
+        f"--initial-advertise-peer-urls={loopback_url(peer_port)}",
+        f"--initial-cluster=default={loopback_url(peer_port)}",
+        "--logger=zap",
+    ]
+    for side in ("--", "--peer-"):
+        argv += [
+            f"{side}cert-file={serving.certificate}",
+            f"{side}key-file={serving.key}",
+            f"{side}trusted-ca-file={authority}",
+            f"{side}client-cert-auth",
+        ]
+    return argv
+
+
+def api_server(
+    binaries: Binaries,
+    *,
+    port: int,
+    storage: Storage,
+    authority: Path,
+    serving: KeyPair,
+    signing_key: Path,
+    service_range: str,
+    disabled_admission: Sequence[str],
+) -> list[str]:
+    return [
+        str(binaries.program("kube-apiserver")),
+        "--bind-address=127.0.0.1",
+        "--advertise-address=127.0.0.1",
+        f"--secure-port={port}",
+        f"--tls-cert-file={serving.certificate}",
+        f"--tls-private-key-file={serving.key}",
+        f"--client-ca-file={authority}",
+        "--authorization-mode=RBAC",
+        f"--etcd-servers={storage.url}",
+        f"--etcd-prefix={storage.prefix}",
+        f"--etcd-cafile={storage.authority}",
+        f"--etcd-certfile={storage.client.certificate}",
+        f"--etcd-keyfile={storage.client.key}",
+        "--service-account-issuer=https://kubernetes.default.svc",
+        f"--service-account-key-file={signing_key}",
+        f"--service-account-signing-key-file={signing_key}",
+        f"--service-cluster-ip-range={service_range}",
+        f"--disable-admission-plugins={','.join(disabled_admission)}",
+        "--allow-privileged",
+        "--profiling=false",
+        "--endpoint-reconciler-type=none",  # Endpoints may not hold a loopback address
+        "--feature-gates=WatchList=false",  # conda-forge's etcd is too old for streaming lists
+    ]
+
+
+def controller_manager(binaries: Binaries, kubeconfig: Path, controllers: Sequence[str]) -> list[str]:
+    return [*_component(binaries, "kube-controller-manager", kubeconfig), f"--controllers={','.join(controllers)}"]
+
+
+def scheduler(binaries: Binaries, kubeconfig: Path) -> list[str]:
+    return _component(binaries, "kube-scheduler", kubeconfig)
+
+
+def _component(binaries: Binaries, program: str, kubeconfig: Path) -> list[str]:
+    """The only instance of a component, which serves nothing itself and does not hold back its requests."""
+    return [
+        str(binaries.program(program)),
+        f"--kubeconfig={kubeconfig}",
+        "--leader-elect=false",
+        "--secure-port=0",
+        "--kube-api-qps=500",
+        "--kube-api-burst=1000",
+    ]

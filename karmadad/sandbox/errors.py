@@ -1,0 +1,7 @@
+"""What can go wrong while running control planes on this machine."""
+
+from karmadad.errors import KarmadadError
+
+
+class SandboxError(KarmadadError):
+    """A control plane could not be fetched, started or stopped."""
