@@ -1,0 +1,148 @@
+"""From what a kubeconfig, a Secret or a service account says to what each request needs."""
+
+import base64
+import ipaddress
+import os
+import ssl
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from yarl import URL
+
+from karmadad.kube.errors import CredentialsError
+
+Headers = tuple[tuple[str, str], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Tls:
+    """PEM data. Without a CA, the system's roots are trusted."""
+
+    ca: bytes = field(default=b"", repr=False)
+    insecure: bool = False
+    certificate: bytes = field(default=b"", repr=False)
+    key: bytes = field(default=b"", repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Login:
+    """Where a server is and who we are to it."""
+
+    server: str
+    tls: Tls = Tls()
+    server_name: str = ""
+    token: str = field(default="", repr=False)
+    basic: str = field(default="", repr=False)  # user:password
+    impersonation: Headers = ()
+    proxy_url: str = field(default="", repr=False)
+    proxy_headers: Headers = field(default=(), repr=False)
+
+
+class Access:
+    """A login, checked and prepared once so that requests pay nothing for it. A changed login is a new Access."""
+
+    def __init__(self, login: Login, source: str, previous: "Access | None" = None) -> None:
+        url = _server_url(login.server, source)
+        self.login = login
+        self.server = str(url).rstrip("/")
+        self.proxy = _proxy_url(login.proxy_url, source)
+        self.proxy_headers = _checked(login.proxy_headers, source) or None
+        self.server_name = login.server_name if login.server_name and url.scheme == "https" else None
+        self.headers = _checked(_headers(login, url, source), source)
+        # Connections are pooled by context, so a new token keeps them and a new certificate does not.
+        self.context: ssl.SSLContext = (
+            previous.context if previous and previous.login.tls == login.tls else _tls_context(login.tls, source)
+        )
+
+
+def _server_url(server: str, source: str) -> URL:
+    try:
+        url = URL(server if "://" in server else f"https://{server}")
+    except ValueError:
+        url = URL()
+    if url.scheme not in ("http", "https") or not url.host or url.user or url.query_string or url.fragment:
+        raise CredentialsError(f"{source}: the server must be a URL like https://host:6443")
+    return url
+
+
+def _proxy_url(proxy: str, source: str) -> URL | None:
+    if not proxy:
+        return None
+    try:
+        url = URL(proxy)
+    except ValueError:
+        url = URL()
+    if url.scheme.startswith("socks"):
+        raise CredentialsError(f"{source}: {url.scheme} proxies are not supported; use an http or https proxy")
+    if url.scheme not in ("http", "https") or not url.host:
+        raise CredentialsError(f"{source}: the proxy must be a URL like http://host:3128")
+    return url
+
+
+def _is_loopback(url: URL) -> bool:
+    try:
+        return ipaddress.ip_address(url.host or "").is_loopback
+    except ValueError:
+        return url.host == "localhost"
+
+
+def _headers(login: Login, url: URL, source: str) -> Headers:
+    local = _is_loopback(url) and not login.proxy_url
+    # The server names the field manager of a create, update or patch after the user agent.
+    headers = [("User-Agent", "karmadad"), ("Accept-Encoding", "identity" if local else "gzip"), *login.impersonation]
+    if (login.token or login.basic) and url.scheme == "http" and not local:
+        raise CredentialsError(f"{source}: credentials are not sent to {url.host} over plain http; use https")
+    if login.token:
+        headers.append(("Authorization", f"Bearer {login.token}"))
+    elif login.basic:
+        headers.append(("Authorization", f"Basic {base64.b64encode(login.basic.encode()).decode()}"))
+    return tuple(headers)
+
+
+def _checked(headers: Headers, source: str) -> Headers:
+    for name, value in headers:
+        if not (name + value).isprintable():
+            raise CredentialsError(f"{source}: the header {name!r} would hold a line break or control character")
+    return headers
+
+
+def _tls_context(tls: Tls, source: str) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # as in kubectl, an intermediate can be the trusted CA
+    if tls.insecure:
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
+    elif tls.ca:
+        try:
+            context.load_verify_locations(cadata=tls.ca.decode("ascii", errors="ignore"))
+        except (ssl.SSLError, ValueError):
+            raise CredentialsError(f"{source}: the certificate authority is not a PEM certificate") from None
+    else:
+        context.load_default_certs()
+    if tls.certificate or tls.key:
+        try:
+            with _as_file(tls.certificate + b"\n" + tls.key) as path:
+                context.load_cert_chain(path, password=lambda: b"")  # OpenSSL would ask at the terminal
+        except ssl.SSLError:
+            raise CredentialsError(
+                f"{source}: the client certificate and key are not a matching, unencrypted PEM pair"
+            ) from None
+    return context
+
+
+@contextmanager
+def _as_file(data: bytes) -> Iterator[str]:
+    """A path to the data, since `ssl` loads keys only from files: in memory on Linux, else private and short-lived."""
+    if hasattr(os, "memfd_create") and Path("/proc/self/fd").is_dir():
+        with os.fdopen(os.memfd_create("key"), "wb") as memory:
+            memory.write(data)
+            memory.flush()
+            yield f"/proc/self/fd/{memory.fileno()}"
+    else:
+        with tempfile.NamedTemporaryFile() as file:
+            file.write(data)
+            file.flush()
+            yield file.name

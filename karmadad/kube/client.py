@@ -1,0 +1,157 @@
+"""The Kubernetes verbs, on plain dicts."""
+
+from collections.abc import AsyncIterator, Sequence
+from typing import NamedTuple
+
+from karmadad.api.objects import Object, Resource, dig
+from karmadad.kube import wire
+from karmadad.kube.errors import Gone, InvalidName, NotFound
+from karmadad.kube.transport import Transport
+
+FIELD_MANAGER = "karmadad"
+PAGE_SIZE = 500
+
+_METADATA_LIST = {"Accept": "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"}
+_MERGE_PATCH = {"Content-Type": "application/merge-patch+json"}
+_JSON_PATCH = {"Content-Type": "application/json-patch+json"}
+_APPLY_PATCH = {"Content-Type": "application/apply-patch+yaml"}
+
+Objects = list[Object]
+
+
+class Page(NamedTuple):
+    items: Objects
+    version: str  # of the snapshot, so the same on every page of a list
+
+
+class Client(Transport):
+    """One API server. Every object that it returns has its apiVersion and kind."""
+
+    async def get(self, resource: Resource, namespace: str, name: str, *, subresource: str = "") -> Object:
+        return self._decode(await self.request("GET", wire.object_path(resource, namespace, name, subresource)))
+
+    async def find(self, resource: Resource, namespace: str, name: str, *, subresource: str = "") -> Object | None:
+        """The object, or None for a 404. To tell a missing object from a missing API, use `get`."""
+        try:
+            return await self.get(resource, namespace, name, subresource=subresource)
+        except NotFound:
+            return None
+
+    async def pages(
+        self,
+        resource: Resource,
+        namespace: str = "",
+        *,
+        labels: str = "",
+        fields: str = "",
+        metadata_only: bool = False,
+        size: int = PAGE_SIZE,
+    ) -> AsyncIterator[Page]:
+        """One consistent snapshot, in at least one page. Raises Gone if the snapshot expires on the way."""
+        path = wire.collection_path(resource, namespace)
+        params = {**wire.selectors(labels, fields), "limit": str(size)}
+        headers = _METADATA_LIST if metadata_only else None
+        type_fields = {"apiVersion": resource.api_version, "kind": resource.kind}
+        while True:
+            reply = self._decode(await self.request("GET", path, params=params, headers=headers))
+            items = reply.get("items") or []
+            for item in items:
+                item.update(type_fields)
+            yield Page(items, dig(reply, "metadata", "resourceVersion", default=""))
+            params["continue"] = dig(reply, "metadata", "continue")
+            if not params["continue"]:
+                return
+            del reply, items  # or two pages would be in memory at once
+
+    async def list(
+        self,
+        resource: Resource,
+        namespace: str = "",
+        *,
+        labels: str = "",
+        fields: str = "",
+        metadata_only: bool = False,
+        limit: int = 0,
+    ) -> Objects:
+        """All matching objects, or the first `limit` of them."""
+
+        async def collect() -> Objects:
+            items: Objects = []
+            # With a selector, a page can be short or empty, and tiny pages would make for a great many requests.
+            size = PAGE_SIZE if labels or fields or not limit else min(limit, PAGE_SIZE)
+            async for page in self.pages(
+                resource, namespace, labels=labels, fields=fields, metadata_only=metadata_only, size=size
+            ):
+                items += page.items
+                if 0 < limit <= len(items):
+                    return items[:limit]
+            return items
+
+        try:
+            return await collect()
+        except Gone:
+            return await collect()
+
+    async def create(self, resource: Resource, body: Object) -> Object:
+        namespace, name = _address(body)
+        if resource.namespaced and not namespace:
+            raise InvalidName(f"{resource.kind} {name!r} needs a namespace")
+        path = wire.collection_path(resource, namespace)
+        return self._decode(await self.request("POST", path, body=_typed(resource, body)))
+
+    async def replace(self, resource: Resource, body: Object, *, subresource: str = "") -> Object:
+        path = wire.object_path(resource, *_address(body), subresource)
+        return self._decode(await self.request("PUT", path, body=_typed(resource, body)))
+
+    async def patch(
+        self, resource: Resource, namespace: str, name: str, patch: Object | Sequence[Object], *, subresource: str = ""
+    ) -> Object:
+        """A dict is a merge patch, and a list is a JSON patch."""
+        path = wire.object_path(resource, namespace, name, subresource)
+        headers = _MERGE_PATCH if isinstance(patch, dict) else _JSON_PATCH
+        return self._decode(await self.request("PATCH", path, body=patch, headers=headers))
+
+    async def apply(self, resource: Resource, body: Object, *, subresource: str = "", dry_run: bool = False) -> Object:
+        """A forced server-side apply. A uid or resourceVersion in the body is a precondition."""
+        path = wire.object_path(resource, *_address(body), subresource)
+        params = {"fieldManager": FIELD_MANAGER, "force": "true"}
+        if dry_run:
+            params["dryRun"] = "All"
+        data = wire.encode_for_apply(_typed(resource, body))
+        return self._decode(await self.request("PATCH", path, params=params, body=data, headers=_APPLY_PATCH))
+
+    async def delete(
+        self, resource: Resource, namespace: str, name: str, *, uid: str, resource_version: str = ""
+    ) -> Object | None:
+        """Deletes in the background. Returns the object if it is only terminating, and None if it is gone.
+
+        Raises Conflict if the name now belongs to another uid, or the object to another version.
+        """
+        preconditions = {"uid": uid, "resourceVersion": resource_version} if resource_version else {"uid": uid}
+        options = {"propagationPolicy": "Background", "preconditions": preconditions}
+        path = wire.object_path(resource, namespace, name)
+        try:
+            reply = self._decode(await self.request("DELETE", path, body=options))
+        except NotFound:
+            return None
+        return reply if _is_terminating(reply) else None
+
+    def _decode(self, data: bytes) -> Object:
+        return wire.decode(data, self.name)
+
+
+def _address(body: Object) -> tuple[str, str]:
+    return dig(body, "metadata", "namespace", default=""), dig(body, "metadata", "name", default="")
+
+
+def _typed(resource: Resource, body: Object) -> Object:
+    if "apiVersion" in body and "kind" in body:
+        return body
+    return {"apiVersion": resource.api_version, "kind": resource.kind, **body}
+
+
+def _is_terminating(reply: Object) -> bool:
+    """Some kinds answer a delete with the object's last state even when nothing holds it."""
+    metadata = reply.get("metadata") or {}
+    held = metadata.get("finalizers") or metadata.get("deletionGracePeriodSeconds") or dig(reply, "spec", "finalizers")
+    return bool(metadata.get("deletionTimestamp") and held)

@@ -1,0 +1,217 @@
+"""Which kinds a server serves, and where. Discovery fails in parts, and a part that fails keeps what was known."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+import anyio
+
+from karmadad.api.objects import GroupKind, Object, Resource, dig
+from karmadad.kube import wire
+from karmadad.kube.client import Client, Page
+from karmadad.kube.errors import KubeError
+from karmadad.kube.shared_read import SharedRead
+from karmadad.kube.watch import ListWatch, Query
+
+_AGGREGATED = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,application/json"
+_SOURCES_OF_KINDS = (
+    Resource("apiextensions.k8s.io", "v1", "CustomResourceDefinition", "customresourcedefinitions", False),
+    Resource("apiregistration.k8s.io", "v1", "APIService", "apiservices", False),
+)
+# Discovery trails a CRD's last change by a moment, so a change is followed by more reads, which ETags make cheap.
+_ECHOES = (0.05, 0.2, 0.75, 2.0)
+_RETRY = 2.0
+_LEGACY_TIMEOUT = 5.0
+
+
+class Served(NamedTuple):
+    resource: Resource
+    verbs: frozenset[str]
+    short_names: tuple[str, ...]
+    singular: str
+    categories: tuple[str, ...]
+    subresources: frozenset[str]
+
+
+# The kinds of each group and version, a group's preferred version first. None where that part of discovery failed.
+_Versions = dict[tuple[str, str], list[Served] | None]
+
+
+class Discovery:
+    def __init__(self, client: Client) -> None:
+        self.broken_groups: frozenset[str] = frozenset()
+        self._client = client
+        self._reads = SharedRead(self._read)
+        self._by_root: dict[str, tuple[str, _Versions]] = {}  # with the ETag
+        self._served: list[Served] = []
+        self._by_version: dict[tuple[str, str], Served] = {}
+        self._preferred: dict[GroupKind, Resource] = {}
+        self._subscribers: list[Callable[[], None]] = []
+
+    def resource(self, api_version: str, kind: str) -> Resource | None:
+        served = self._by_version.get((api_version, kind))
+        return served.resource if served else None
+
+    def preferred(self, kind: GroupKind) -> Resource | None:
+        return self._preferred.get(kind)
+
+    def served(self) -> list[Served]:
+        """Every version of every kind, preferred versions first within each group."""
+        return self._served
+
+    def details(self, resource: Resource) -> Served | None:
+        return self._by_version.get((resource.api_version, resource.kind))
+
+    def subscribe(self, callback: Callable[[], None]) -> None:
+        self._subscribers.append(callback)
+
+    async def resolve(self, api_version: str, kind: str) -> Resource | None:
+        """Like `resource`, but asks the server before it says no."""
+        if (api_version, kind) not in self._by_version:
+            await self.refresh()
+        return self.resource(api_version, kind)
+
+    async def refresh(self) -> None:
+        """Returns after a read that began after this call. Concurrent callers share one."""
+        await self._reads.after(anyio.current_time())
+
+    async def run(self, interval: float) -> None:
+        """Refreshes when a CRD or APIService changes, and every `interval` seconds in case we may not watch those."""
+        changes = _Changes()
+        async with anyio.create_task_group() as tasks:
+            for resource in _SOURCES_OF_KINDS:
+                tasks.start_soon(ListWatch(self._client, Query(resource, metadata_only=True), changes).run)
+            pauses: list[float] = []
+            while True:
+                try:
+                    await self.refresh()
+                except KubeError:
+                    pauses = [min(_RETRY, interval)]
+                if await changes.within(pauses.pop(0) if pauses else interval):
+                    pauses = list(_ECHOES)
+
+    async def _read(self) -> None:
+        self._by_root = {root: await self._read_root(root) for root in ("/api", "/apis")}
+        served: list[Served] = []
+        broken = set()
+        for _, versions in self._by_root.values():
+            for (group, version), kinds in versions.items():
+                if kinds is None:
+                    broken.add(group)
+                    kinds = [old for old in self._served if old.resource[:2] == (group, version)]
+                served += kinds
+        if served != self._served or broken != self.broken_groups:
+            self._publish(served, frozenset(broken))
+
+    def _publish(self, served: list[Served], broken: frozenset[str]) -> None:
+        self._served, self.broken_groups = served, broken
+        # In reverse, so that the first entry for a key is the one that stays.
+        self._by_version = {(each.resource.api_version, each.resource.kind): each for each in reversed(served)}
+        self._preferred = {each.resource.group_kind: each.resource for each in reversed(served)}
+        for callback in self._subscribers:
+            callback()
+
+    async def _read_root(self, root: str) -> tuple[str, _Versions]:
+        etag, versions = self._by_root.get(root, ("", {}))
+        headers = {"Accept": _AGGREGATED, "If-None-Match": etag} if etag else {"Accept": _AGGREGATED}
+        reply = await self._client.exchange("GET", root, headers=headers)
+        if reply.code == 304:
+            return etag, versions
+        document = wire.decode(reply.body, self._client.name)
+        if document.get("kind") == "APIGroupDiscoveryList":
+            return reply.headers.get("ETag", ""), _from_aggregated(document)
+        if document.get("kind") in ("APIVersions", "APIGroupList"):
+            return "", await self._read_legacy(document)
+        raise KubeError(f"{self._client.name} did not answer {root} with its API groups")
+
+    async def _read_legacy(self, document: Object) -> _Versions:
+        """Before Kubernetes 1.30 it takes a request for each group version."""
+        versions: _Versions = {("", version): None for version in document.get("versions") or ()}
+        for group in document.get("groups") or ():
+            for version in filter(None, (group.get("preferredVersion"), *group["versions"])):
+                versions[group["name"], version["version"]] = None
+
+        async def read(group: str, version: str) -> None:
+            with suppress(KubeError):
+                root = f"/apis/{wire.segment(group)}" if group else "/api"
+                data = await self._client.request("GET", f"{root}/{wire.segment(version)}", timeout=_LEGACY_TIMEOUT)
+                versions[group, version] = _from_legacy(group, version, wire.decode(data, self._client.name))
+
+        async with anyio.create_task_group() as tasks:
+            for group, version in versions:
+                tasks.start_soon(read, group, version)
+        return versions
+
+
+def _from_aggregated(document: Object) -> _Versions:
+    versions: _Versions = {}
+    for item in document.get("items") or ():
+        group = dig(item, "metadata", "name", default="")
+        for version in item.get("versions") or ():
+            kinds = [
+                _served(
+                    Resource(group, version["version"], kind, entry["resource"], entry.get("scope") == "Namespaced"),
+                    entry,
+                    entry.get("singularResource"),
+                    [each["subresource"] for each in entry.get("subresources") or ()],
+                )
+                for entry in version.get("resources") or ()
+                if (kind := dig(entry, "responseKind", "kind"))
+            ]
+            versions[group, version["version"]] = None if version.get("freshness") == "Stale" else kinds
+    return versions
+
+
+def _from_legacy(group: str, version: str, document: Object) -> list[Served]:
+    entries = document.get("resources") or ()
+    paths = [entry["name"].partition("/") for entry in entries]
+    return [
+        _served(
+            Resource(group, version, entry["kind"], entry["name"], entry["namespaced"]),
+            entry,
+            entry.get("singularName"),
+            [subresource for plural, _, subresource in paths if subresource and plural == entry["name"]],
+        )
+        for entry in entries
+        if "/" not in entry["name"]
+    ]
+
+
+def _served(resource: Resource, entry: Object, singular: str | None, subresources: list[str]) -> Served:
+    return Served(
+        resource,
+        frozenset(entry.get("verbs") or ()),
+        tuple(entry.get("shortNames") or ()),
+        singular or resource.kind.lower(),
+        tuple(entry.get("categories") or ()),
+        frozenset(subresources),
+    )
+
+
+class _Changes:
+    """A watch's sink that remembers only that something has changed."""
+
+    def __init__(self) -> None:
+        self._changed = anyio.Event()
+
+    async def within(self, seconds: float) -> bool:
+        with anyio.move_on_after(seconds):
+            await self._changed.wait()
+        if not self._changed.is_set():
+            return False
+        self._changed = anyio.Event()
+        return True
+
+    async def replace(self, pages: AsyncIterator[Page]) -> None:
+        await anext(pages)  # for the version to watch from
+        self._changed.set()
+
+    def observe(self, event: str, obj: Object) -> None:
+        if event != "BOOKMARK":
+            self._changed.set()
+
+    def recognises(self, sample: Page) -> bool:
+        return False  # a list costs no more than the sample did
+
+    def outage(self, error: Exception | None) -> None:
+        """The periodic refresh covers for a watch that fails."""

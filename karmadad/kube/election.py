@@ -1,0 +1,161 @@
+"""Leader election by Lease.
+
+Nothing fences off a leader that has been replaced, so the leader stops itself: `check` fails once the last renewal
+is `deadline` old, while the others wait for `lease`, which is longer. Each side measures on its own clock.
+"""
+
+import math
+import random
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+
+import anyio
+
+from karmadad.api.objects import Object, dig
+from karmadad.api.resources import LEASE, NAMESPACE
+from karmadad.errors import KarmadadError
+from karmadad.kube.client import Client
+from karmadad.kube.errors import AlreadyExists, Conflict, KubeError, NotFound
+
+
+class NotLeader(KarmadadError):
+    """A write was stopped because this process does not lead."""
+
+
+def _now() -> float:
+    """Seconds on a clock that runs on while the process is stopped, and on Linux while the machine sleeps."""
+    return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
+
+
+class Election:
+    """One candidate. Its client must be its own: one that has `check` as its `before_write` could never win."""
+
+    def __init__(
+        self,
+        client: Client,
+        namespace: str,
+        name: str,
+        identity: str,
+        lease: float = 15.0,
+        deadline: float = 10.0,
+        retry: float = 2.0,
+    ) -> None:
+        if not lease > deadline > 1.2 * retry > 0:
+            raise KarmadadError("leader election: the lease must outlast the deadline, and that 1.2 times the retry")
+        self.identity = identity
+        self.error = ""  # why the last attempt failed, unless it merely found another leader
+        self._client = client
+        self._namespace = namespace
+        self._name = name
+        self._lease = lease
+        self._deadline = deadline
+        self._retry = retry
+        self._record: Object | None = None  # as last seen, and kept if the Lease vanishes
+        self._vanished = False
+        self._changed_at = -math.inf
+        self._renewed_at = -math.inf
+
+    @property
+    def holder(self) -> str:
+        """Who held the Lease when it was last seen."""
+        return str(dig(self._record, "spec", "holderIdentity", default=""))
+
+    @property
+    def leading(self) -> bool:
+        return self._time_left() > 0
+
+    def check(self) -> None:
+        if not self.leading:
+            raise NotLeader(f"this process does not hold the lease {self._namespace}/{self._name}")
+
+    async def acquire(self, dead_holder: Callable[[str], bool] | None = None) -> None:
+        """Returns as the leader. There is no wait for a holder whose identity `dead_holder` proves dead."""
+        while not (await self._attempt(self._deadline, dead_holder) and self.leading):
+            await anyio.sleep(self._retry * random.uniform(0.8, 1.2))
+
+    async def hold(self) -> None:
+        """Renews the Lease, and returns when leadership is lost."""
+        while self.leading:
+            await anyio.sleep(min(self._retry, self._time_left()))
+            if self.leading:
+                # Half, so that one request on a dead connection leaves time for another.
+                await self._attempt(min(self._time_left(), self._deadline / 2))
+
+    async def release(self) -> None:
+        """Lets the next leader start at once, if the server can be reached. Stop all work first."""
+        self._renewed_at = -math.inf
+        with anyio.move_on_after(self._retry, shield=True), suppress(KubeError):
+            await self._read()  # a renewal that was cancelled may have been written
+            if self._record and not self._vanished and self.holder == self.identity:
+                spec = {**self._record["spec"], "holderIdentity": "", "renewTime": _timestamp()}
+                self._saw(await self._client.replace(LEASE, {**self._record, "spec": spec}))
+
+    def _time_left(self) -> float:
+        return self._renewed_at + self._deadline - _now()
+
+    async def _attempt(self, timeout: float, dead_holder: Callable[[str], bool] | None = None) -> bool:
+        began = _now()
+        with anyio.move_on_after(timeout):
+            try:
+                won = await self._claim(dead_holder)
+            except KubeError as error:
+                self.error = "" if isinstance(error, Conflict) else str(error)
+                return False
+            self.error = ""
+            self._renewed_at = began if won else -math.inf
+            return won
+        self.error = f"{self._client.name} did not answer in {timeout:.1f}s"
+        return False
+
+    async def _claim(self, dead_holder: Callable[[str], bool] | None) -> bool:
+        if self.leading:
+            with suppress(Conflict, NotFound):  # a renewal needs no read unless someone has touched the Lease
+                await self._write()
+                return True
+        await self._read()
+        duration = dig(self._record, "spec", "leaseDurationSeconds", default=self._lease)
+        free = self.holder in ("", self.identity) or _now() >= self._changed_at + duration
+        if not (free or (dead_holder and dead_holder(self.holder))):
+            return False
+        await self._write()
+        return True
+
+    async def _read(self) -> None:
+        record = await self._client.find(LEASE, self._namespace, self._name)
+        if record:
+            self._saw(record)
+        elif not self._vanished:
+            # Its holder may have renewed it a moment ago, and so still leads: the wait starts again.
+            self._vanished, self._changed_at = True, _now()
+
+    def _saw(self, record: Object) -> None:
+        if self._vanished or record.get("spec") != dig(self._record, "spec"):
+            self._changed_at = _now()
+        self._record, self._vanished = record, False
+
+    async def _write(self) -> None:
+        now = _timestamp()
+        spec = {**dig(self._record, "spec", default={}), "leaseDurationSeconds": math.ceil(self._lease)}
+        if self.holder != self.identity:
+            transitions = spec.get("leaseTransitions", 0) + 1 if self._record else 0
+            spec |= {"holderIdentity": self.identity, "acquireTime": now, "leaseTransitions": transitions}
+        spec["renewTime"] = now
+        if self._record and not self._vanished:
+            self._saw(await self._client.replace(LEASE, {**self._record, "spec": spec}))
+        else:
+            self._saw(await self._create(spec))
+
+    async def _create(self, spec: Object) -> Object:
+        lease = {"metadata": {"namespace": self._namespace, "name": self._name}, "spec": spec}
+        try:
+            return await self._client.create(LEASE, lease)
+        except NotFound:
+            with suppress(AlreadyExists):
+                await self._client.create(NAMESPACE, {"metadata": {"name": self._namespace}})
+            return await self._client.create(LEASE, lease)
+
+
+def _timestamp() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

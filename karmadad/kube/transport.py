@@ -1,0 +1,337 @@
+"""HTTP to one API server: connections, credentials, deadlines, and which failures may be tried again."""
+
+import os
+import random
+import socket
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
+from typing import Any, NamedTuple, Self
+from urllib.parse import urlencode
+
+import aiohttp
+import anyio
+from aiohttp.client_proto import ResponseHandler
+from aiohttp.connector import Connection
+from yarl import URL
+
+from karmadad.kube import wire
+from karmadad.kube.access import Access
+from karmadad.kube.credentials import Credentials
+from karmadad.kube.errors import CredentialsError, Unreachable, error_from_reply, one_line
+
+MAX_ATTEMPTS = 10
+MAX_RECONNECTS = 2
+CREDENTIALS_POLL = 2.0
+
+# A peer that has vanished is noticed after about a minute. macOS calls the first option TCP_KEEPALIVE.
+_KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPALIVE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
+_NETWORK_ERRORS = (aiohttp.ClientError, OSError)
+
+Params = Mapping[str, str]
+Hook = Callable[[], None]
+
+
+class Reply(NamedTuple):
+    code: int
+    headers: Mapping[str, str]
+    body: bytes
+
+
+class Stream:
+    """The body of a reply that is still arriving."""
+
+    def __init__(self, response: aiohttp.ClientResponse, access: Access) -> None:
+        self._content = response.content
+        self._partial = bytearray()
+        self.access = access
+
+    async def read(self) -> bytes:
+        """What has arrived, as soon as anything has. Empty at the end."""
+        try:
+            return await self._content.readany()
+        except _NETWORK_ERRORS:
+            raise Unreachable(f"the connection to {self.access.server} broke") from None
+
+    async def read_lines(self) -> list[bytes]:
+        """The whole lines that have arrived, however long they are. Empty at the end."""
+        while chunk := await self.read():
+            *lines, rest = chunk.split(b"\n")
+            if lines and self._partial:
+                lines[0] = bytes(self._partial + lines[0])
+                self._partial.clear()
+            self._partial += rest
+            if lines:
+                return lines
+        last, self._partial = self._partial, bytearray()
+        return [bytes(last)] if last else []
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> bytes:
+        if chunk := await self.read():
+            return chunk
+        raise StopAsyncIteration
+
+
+class _Dropped(Exception):
+    """The connection closed before any answer, as one does that went stale in the pool."""
+
+
+async def _never_resend(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
+    """Keeps a dropped connection from aiohttp, which would repeat a PUT or DELETE that may have happened."""
+    try:
+        return await send(request)
+    except aiohttp.ClientConnectorError:
+        raise
+    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
+        raise _Dropped from error
+
+
+def _keepalive_socket(address: aiohttp.AddrInfoType) -> socket.socket:
+    sock = socket.socket(*address[:3])
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for option, value in _KEEPALIVE.items():
+        if hasattr(socket, option):
+            sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
+    return sock
+
+
+class _Connector(aiohttp.TCPConnector):
+    """A pool without a cap, so that no request waits behind a watch or a backlog."""
+
+    def __init__(self, before_write: Hook | None, on_connect: Hook | None) -> None:
+        # Idle connections are dropped well before the 60 s after which common load balancers forget them.
+        super().__init__(limit=0, keepalive_timeout=30, socket_factory=_keepalive_socket)
+        self._before_write = before_write
+        self._on_connect = on_connect
+
+    async def connect(self, req: aiohttp.ClientRequest, *args: Any, **kwargs: Any) -> Connection:
+        connection = await super().connect(req, *args, **kwargs)
+        # Asked only now, because connecting can take longer than a lease lasts.
+        if self._before_write and req.method != "GET":
+            try:
+                self._before_write()
+            except BaseException:
+                connection.release()
+                raise
+        return connection
+
+    async def _create_connection(self, *args: Any, **kwargs: Any) -> ResponseHandler:
+        protocol = await super()._create_connection(*args, **kwargs)
+        if self._on_connect:
+            self._on_connect()
+        return protocol
+
+
+class Transport:
+    """Requests by path. Open it with `async with`.
+
+    `before_write` runs just before each attempt at a write, with the connection in hand, and stops it by raising.
+    `on_connect` runs when a new connection has been made, and `on_response` with the method and code of each reply.
+    """
+
+    def __init__(
+        self,
+        credentials: Credentials,
+        *,
+        name: str,
+        timeout: float = 30.0,
+        on_response: Callable[[str, int], None] | None = None,
+        before_write: Hook | None = None,
+        on_connect: Hook | None = None,
+    ) -> None:
+        self.credentials = credentials
+        self.name = name
+        self.timeout = timeout
+        self._on_response = on_response
+        self._before_write = before_write
+        self._on_connect = on_connect
+        self._session: aiohttp.ClientSession | None = None
+
+    async def __aenter__(self) -> Self:
+        self._session = aiohttp.ClientSession(
+            connector=_Connector(self._before_write, self._on_connect),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(total=None),
+            middlewares=(_never_resend,),
+        )
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        session, self._session = self._session, None
+        if session:
+            with anyio.move_on_after(1, shield=True):
+                await session.close()
+
+    @property
+    def server(self) -> str:
+        return self.credentials.server
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        *,
+        params: Params | None = None,
+        body: Any = None,
+        headers: Params | None = None,
+        timeout: float | None = None,
+    ) -> bytes:
+        """The body of a successful reply. The path is escaped already; a body that is not bytes is sent as JSON."""
+        return (await self.exchange(method, path, params=params, body=body, headers=headers, timeout=timeout)).body
+
+    async def exchange(
+        self,
+        method: str,
+        path: str,
+        *,
+        params: Params | None = None,
+        body: Any = None,
+        headers: Params | None = None,
+        timeout: float | None = None,
+    ) -> Reply:
+        """Like `request`, for callers that need the reply's code or headers."""
+        if body is not None:
+            body = body if isinstance(body, bytes) else wire.encode(body)
+            headers = {"Content-Type": "application/json", **(headers or {})}
+        access = await self.credentials.access()
+        timeout = timeout or self.timeout
+        with anyio.move_on_after(timeout) as scope:
+            response, access = await self._send(access, method, path, params, body, headers, scope.deadline)
+            return Reply(response.status, response.headers, await _read(response, access))
+        raise Unreachable(f"{access.server} did not answer in {timeout:g}s")
+
+    @asynccontextmanager
+    async def stream(
+        self, path: str, params: Params | None = None, headers: Params | None = None
+    ) -> AsyncIterator[Stream]:
+        """A GET whose body is read as it arrives. The timeout covers only the wait for the reply to begin."""
+        access = await self.credentials.access()
+        response = None
+        with anyio.move_on_after(self.timeout) as scope:
+            response, access = await self._send(access, "GET", path, params, None, headers, scope.deadline)
+        if response is None:
+            raise Unreachable(f"{access.server} did not answer in {self.timeout:g}s")
+        try:
+            yield Stream(response, access)
+        finally:
+            response.close()
+
+    async def outdated(self, stream: Stream) -> None:
+        """Returns once there are newer credentials than those that the stream was opened with."""
+        while True:
+            await anyio.sleep(CREDENTIALS_POLL)
+            with suppress(CredentialsError):  # the stream still works, and there is nothing better to reopen it with
+                if await self.credentials.access() is not stream.access:
+                    return
+
+    async def _send(
+        self,
+        access: Access,
+        method: str,
+        path: str,
+        params: Params | None,
+        body: bytes | None,
+        headers: Params | None,
+        deadline: float,
+    ) -> tuple[aiohttp.ClientResponse, Access]:
+        """The start of a successful reply. A write is sent again only if the server says that it did not act."""
+        target = f"{path}?{urlencode(params)}" if params else path
+        attempts, reauthenticated = 0, False
+        while True:
+            attempts += 1
+            try:
+                response = await self._attempt(access, method, target, body, headers)
+            except _Dropped:
+                if method == "GET" and attempts <= MAX_RECONNECTS:
+                    continue
+                raise Unreachable(f"{access.server} closed the connection without an answer") from None
+            code = response.status
+            if self._on_response:
+                self._on_response(method, code)
+            if code < 300 or code == 304:
+                return response, access
+            failure = await _read(response, access)
+            if code == 401 and not reauthenticated:
+                self.credentials.reject(access)
+                refused, access, reauthenticated = access, await self.credentials.access(), True
+                if access is not refused:
+                    continue
+            delay = _retry_after(method, response)
+            if delay is None or attempts >= MAX_ATTEMPTS or anyio.current_time() + delay >= deadline:
+                raise error_from_reply(code, response.reason or "", failure, secret=_carries_secret(path, body))
+            await anyio.sleep(delay)
+
+    async def _attempt(
+        self, access: Access, method: str, target: str, body: bytes | None, headers: Params | None
+    ) -> aiohttp.ClientResponse:
+        if self._session is None:
+            raise Unreachable(f"the client for {self.name} is closed")
+        try:
+            return await self._session.request(
+                method,
+                URL(access.server + target, encoded=True),
+                data=_Body(body) if body else None,
+                headers=(*access.headers, *headers.items()) if headers else access.headers,
+                allow_redirects=False,
+                ssl=access.context,
+                server_hostname=access.server_name,
+                proxy=access.proxy,
+                proxy_headers=access.proxy_headers,
+            )
+        except _NETWORK_ERRORS as error:
+            raise Unreachable(f"cannot reach {access.server}: {_cause(error)}") from None
+
+
+class _Body(aiohttp.Payload):
+    """Bytes to send. aiohttp's own payload warns above 1 MiB, a size that objects do reach."""
+
+    _autoclose = True
+
+    def __init__(self, data: bytes) -> None:
+        super().__init__(data, content_type="application/json")
+        self._size = len(data)
+
+    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
+        return str(self._value, encoding, errors)
+
+    async def write(self, writer: aiohttp.abc.AbstractStreamWriter) -> None:
+        await writer.write(self._value)
+
+
+async def _read(response: aiohttp.ClientResponse, access: Access) -> bytes:
+    try:
+        return await response.read()
+    except _NETWORK_ERRORS:
+        raise Unreachable(f"the connection to {access.server} broke") from None
+
+
+def _retry_after(method: str, response: aiohttp.ClientResponse) -> float | None:
+    seconds = response.headers.get("Retry-After", "")
+    harmless = response.status in (429, 503) or (response.status >= 500 and method == "GET")
+    return float(seconds) * random.uniform(1, 1.2) if harmless and seconds.isdecimal() else None
+
+
+def _carries_secret(path: str, body: bytes | None) -> bool:
+    """Whether a request writes a Secret, or an object such as a Work that wraps one."""
+    return body is not None and ("/secrets/" in f"{path}/" or b'"kind":"Secret"' in body)
+
+
+def _cause(error: Exception) -> str:
+    """aiohttp's own messages can hold a proxy's URL, with its password."""
+    match error:
+        case aiohttp.ClientConnectorCertificateError():
+            reason = getattr(error.certificate_error, "verify_message", error.certificate_error)
+            return f"its certificate is not trusted: {reason}"
+        case aiohttp.ClientHttpProxyError():
+            return one_line(f"the proxy answered {error.status} {error.message}")
+        case aiohttp.ClientSSLError() | aiohttp.ClientConnectorDNSError():
+            return one_line(error.os_error.strerror or str(error.os_error))
+        case aiohttp.ClientProxyConnectionError():
+            return "the proxy does not accept connections"
+        case aiohttp.ClientResponseError():
+            return "its answer is not HTTP"
+        case OSError(errno=int(number)):
+            return os.strerror(number).lower()
+    return type(error).__name__

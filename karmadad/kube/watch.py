@@ -1,0 +1,251 @@
+"""List, then watch, for ever: the protocol that keeps a copy of a collection current, apart from any store.
+
+    LIST ──> WATCH ── timed out as asked ──> WATCH
+      ^        │ ended in any other way
+      │        v
+      └──── VERIFY ── the server still has the history that we followed ──> WATCH
+
+A 410 or a request for a fresh list leads to LIST from anywhere. Any other failure backs off and tries again.
+"""
+
+import random
+from collections.abc import AsyncIterator
+from enum import Enum, auto
+from typing import NamedTuple, Protocol
+
+import anyio
+import anyio.lowlevel
+
+from karmadad.api.objects import Object, Resource
+from karmadad.kube import wire
+from karmadad.kube.client import Client, Page
+from karmadad.kube.errors import ApiError, Gone, KubeError, NotFound, Unreachable, error_from_status
+from karmadad.kube.transport import Stream
+
+FIRST_BACKOFF = 0.1
+MAX_BACKOFF = 5.0
+WATCH_SECONDS = 120  # to twice this; it bounds how long a stream that has silently stalled goes unnoticed
+STEADY = 0.5  # a watch that ends sooner, with no event, has not worked
+
+_METADATA = {"Accept": "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"}
+
+
+def ordinal(version: str) -> int | None:
+    """A resource version as a number. Those from etcd are numbers, but an aggregated API's need not be."""
+    return int(version) if version.isdecimal() else None
+
+
+class Query(NamedTuple):
+    resource: Resource
+    namespace: str = ""
+    labels: str = ""
+    fields: str = ""
+    metadata_only: bool = False
+
+
+class Sink(Protocol):
+    """What a ListWatch keeps current."""
+
+    async def replace(self, pages: AsyncIterator[Page]) -> None:
+        """Takes in a whole snapshot. The pages may fail part of the way."""
+
+    def observe(self, event: str, obj: Object) -> None:
+        """Takes in an ADDED, MODIFIED, DELETED or BOOKMARK event."""
+
+    def recognises(self, sample: Page) -> bool:
+        """Whether the first item of a fresh list fits what was seen so far."""
+
+    def outage(self, error: Exception | None) -> None:
+        """Hears of the first of a run of failures, and with None of its end."""
+
+
+class State(Enum):
+    LIST = auto()
+    WATCH = auto()
+    VERIFY = auto()
+
+
+class _Listing:
+    """One attempt at a list, for others to wait on."""
+
+    def __init__(self) -> None:
+        self.done = anyio.Event()
+        self.failure: KubeError | None = None
+
+    async def wait(self) -> None:
+        await self.done.wait()
+        if self.failure:
+            raise self.failure
+
+
+class ListWatch:
+    def __init__(self, client: Client, query: Query, sink: Sink, *, watch_seconds: int = WATCH_SECONDS) -> None:
+        self.error = ""
+        self.state = State.LIST
+        self._client = client
+        self._query = query
+        self._sink = sink
+        self._watch_seconds = watch_seconds
+        self._version = ""
+        self._server = ""
+        self._backoff = 0.0
+        self._list_wanted = False
+        self._waiting: anyio.CancelScope | None = None  # the watch or back-off that a request for a list cuts short
+        self._current_list: _Listing | None = None
+        self._next_list = _Listing()
+
+    def relist(self) -> None:
+        """Asks for a list that begins after this call."""
+        self._list_wanted = True
+        if self._waiting:
+            self._waiting.cancel()
+
+    async def fresh_list(self) -> None:
+        """Asks for a list and waits until the sink has it. Raises if that attempt fails."""
+        self.relist()
+        await self._next_list.wait()
+
+    async def list_in_progress(self) -> None:
+        """Waits for the list under way, if there is one. Raises if it fails."""
+        if self._current_list:
+            await self._current_list.wait()
+
+    async def run(self) -> None:
+        """Runs until it is cancelled, whatever the server does."""
+        steps = {State.LIST: self._list, State.WATCH: self._watch, State.VERIFY: self._verify}
+        self._next_list = _Listing() if self._next_list.done.is_set() else self._next_list
+        try:
+            while True:
+                if self._list_wanted:
+                    self.state = State.LIST
+                try:
+                    self.state = await steps[self.state]()
+                except Exception as error:  # a malformed reply, too, must not end the watch
+                    self._failed(error)
+                    await self._back_off()
+        finally:
+            self.state = State.LIST
+            self._next_list.failure = self._stopped()
+            self._next_list.done.set()
+
+    async def _list(self) -> State:
+        self._list_wanted = False
+        listing = self._current_list = self._next_list
+        self._next_list = _Listing()
+        try:
+            await self._sink.replace(self._pages())
+        except BaseException as error:
+            listing.failure = error if isinstance(error, KubeError) else self._stopped()
+            raise
+        finally:
+            self._current_list = None
+            listing.done.set()
+        return State.WATCH
+
+    async def _pages(self) -> AsyncIterator[Page]:
+        resource, namespace, labels, fields, metadata_only = self._query
+        self._server = (await self._client.credentials.access()).server
+        async for page in self._client.pages(
+            resource, namespace, labels=labels, fields=fields, metadata_only=metadata_only
+        ):
+            self._version = page.version
+            yield page
+            del page
+
+    async def _verify(self) -> State:
+        """A server that has lost its data accepts a watch from a version that it never had, and stays silent."""
+        resource, namespace, labels, fields, _ = self._query
+        sample = await anext(
+            self._client.pages(resource, namespace, labels=labels, fields=fields, metadata_only=True, size=1)
+        )
+        ours, theirs = ordinal(self._version), ordinal(sample.version)
+        if ours is None or theirs is None or theirs < ours:
+            return State.LIST
+        return State.WATCH if self._sink.recognises(sample) else State.LIST
+
+    async def _watch(self) -> State:
+        resource, namespace, labels, fields, metadata_only = self._query
+        seconds = random.randint(self._watch_seconds, 2 * self._watch_seconds)
+        params = {
+            **wire.selectors(labels, fields),
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": self._version,
+            "timeoutSeconds": str(seconds),
+        }
+        path, began, version = wire.collection_path(resource, namespace), anyio.current_time(), self._version
+        with anyio.move_on_after(seconds + min(seconds, self._client.timeout)) as self._waiting:
+            async with self._client.stream(path, params, _METADATA if metadata_only else None) as stream:
+                if stream.access.server != self._server:
+                    return State.LIST  # the credentials now name another server
+                await self._follow(stream)
+        lasted = anyio.current_time() - began
+        if self._list_wanted:
+            return State.LIST
+        if self._waiting.cancelled_caught:
+            raise Unreachable(f"the watch of {resource.plural} on {self._client.name} has stalled")
+        if lasted < STEADY and version == self._version:
+            raise Unreachable(f"{self._client.name} ended the watch of {resource.plural} at once")
+        return State.WATCH if lasted >= seconds * 0.9 else State.VERIFY
+
+    async def _follow(self, stream: Stream) -> None:
+        """Passes events on until the stream ends or its credentials are replaced."""
+
+        async def supervise(scope: anyio.CancelScope) -> None:
+            await anyio.sleep(STEADY)
+            self._working()
+            await self._client.outdated(stream)
+            scope.cancel()
+
+        failure = None
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(supervise, tasks.cancel_scope)
+            try:
+                while lines := await stream.read_lines():
+                    for line in filter(None, lines):
+                        self._deliver(wire.decode(line, self._client.name))
+                    await anyio.lowlevel.checkpoint()  # reading does not yield while there is a backlog
+            except Exception as error:
+                failure = error  # raised below, where no exception group wraps it
+            tasks.cancel_scope.cancel()
+        if failure:
+            raise failure
+
+    def _deliver(self, event: Object) -> None:
+        obj = event["object"]
+        if event["type"] == "ERROR":
+            raise error_from_status(obj)
+        if self._query.metadata_only:
+            obj.update(apiVersion=self._query.resource.api_version, kind=self._query.resource.kind)
+        self._version = obj["metadata"]["resourceVersion"]
+        self._sink.observe(event["type"], obj)
+        self._working()
+
+    def _working(self) -> None:
+        self._backoff = 0.0
+        if self.error:
+            self.error = ""
+            self._sink.outage(None)
+
+    def _failed(self, error: Exception) -> None:
+        expired = isinstance(error, Gone) or (
+            isinstance(error, ApiError) and error.has_cause("ResourceVersionTooLarge")
+        )
+        if expired or isinstance(error, NotFound):
+            self.state = State.LIST
+        elif self.state is State.WATCH:
+            self.state = State.VERIFY
+        if expired and not self._backoff:
+            return  # routine, unless it keeps happening
+        if not self.error:
+            self._sink.outage(error)
+        self.error = str(error) if isinstance(error, KubeError) else f"unexpected {type(error).__name__}"
+
+    async def _back_off(self) -> None:
+        self._backoff = min(2 * self._backoff, MAX_BACKOFF) or FIRST_BACKOFF
+        with anyio.CancelScope() as self._waiting:
+            if not self._list_wanted:
+                await anyio.sleep(self._backoff * random.uniform(0.7, 1))
+
+    def _stopped(self) -> KubeError:
+        return KubeError(f"the list of {self._query.resource.plural} on {self._client.name} was cut short")

@@ -1,0 +1,133 @@
+"""A cache of one collection that a watch keeps current, and that can prove it is current when that matters."""
+
+from collections.abc import AsyncIterator, Callable
+from typing import TypeVar
+
+import anyio
+
+from karmadad.api.objects import Object, Resource, without
+from karmadad.kube import wire
+from karmadad.kube.client import Client, Page
+from karmadad.kube.errors import KubeError
+from karmadad.kube.shared_read import SharedRead
+from karmadad.kube.watch import ListWatch, Query, ordinal
+from karmadad.runtime.store import Key, Stamp, Store, identify
+
+T = TypeVar("T")
+
+MAX_FETCHES = 25  # a cache that lacks more objects than this is better served by a list
+
+
+def as_object(obj: Object) -> Object:
+    """The decode that keeps an object as it is, less its managedFields."""
+    return without(obj, "metadata", "managedFields")
+
+
+class Informer(Store[T]):
+    """Handlers are called at BACKLOG priority during the first list, and at LIVE after it.
+
+    An object that fails `decode` is reported to `on_invalid` and left out; its last good version stays.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        resource: Resource,
+        decode: Callable[[Object], T],
+        *,
+        namespace: str = "",
+        labels: str = "",
+        fields: str = "",
+        metadata_only: bool = False,
+        on_invalid: Callable[[Object, Exception], None] | None = None,
+    ) -> None:
+        super().__init__(str(resource.group_kind), decode, on_invalid, cluster=client.name)
+        self.resource = resource
+        self._client = client
+        self._query = Query(resource, namespace, labels, fields, metadata_only)
+        self._watch = ListWatch(client, self._query, self)
+        self._reads = SharedRead(self._read)
+        self._lists = 0
+
+    @property
+    def error(self) -> str:
+        """Why the cache is not being kept current, or "" while it is."""
+        return self._watch.error
+
+    async def run(self) -> None:
+        """Runs until it is cancelled, through any outage."""
+        await self._watch.run()
+
+    def relist(self) -> None:
+        """Asks for a fresh list. Objects that have not changed call no handler."""
+        self._watch.relist()
+
+    async def catch_up(self, since: float) -> None:
+        """Returns once the cache reflects a consistent read that began after `since`, an `anyio.current_time()`.
+
+        Raises KubeError if the server cannot be read.
+        """
+        if not self._reads.covers(since):
+            await self._watch.list_in_progress()
+            await self._reads.after(since)
+
+    async def replace(self, pages: AsyncIterator[Page]) -> None:
+        began = anyio.current_time()
+        self._lists += 1
+        await super().replace(pages)
+        self._reads.note(began)
+
+    def outage(self, error: Exception | None) -> None:
+        if error is None:
+            self._log.info("watching again")
+        elif isinstance(error, KubeError):
+            self._log.warning("cannot watch; retrying", error=str(error))
+        else:
+            self._log.error("cannot watch; retrying", exc_info=error)
+
+    async def _read(self) -> None:
+        if not await self._top_up():
+            await self._watch.fresh_list()
+
+    async def _top_up(self) -> bool:
+        """Compares the cache with a list of metadata, and fetches what it lacks. False if only a full list will do."""
+        lists, position = self._lists, self._position
+        if not self.synced.is_set() or self._recorded is not None or position is None:
+            return False
+        listed, snapshot = await self._list_stamps()
+        if snapshot is None or snapshot < position:
+            return False
+        lacking = [key for key, stamp in listed.items() if self._is_news(key, stamp)]
+        if len(lacking) > MAX_FETCHES:
+            return False
+        fetched = {key: await self._fetch(key) for key in lacking}
+        if lists != self._lists or self._position is None:
+            return False
+
+        # Nothing is awaited from here on, so that the cache moves to the snapshot in one step.
+        for key, obj in fetched.items():
+            if obj is None:
+                del listed[key]
+            elif self._is_news(*(identity := identify(obj))):
+                self._put(*identity, obj)
+        self._position = max(self._position, snapshot)
+        self._remove_all(
+            [key for key, stamp in self._stamps.items() if key not in listed and stamp.covered_by(snapshot)]
+        )
+        return True
+
+    async def _list_stamps(self) -> tuple[dict[Key, Stamp], int | None]:
+        resource, namespace, labels, fields, _ = self._query
+        listed: dict[Key, Stamp] = {}
+        version = ""
+        async for page in self._client.pages(resource, namespace, labels=labels, fields=fields, metadata_only=True):
+            listed.update(map(identify, page.items))
+            version = page.version
+        return listed, ordinal(version)
+
+    async def _fetch(self, key: Key) -> Object | None:
+        """By a list of one name, since a get would also find an object that the selectors no longer match."""
+        resource, _, labels, fields, metadata_only = self._query
+        fields = ",".join(filter(None, (fields, wire.field_equals("metadata.name", key[1]))))
+        found = await self._client.list(resource, key[0], labels=labels, fields=fields, metadata_only=metadata_only)
+        return found[0] if found else None
