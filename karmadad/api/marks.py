@@ -47,6 +47,16 @@ HASH = "karmadad.io/hash"  # of the manifest that was applied
 REVISION = "karmadad.io/revision"  # orders manifests, so that an older one is never applied
 CREATED = "karmadad.io/created"  # karmadad made the object, and did not adopt it
 
+# karmadad's own annotations on the host.
+LAZY_DIGEST = "karmadad.io/lazy-digest"  # template, binding: the content that a Lazy policy waits to see changed
+HELD = "karmadad.io/held"  # binding, Work: why the copy no longer follows its template
+DEPARTURE = "karmadad.io/departure"  # Work: its objects are to be removed, and how
+FROM_FILE = "karmadad.io/from-file"  # Cluster: it is listed in the config file; the value lists the labels set there
+UNLISTED = "karmadad.io/unlisted"  # Cluster: it has gone missing from the config file, and is cordoned and held
+POLICY_TAINTS = "karmadad.io/policy-taints"  # Cluster: the taints that ClusterTaintPolicies added
+PAUSED = "karmadad.io/paused"  # Cluster, or the karmada-system Namespace for all: no member is written to
+DELETE_OBJECTS = "karmadad.io/delete-objects"  # Cluster: deleting it also deletes what was propagated to it
+
 CLUSTER_FINALIZER = "karmada.io/cluster-controller"
 POLICY_FINALIZER = "karmada.io/propagation-policy-controller"
 CLUSTER_POLICY_FINALIZER = "karmada.io/cluster-propagation-policy-controller"

@@ -3,10 +3,9 @@
 The models are also the source of the CRDs: a field without a default is required, and the text in its `Annotated`
 is what `kubectl explain` prints.
 """
-# ruff: noqa: RUF012  (msgspec gives each instance its own empty list or dict)
 
 from datetime import datetime
-from typing import Annotated, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 import msgspec
 import orjson
@@ -17,6 +16,9 @@ from karmadad.errors import KarmadadError
 Quantity = str | int
 ResourceList = dict[str, Quantity]
 ConditionStatus = Literal["True", "False", "Unknown"]
+
+# Fields that hold a user's own JSON, in which a null is data.
+_FREE_FORM = ("value", "manifests")
 
 
 class InvalidObject(KarmadadError):
@@ -36,9 +38,13 @@ M = TypeVar("M", bound=Model)
 
 
 def decode(obj: Object, model: type[M]) -> M:
-    """The object as a model. Fields that the model lacks are ignored."""
+    """The object as a model. Fields that the model lacks are ignored, and null means absent."""
     try:
         return model.from_object(obj)
+    except msgspec.ValidationError:
+        pass  # An API server has dropped the nulls already, so only files pay for the second attempt.
+    try:
+        return model.from_object(_without_nulls(obj))
     except msgspec.ValidationError as error:
         kind = dig(obj, "kind", default=model.__name__)
         name = "/".join(str(part) for key in ("namespace", "name") if (part := dig(obj, "metadata", key)))
@@ -49,6 +55,14 @@ def to_object(model: Model) -> Object:
     """The model as JSON, less every field that has its default."""
     obj: Object = orjson.loads(msgspec.json.encode(model))
     return obj
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_without_nulls(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    return {key: item if key in _FREE_FORM else _without_nulls(item) for key, item in value.items() if item is not None}
 
 
 class OwnerReference(Model, frozen=True, kw_only=True):
