@@ -1,0 +1,1 @@
+"""Override policies: how one template becomes a different manifest for each cluster."""
