@@ -173,6 +173,6 @@ class Cluster:
 
     def _request(self, method: str, path: str, body: Object | None = None) -> tuple[int, bytes]:
         with closing(http.client.HTTPSConnection("127.0.0.1", self._port, context=self._tls, timeout=30)) as connection:
-            connection.request(method, path, body and orjson.dumps(body), {"Content-Type": "application/json"})
+            connection.request(method, path, orjson.dumps(body) if body else None, {"Content-Type": "application/json"})
             response = connection.getresponse()
             return response.status, response.read()

@@ -14,6 +14,7 @@ from karmadad.sandbox.processes import ProcessGroup, free_ports
 SHORT_TIMERS = {
     "health": {"interval": "500ms", "failureThreshold": "3s", "successThreshold": "500ms"},
     "scheduler": {"cooldown": "1s", "minInterval": "200ms"},
+    "timers": {"statusDelay": "50ms", "overrideSettle": "200ms", "maxBackoff": "2s"},
 }
 
 _CHECKOUT = Path(__file__).parents[2]

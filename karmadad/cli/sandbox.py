@@ -1,0 +1,129 @@
+"""`karmadad sandbox`: a host and members on this machine, to try things on."""
+
+import shlex
+from pathlib import Path
+
+import click
+import msgspec
+
+from karmadad.core.quantity import InvalidQuantity, parse
+from karmadad.sandbox import background
+from karmadad.sandbox.binaries import FOLDER_VARIABLE, KUBERNETES_VERSION, Binaries
+from karmadad.sandbox.layout import Layout
+from karmadad.sandbox.spec import HOST, Member, Nodes, numbered_members
+
+_MAX_MEMBERS = 50
+_MAX_COUNT = 5000
+
+_directory_option = click.option(
+    "--dir",
+    "directory",
+    type=click.Path(file_okay=False, path_type=Path),
+    default=".sandbox",
+    show_default=True,
+    help="Where the sandbox keeps its files.",
+)
+
+
+@click.group()
+def sandbox() -> None:
+    """Run a host and members on this machine."""
+
+
+@sandbox.command()
+@_directory_option
+@click.option(
+    "--members", "count", type=click.IntRange(0, _MAX_MEMBERS), default=3, show_default=True, help="How many."
+)
+@click.option(
+    "--nodes",
+    "node_groups",
+    metavar="[MEMBER:]KEY=VALUE,...",
+    multiple=True,
+    help="A group of nodes, for one member or for all the others. Keys: count, cpu, memory, pods, label.NAME and "
+    "resource.NAME. Repeat it for more groups.  [default: count=3,cpu=32,memory=128Gi,pods=250]",
+)
+@click.option("--controllers/--no-controllers", default=True, help="Without controllers, members only store objects.")
+@click.option("--daemon", is_flag=True, help="Also run karmadad on it.")
+@click.option("--kubernetes-version", default=KUBERNETES_VERSION, show_default=True, help="The version to fetch.")
+@click.option(
+    "--binaries",
+    "folder",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help=f"Take etcd and the Kubernetes programs from this folder, and fetch nothing.  [env: {FOLDER_VARIABLE}]",
+)
+def up(
+    directory: Path,
+    count: int,
+    node_groups: tuple[str, ...],
+    controllers: bool,
+    daemon: bool,
+    kubernetes_version: str,
+    folder: Path | None,
+) -> None:
+    """Start a sandbox in the background, and return once it serves."""
+    members = _with_nodes(numbered_members(count, controllers=controllers), node_groups)
+    binaries = Binaries.locate(folder, kubernetes_version)
+    names = [HOST, *(member.name for member in members)]
+    click.echo(f"Starting {', '.join(names)} ...", err=True)
+    background.start(background.Order(str(directory), str(binaries.directory), members, daemon))
+
+    layout = Layout(directory)
+    click.echo("The sandbox is up.\n")
+    if not daemon:
+        _suggest("karmadad", "run", "--config", layout.config)
+    for name in names[:2]:
+        resource = "clusters" if name == HOST else "nodes"
+        _suggest(layout.kubectl.absolute(), "--kubeconfig", layout.kubeconfig(name), "get", resource)
+    _suggest("karmadad", "sandbox", "down", "--dir", directory)
+
+
+@sandbox.command()
+@_directory_option
+def down(directory: Path) -> None:
+    """Stop a sandbox and delete its data."""
+    click.echo("The sandbox is down." if background.stop(Layout(directory)) else f"There is no sandbox in {directory}.")
+
+
+def _suggest(*command: str | Path) -> None:
+    click.echo(f"  {shlex.join(map(str, command))}")
+
+
+def _with_nodes(members: list[Member], node_groups: tuple[str, ...]) -> list[Member]:
+    groups: dict[str, list[Nodes]] = {}
+    for text in node_groups:
+        name, _, settings = text.rpartition(":")
+        try:
+            if name and name not in (member.name for member in members):
+                raise ValueError(f"there is no member named {name!r}")
+            groups.setdefault(name, []).append(_parse_nodes(settings))
+        except (ValueError, InvalidQuantity) as error:
+            raise click.BadParameter(str(error), param_hint="--nodes") from error
+    return [
+        msgspec.structs.replace(member, nodes=tuple(groups.get(member.name) or groups.get("") or member.nodes))
+        for member in members
+    ]
+
+
+def _parse_nodes(settings: str) -> Nodes:
+    nodes = Nodes()
+    for setting in settings.split(","):
+        key, _, value = setting.partition("=")
+        change: object
+        match key.split(".", 1):
+            case ["count" | "pods"]:
+                if not value.isdecimal() or int(value) > _MAX_COUNT:
+                    raise ValueError(f"{key} must be a number from 0 to {_MAX_COUNT}, not {value!r}")
+                change = int(value)
+            case ["cpu" | "memory"]:
+                parse(value)
+                change = value
+            case ["label", name]:
+                key, change = "labels", {**nodes.labels, name: value}
+            case ["resource", name]:
+                parse(value)
+                key, change = "resources", {**nodes.resources, name: value}
+            case _:
+                raise ValueError(f"{key!r} is not one of count, cpu, memory, pods, label.NAME and resource.NAME")
+        nodes = msgspec.structs.replace(nodes, **{key: change})
+    return nodes
