@@ -1,0 +1,71 @@
+# Every target works on a fresh clone with Python 3.11 or later, git and make. Only `kind` needs more.
+PYTHON ?= python3
+VENV   ?= .venv
+BIN    := $(VENV)/bin
+READY  := $(VENV)/.installed
+
+SANDBOX ?= .sandbox
+MEMBERS := member1 member2 member3
+KIND    := build/kind
+kubectl  = $(SANDBOX)/kubectl --kubeconfig $(SANDBOX)/$(1).kubeconfig
+
+.PHONY: install lint test demo demo-down bench kind kind-down
+
+install: $(READY)
+
+$(READY): requirements.lock pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "karmadad needs Python 3.11 or later: set PYTHON")'
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --disable-pip-version-check --requirement requirements.lock
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --editable .
+	@touch $@
+
+lint: $(READY)
+	$(BIN)/ruff format --check .
+	$(BIN)/ruff check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint
+	$(BIN)/pytest $(ARGS)
+
+demo: $(READY)
+	@$(BIN)/karmadad sandbox down --dir $(SANDBOX) >/dev/null
+	$(BIN)/karmadad sandbox up --dir $(SANDBOX) --daemon >/dev/null
+	@for member in $(MEMBERS); do $(call kubectl,host) wait --for=create --timeout=60s cluster/$$member >/dev/null || exit; done
+	$(call kubectl,host) wait --for=condition=Ready --timeout=120s clusters --all
+	$(call kubectl,host) apply -f examples/nginx/
+	$(call kubectl,host) rollout status deployment/nginx --timeout=120s
+	@for cluster in host $(MEMBERS); do \
+		printf '\n%s\n' $$cluster; $(call kubectl,$$cluster) get deployment nginx || exit; \
+	done
+	@printf '\n%s\n\n' 'It keeps running. Go on with:'
+	@printf '  %s\n' \
+		'export PATH="$(abspath $(SANDBOX)):$(abspath $(BIN)):$$PATH" KUBECONFIG="$(abspath $(SANDBOX))/host.kubeconfig"' \
+		'kubectl get clusters,resourcebindings' \
+		'kubectl scale deployment nginx --replicas 12' \
+		'kubectl --kubeconfig $(SANDBOX)/member3.kubeconfig get pods' \
+		'make demo-down'
+
+demo-down: $(READY)
+	$(BIN)/karmadad sandbox down --dir $(SANDBOX)
+
+bench: $(READY)
+	$(BIN)/python -m tests.bench $(ARGS)
+
+# The portable tests, against kind clusters. The clusters stay for the next run, until `make kind-down`.
+kind: $(READY)
+	@command -v kind >/dev/null || { echo 'make kind needs kind and a container engine' >&2; exit 1; }
+	@mkdir -p $(KIND)
+	@for cluster in host $(MEMBERS); do \
+		options="--name karmadad-$$cluster --kubeconfig $(KIND)/$$cluster.kubeconfig"; \
+		config=; [ $$cluster = host ] && config='--config tests/harness/kind-host.yaml'; \
+		if kind get clusters | grep -qx karmadad-$$cluster; \
+		then kind export kubeconfig $$options; else kind create cluster $$options $$config; fi || exit; \
+	done
+	$(BIN)/pytest tests/e2e --host-kubeconfig=$(KIND)/host.kubeconfig \
+		$(foreach member,$(MEMBERS),--member-kubeconfig=$(KIND)/$(member).kubeconfig) $(ARGS)
+
+kind-down:
+	kind delete clusters $(addprefix karmadad-,host $(MEMBERS))
+	rm -rf $(KIND)
