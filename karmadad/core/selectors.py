@@ -51,7 +51,7 @@ def cluster_matches(affinity: ClusterAffinity | None, cluster: Cluster) -> bool:
 
 def _field_meets(requirement: Requirement, cluster: Cluster) -> bool:
     spec = cluster.spec
-    values = {"provider": [spec.provider], "region": [spec.region], "zone": spec.zones}.get(requirement.key)
+    values = {"provider": [spec.provider], "region": [spec.region], "zone": spec.all_zones}.get(requirement.key)
     if values is None or not requirement.values or requirement.operator not in ("In", "NotIn"):
         return False
     listed = any(value in requirement.values for value in values if value)
