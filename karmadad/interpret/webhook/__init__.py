@@ -1,0 +1,1 @@
+"""Interpreter webhooks: servers that answer a ResourceInterpreterContext over TLS."""
