@@ -98,6 +98,7 @@ def without_allocations(service: Object) -> Object:
 
     The server allocates after it has recorded who set which field, so an allocated field has no manager and a chosen
     one has. Without managedFields there is no telling, and everything is kept. Other kinds pass through.
+    Someone who renumbers a port in place becomes the manager of its whole entry, and so chooses its node port.
     """
     managers = service["metadata"].get("managedFields")
     if not managers or GroupKind.of(service) != _SERVICE:
