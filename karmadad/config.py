@@ -7,10 +7,10 @@ import math
 import re
 from os import PathLike
 from pathlib import Path
-from typing import Literal, Self
+from typing import Literal, Self, get_args
 
 from msgspec import Struct, field
-from msgspec.structs import force_setattr
+from msgspec.structs import fields, force_setattr
 
 from karmadad.api.objects import Resource
 from karmadad.core.gates import Gates, InvalidGate
@@ -182,6 +182,11 @@ class LeaderElection(_Section, frozen=True, kw_only=True):
 class Log(_Section, frozen=True, kw_only=True):
     format: Literal["text", "json"] = "text"
     level: Literal["debug", "info", "warning", "error"] = "info"
+
+    def __post_init__(self) -> None:
+        for choice in fields(self):
+            allowed = get_args(choice.type)
+            self._require(getattr(self, choice.name) in allowed, choice.name, f"must be one of {', '.join(allowed)}")
 
 
 class Tracing(_Section, frozen=True, kw_only=True):

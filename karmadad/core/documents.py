@@ -31,6 +31,7 @@ _ENCODINGS = [
 # Files that were joined into one stream keep their byte order marks, next to the separators.
 _INNER_BOM = re.compile(r"^(---.*\n)\ufeff|^\ufeff(?=---)", re.MULTILINE)
 _JSON_GAP = re.compile(r"[ \t\r\n\ufeff]*")
+_NO_BREAK_SPACE = re.compile(r"(?:^ *-?|:)\xa0", re.MULTILINE)
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 _NO_KEY, _MERGE_KEY = object(), object()
 
@@ -50,12 +51,15 @@ class Document(NamedTuple):
 def load_documents(data: bytes, source: str) -> list[Document]:
     """The documents in a stream of YAML or JSON, less the empty ones. An alias shares its anchor's value."""
     text = _decode(data, source)
+    if not text.endswith("\n"):
+        text += "\n"  # as kubectl does, which matters to a block of text at the very end
     return _json_documents(text, source) or _YamlReader(source).read(text)
 
 
 def load_yaml(text: str, source: str) -> Any:
     """The value of a text that holds one document, or None if it is empty."""
-    return _only(load_documents(text.encode(errors="replace"), source), source)
+    text = _decode(text.encode(errors="replace"), source)
+    return _only(_json_documents(text, source) or _YamlReader(source).read(text), source)
 
 
 def load_located(data: bytes, source: str) -> tuple[Any, dict[Location, int]]:
@@ -159,7 +163,8 @@ class _YamlReader:
 
     def _roots(self, text: str) -> Iterator[_Node]:
         for event in yaml.parse(text, yaml.CBaseLoader):
-            self._line = event.start_mark.line + 1
+            if mark := event.start_mark:
+                self._line = mark.line + 1
             if isinstance(event, yaml.ScalarEvent):
                 node = self._scalar(event)
             elif isinstance(event, yaml.CollectionStartEvent):
@@ -256,11 +261,18 @@ def _explain(error: yaml.MarkedYAMLError, text: str) -> tuple[int | None, str]:
     problem, mark, context = f"invalid YAML: {error.problem}", error.problem_mark, error.context_mark
     if mark is None:
         return None, problem
-    if text[mark.index : mark.index + 1] == "\t":
+    if "nesting depth" in problem:  # libyaml reads ahead, and newer versions have a far higher limit of their own
+        problem = _TOO_DEEP
+    elif text[mark.index : mark.index + 1] == "\t":
         problem = "invalid YAML: indent with spaces, not tabs"
-    elif context and context.line != mark.line:
+    elif text.startswith("```", mark.index):
+        problem = "invalid YAML: remove the Markdown code fence"
+    elif pasted := _NO_BREAK_SPACE.search(text, 0, mark.index + 1):
+        line = text.count("\n", 0, pasted.start()) + 1
+        problem += f"; line {line} has a no-break space where a plain one belongs"
+    elif context and context.line < mark.line:
         problem += f" {error.context} that begins on line {context.line + 1}"
-    return mark.line + 1, problem
+    return min(mark.line, text.count("\n", 0, -1)) + 1, problem
 
 
 class _Dumper(yaml.CSafeDumper):

@@ -33,14 +33,3 @@ def parse_duration(text: str) -> float:
     if total > _MAX_NANOSECONDS:
         raise InvalidDuration(f'the duration "{text}" is longer than 292 years')
     return (-total if text.startswith("-") else total) / 10**9
-
-
-def format_duration(seconds: float) -> str:
-    """Seconds as a duration, to the millisecond and without the units that are zero."""
-    millis = round(abs(seconds) * 1000)
-    sign = "-" if seconds < 0 and millis else ""
-    if 0 < millis < 1000:
-        return f"{sign}{millis}ms"
-    minutes, millis = divmod(millis, 60_000)
-    parts = zip((*divmod(minutes, 60), millis / 1000), "hms", strict=True)
-    return sign + ("".join(f"{amount:.10g}{unit}" for amount, unit in parts if amount) or "0s")

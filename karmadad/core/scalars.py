@@ -5,7 +5,6 @@ A ValueError from here never quotes the scalar.
 """
 
 import base64
-import binascii
 import math
 import re
 import struct
@@ -38,7 +37,10 @@ def resolve(text: str) -> Scalar:
         return _WORDS[text]
     if text[0] not in "+-.0123456789":
         return text
-    digits = text if text[0] == "." else text.replace("_", "")
+    # After a leading point, underscores are dropped only from between digits.
+    digits = re.sub(r"(?<=[0-9])_(?=[0-9])", "", text) if text[0] == "." else text.replace("_", "")
+    if re.fullmatch(r"0b[-+][01]+", digits):  # go-yaml also takes the sign here
+        digits = f"{digits[2]}0b{digits[3:]}"
     if match := _INTEGER.fullmatch(digits):
         integer = int(digits, 8 if match["octal"] else 0)
         if -(2**63) <= integer < 2**64:
@@ -54,7 +56,7 @@ def resolve_tagged(text: str, tag: str) -> Scalar:
     if name == "binary":
         try:
             return base64.b64decode(text.replace("\n", ""), validate=True).decode(errors="replace")
-        except (binascii.Error, ValueError):
+        except ValueError:
             raise ValueError("a !!binary value is not base64") from None
     if name not in _TAGGED_TYPES:
         return text

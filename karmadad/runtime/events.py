@@ -116,7 +116,7 @@ class Recorder:
         if series is None:
             if len(self._unwritten) >= MAX_UNWRITTEN or not (event in self._written or self._admit(event)):
                 return
-            series = self._unwritten[event] = self._written.pop(event, None) or _Series(now, now)
+            series = self._unwritten[event] = self._written.pop(event, _Series(now, now))
             self.queue.add_after(event, series.next_write - monotonic(), Priority.BACKLOG)
         series.unwritten += 1
         series.last_seen = now

@@ -20,6 +20,7 @@ S = TypeVar("S", bound=msgspec.Struct)
 Seconds = Annotated[float, "a duration such as 1m30s, or a number of seconds"]
 FileDirectory = Annotated[Path, "the directory of the file, which is not a key in it"]
 
+_NUMBER = re.compile(r"[0-9]{1,18}(\.[0-9]+)?")
 _EXPECTED = {bool: "true or false", int: "a whole number", float: "a number", str: "text", Path: "a path"}
 _FOUND = {bool: "a boolean", int: "a number", float: "a number", str: "text", list: "a list", dict: "a map"}
 
@@ -84,14 +85,14 @@ class _Converter:
 
     def _convert(self, value: Any, wanted: Any, at: Location) -> Any:
         origin, arguments = get_origin(wanted), get_args(wanted)
+        if wanted in (Seconds, int, float) and isinstance(value, str) and _NUMBER.fullmatch(value):
+            value = float(value) if "." in value else int(value)  # templating tools quote everything
         if wanted == Seconds:
             return _seconds(value, at)
         if origin is UnionType:
             return self._convert(value, arguments[0], at)
         if origin is Literal:
-            if value not in arguments:
-                raise ConfigError(f"must be one of {', '.join(arguments)}", *at)
-            return value
+            return value  # the struct checks its choices
         if origin is list:
             if not isinstance(value, list):
                 raise _mismatch("a list", value, at)
@@ -114,7 +115,7 @@ class _Converter:
 def _seconds(value: Any, at: Location) -> float:
     if type(value) not in (int, float, str):
         raise _mismatch("a duration", value, at)
-    if not isinstance(value, str) or re.fullmatch(r"[0-9]+(\.[0-9]+)?", value):
+    if not isinstance(value, str):
         return float(value)
     try:
         return parse_duration(value)
@@ -124,4 +125,6 @@ def _seconds(value: Any, at: Location) -> float:
 
 def _mismatch(expected: str, value: Any, at: Location) -> ConfigError:
     hint = "; put it in quotes" if expected in ("text", "a path") and isinstance(value, int | float) else ""
+    if isinstance(value, str) and "\N{NO-BREAK SPACE}" in value:
+        hint = " with a no-break space in it; use a plain space"
     return ConfigError(f"expected {expected}, but found {_FOUND.get(type(value), 'nothing')}{hint}", *at)

@@ -1,0 +1,80 @@
+# Settings for karmadad. Apart from `host` and `members`, every value here is the default and can be left out.
+# Paths are relative to this file. Durations are written as 250ms, 10s or 1m30s. See docs/configuration.md.
+
+# The API server that holds the templates and policies.
+host:
+  kubeconfig: host.kubeconfig
+  # context: my-host            # instead of the kubeconfig's current context
+  # In place of a kubeconfig, one of:
+  # inCluster: true             # the cluster that this pod runs in
+  # embedded: {stateDir: state} # a host that karmadad runs itself
+
+# The clusters that run the workloads. Any Cluster object with a secretRef is a member too.
+members:
+  - name: member1
+    kubeconfig: members.kubeconfig
+    context: member1
+  - name: member2
+    kubeconfig: members.kubeconfig
+    context: member2
+    labels: {environment: production}
+    provider: aws
+    region: eu-west-1
+    zones: [eu-west-1a, eu-west-1b]
+
+fleet: default                  # stamped on member objects as their owner
+listen: 127.0.0.1:8080          # /metrics, /healthz and /readyz; "" turns them off
+
+health:
+  interval: 10s                 # between probes of a member
+  timeout: 5s                   # for one probe
+  failureThreshold: 30s         # of failed probes before a member is not ready
+  successThreshold: 30s         # of good probes before it is ready again
+
+failover:
+  after: 60s                    # of silence before a member loses its share of divided workloads
+  evictionRate: 0.5             # evictions per second
+  gracefulTimeout: 10m          # for an evicted copy's replacement to become healthy
+
+scheduler:
+  name: default-scheduler       # the schedulerName of the policies to schedule
+  estimator: true               # count room node by node
+  cooldown: 5m                  # before a workload that was moved is moved again
+  minInterval: 10s              # between reschedules of one workload
+  deschedulerInterval: 2m       # between searches for replicas that fit on no node
+  unschedulableThreshold: 5m    # that a pod must be unschedulable before its replica moves
+  assumeFor: 5m                 # that room stays reserved for replicas whose pods have not appeared
+
+skip:                           # never propagated
+  namespaces: ["kube-.*"]       # regular expressions for the whole name
+  apis: []                      # GROUP, GROUP/VERSION, GROUP/VERSION/Kind or v1/Kind
+
+concurrency:
+  host: 16                      # reconciles at once in each of the host's queues
+  member: 8                     # reconciles at once for each member
+
+timers:
+  resync: 10m                   # between checks of everything; one that finds no change writes nothing
+  statusDelay: 250ms            # to gather status changes into one write
+  overrideSettle: 2s            # to let override policies that are applied together take effect together
+  firstContact: 5s              # that scheduling waits for a member that has not answered yet
+  discovery: 30s                # between reads of the kinds that an API server serves
+  maxBackoff: 1m                # the longest wait between retries
+  leaveTimeout: 1m              # before a leaving member that does not answer is let go
+  requestTimeout: 30s           # for one API request
+
+leaderElection:
+  enabled: true
+  leaseDuration: 15s
+  renewDeadline: 10s
+  retryPeriod: 2s
+
+log:
+  format: text                  # or json
+  level: info                   # debug, info, warning or error
+
+tracing:
+  endpoint: ""                  # an OTLP/HTTP receiver, such as http://127.0.0.1:4318
+
+featureGates: {}                # all are on; for example {Failover: false}
+plugins: []                     # Python modules that register hooks and division strategies
