@@ -2,12 +2,9 @@
 
 from karmadad.interpret.hooks import Interpreter
 from karmadad.interpret.native import access, apps, batch, network, pods, storage
+from karmadad.interpret.thirdparty import argo, flink, flux, kruise, kubeflow, kyverno, ray, spark, volcano
 
-BUILT_IN: tuple[Interpreter, ...] = (
-    *apps.INTERPRETERS,
-    *batch.INTERPRETERS,
-    *pods.INTERPRETERS,
-    *network.INTERPRETERS,
-    *storage.INTERPRETERS,
-    *access.INTERPRETERS,
-)
+_NATIVE = (apps, batch, pods, network, storage, access)
+_THIRD_PARTY = (flink, spark, volcano, kubeflow, ray, argo, flux, kruise, kyverno)
+
+BUILT_IN: tuple[Interpreter, ...] = tuple(each for rules in (*_NATIVE, *_THIRD_PARTY) for each in rules.INTERPRETERS)
