@@ -135,10 +135,12 @@ class _FileCredentials(ABC):
         return self._access
 
     def reject(self, access: Access) -> None:
+        if access is not self._access or self._failure:
+            return
+        self._next_look = -math.inf
         # A server that refuses everything must not make every request start a plugin.
-        if access is self._access and time.monotonic() >= self._last_rejection + RECHECK:
-            self._last_rejection = time.monotonic()
-            self._expires = self._next_look = -math.inf
+        if time.monotonic() >= self._last_rejection + RECHECK:
+            self._last_rejection, self._expires = time.monotonic(), -math.inf
 
     def _load(self) -> Profile:
         if self._profile is None or self._files.changed():

@@ -22,6 +22,7 @@ _SOURCES_OF_KINDS = (
 _ECHOES = (0.05, 0.2, 0.75, 2.0)
 _RETRY = 2.0
 _LEGACY_TIMEOUT = 5.0
+_MALFORMED = (AttributeError, KeyError, TypeError)
 
 
 class Served(NamedTuple):
@@ -91,7 +92,10 @@ class Discovery:
                     pauses = list(_ECHOES)
 
     async def _read(self) -> None:
-        self._by_root = {root: await self._read_root(root) for root in ("/api", "/apis")}
+        try:
+            self._by_root = {root: await self._read_root(root) for root in ("/api", "/apis")}
+        except _MALFORMED:
+            raise KubeError(f"{self._client.name} sent a malformed list of API groups") from None
         served: list[Served] = []
         broken = set()
         for _, versions in self._by_root.values():
@@ -132,7 +136,7 @@ class Discovery:
                 versions[group["name"], version["version"]] = None
 
         async def read(group: str, version: str) -> None:
-            with suppress(KubeError):
+            with suppress(KubeError, *_MALFORMED):
                 root = f"/apis/{wire.segment(group)}" if group else "/api"
                 data = await self._client.request("GET", f"{root}/{wire.segment(version)}", timeout=_LEGACY_TIMEOUT)
                 versions[group, version] = _from_legacy(group, version, wire.decode(data, self._client.name))

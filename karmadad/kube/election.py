@@ -72,7 +72,10 @@ class Election:
 
     async def acquire(self, dead_holder: Callable[[str], bool] | None = None) -> None:
         """Returns as the leader. There is no wait for a holder whose identity `dead_holder` proves dead."""
-        while not (await self._attempt(self._deadline, dead_holder) and self.leading):
+        while True:
+            await self._attempt(self._deadline, dead_holder)
+            if self.leading:
+                return
             await anyio.sleep(self._retry * random.uniform(0.8, 1.2))
 
     async def hold(self) -> None:
@@ -95,19 +98,18 @@ class Election:
     def _time_left(self) -> float:
         return self._renewed_at + self._deadline - _now()
 
-    async def _attempt(self, timeout: float, dead_holder: Callable[[str], bool] | None = None) -> bool:
+    async def _attempt(self, timeout: float, dead_holder: Callable[[str], bool] | None = None) -> None:
         began = _now()
-        with anyio.move_on_after(timeout):
-            try:
-                won = await self._claim(dead_holder)
-            except KubeError as error:
-                self.error = "" if isinstance(error, Conflict) else str(error)
-                return False
+        try:
+            with anyio.fail_after(timeout):
+                self._renewed_at = began if await self._claim(dead_holder) else -math.inf
             self.error = ""
-            self._renewed_at = began if won else -math.inf
-            return won
-        self.error = f"{self._client.name} did not answer in {timeout:.1f}s"
-        return False
+        except Conflict:
+            self.error = ""
+        except KubeError as error:
+            self.error = str(error)
+        except TimeoutError:
+            self.error = f"{self._client.name} did not answer in {timeout:.1f}s"
 
     async def _claim(self, dead_holder: Callable[[str], bool] | None) -> bool:
         if self.leading:

@@ -6,6 +6,7 @@ from typing import Any
 import orjson
 
 from karmadad.api.objects import Object
+from karmadad.core.text import printable, truncated
 from karmadad.errors import KarmadadError
 
 MAX_MESSAGE = 1500
@@ -79,8 +80,7 @@ _BY_CODE = {401: Unauthorized, 403: Forbidden, 404: NotFound, 409: Conflict, 410
 
 def one_line(text: str, limit: int = MAX_MESSAGE) -> str:
     """Text from elsewhere, made fit for a log line, a condition or a terminal."""
-    line = " ".join("".join(char if char.isprintable() else " " for char in text[:limit]).split())
-    return f"{line}..." if len(text) > limit else line
+    return truncated(printable(" ".join(text.split())), limit)
 
 
 def error_from_reply(code: int, phrase: str, body: bytes, *, secret: bool = False) -> ApiError:

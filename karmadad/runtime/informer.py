@@ -58,6 +58,11 @@ class Informer(Store[T]):
         """Runs until it is cancelled, through any outage."""
         await self._watch.run()
 
+    def record(self, reply: Object) -> T:
+        if self._query.metadata_only:
+            reply = {key: reply[key] for key in ("apiVersion", "kind", "metadata")}
+        return super().record(reply)
+
     def relist(self) -> None:
         """Asks for a fresh list. Objects that have not changed call no handler."""
         self._watch.relist()

@@ -1,0 +1,205 @@
+"""Reading kubeconfigs and running their plugins."""
+
+import json
+import sys
+import tempfile
+from datetime import UTC, datetime
+
+import anyio
+import pytest
+import yaml
+
+from karmadad.kube import credentials as module
+from karmadad.kube.credentials import InClusterCredentials, KubeconfigCredentials, TokenCredentials
+from karmadad.kube.errors import CredentialsError
+from karmadad.sandbox.pki import Authority, write_kubeconfig
+
+pytestmark = pytest.mark.anyio
+
+SERVER = "https://127.0.0.1:6443"
+EXEC_V1 = "client.authentication.k8s.io/v1"
+
+
+def kubeconfig(user=None, **cluster):
+    cluster = {"server": SERVER, **{key.replace("_", "-"): value for key, value in cluster.items()}}
+    return {
+        "current-context": "main",
+        "contexts": [{"name": "main", "context": {"cluster": "c", "user": "u"}}, {"name": "odd", "context": 7}],
+        "clusters": [{"name": "c", "cluster": cluster}],
+        "users": [{"name": "u", "user": user}],
+    }
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(config, **options):
+        path = tmp_path / "kubeconfig"
+        path.write_text(config if isinstance(config, str) else yaml.safe_dump(config))
+        return KubeconfigCredentials(path, **options)
+
+    return save
+
+
+def plugin(code, **fields):
+    return {"exec": {"apiVersion": EXEC_V1, "command": sys.executable, "args": ["-c", code], "env": None, **fields}}
+
+
+def counting_plugin(path, **status):
+    """A plugin whose token is the number of times that it has run."""
+    return plugin(
+        f"import json; runs = open({str(path)!r}, 'a'); runs.write('x');"
+        f"print(json.dumps({{'apiVersion': {EXEC_V1!r}, 'status': {{'token': str(runs.tell()), **{status!r}}}}}))"
+    )
+
+
+async def token_of(credentials):
+    return dict((await credentials.access()).headers)["Authorization"].removeprefix("Bearer ")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+async def test_files_read_the_same_however_they_were_saved(tmp_path, encoding):
+    (tmp_path / "token").write_text("abc\n", encoding, newline="\r\n")
+    (tmp_path / "config").write_text(yaml.safe_dump(kubeconfig({"tokenFile": "token"})), encoding, newline="\r\n")
+    assert await token_of(KubeconfigCredentials(tmp_path / "config")) == "abc"
+
+
+async def test_an_oidc_id_token_is_used_as_it_is(saved):
+    assert await token_of(saved(kubeconfig({"auth-provider": {"name": "oidc", "config": {"id-token": "id"}}}))) == "id"
+
+
+@pytest.mark.parametrize(
+    ("config", "cause"),
+    [
+        ("", "not a kubeconfig"),
+        ("users: [hunter2", "invalid YAML"),
+        ({"contexts": 3}, "contexts must be a list"),
+        ({**kubeconfig(), "current-context": ""}, r"no current-context is set \(contexts: main, odd\)"),
+        ({**kubeconfig(), "current-context": "gone"}, "no context is named 'gone'"),
+        (kubeconfig({"token": ["hunter2"]}), r"user 'u': Expected `str`.*token"),
+        (kubeconfig({"token": "hunter2\nX: y"}), "line break"),
+        (kubeconfig({"tokenFile": "absent"}), "cannot read tokenFile .*absent: No such file"),
+        (kubeconfig({"client-key-data": "hunter2!"}), "client-key-data is not base64"),
+        (kubeconfig({"client-certificate-data": "aGk="}), "not a matching, unencrypted PEM pair"),
+        (kubeconfig({"auth-provider": {"name": "gcp"}}), "use an exec plugin"),
+        (kubeconfig(certificate_authority_data="aGk="), "not a PEM certificate"),
+        (kubeconfig(proxy_url="socks5://me:hunter2@localhost:1080"), "socks5 proxies are not supported"),
+        (kubeconfig(server="ftp://localhost"), "the server must be a URL"),
+        (kubeconfig({"token": "hunter2"}, server="http://cluster.invalid"), "plain http"),
+    ],
+)
+def test_a_bad_kubeconfig_is_one_line_with_the_file_and_no_secret(saved, tmp_path, config, cause):
+    credentials = saved(config)
+    with pytest.raises(CredentialsError, match=cause) as caught:
+        credentials.check()
+    message = str(caught.value)
+    assert str(tmp_path) in message
+    assert "\n" not in message
+    assert "hunter2" not in message
+
+
+async def test_a_missing_file_fails_late_and_recovers(saved, tmp_path, monkeypatch):
+    monkeypatch.setattr(module, "RECHECK", 0)
+    credentials = KubeconfigCredentials(tmp_path / "kubeconfig")
+    assert credentials.server == ""
+    with pytest.raises(CredentialsError, match="No such file"):
+        await credentials.access()
+    saved(kubeconfig({"token": "abc"}))
+    assert (await token_of(credentials), credentials.server) == ("abc", SERVER)
+
+
+async def test_only_a_real_change_makes_a_new_access(saved, monkeypatch):
+    monkeypatch.setattr(module, "RECHECK", 0)
+    credentials = saved(kubeconfig({"token": "one"}))
+    first = await credentials.access()
+    saved({**kubeconfig({"token": "one"}), "preferences": {}})
+    assert await credentials.access() is first
+    saved(kubeconfig({"token": "three"}))
+    assert await token_of(credentials) == "three"
+    assert (await credentials.access()).context is first.context
+
+
+async def test_a_token_from_a_secret_is_updated_in_place():
+    credentials = TokenCredentials(SERVER, "one\n", insecure=True)
+    first = await credentials.access()
+    credentials.update(SERVER, "one", insecure=True)
+    assert await credentials.access() is first
+    credentials.update(SERVER, "two", insecure=True)
+    assert await token_of(credentials) == "two"
+
+
+@pytest.mark.parametrize("in_memory", [True, False])
+def test_an_inline_key_leaves_no_file(tmp_path, monkeypatch, in_memory):
+    authority = Authority(tmp_path, "ca")
+    path = write_kubeconfig(tmp_path / "config", "c", SERVER, authority.certificate, authority.issue("me"))
+    (temporary := tmp_path / "temporary").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(temporary))
+    if not in_memory:
+        monkeypatch.delattr("os.memfd_create", raising=False)
+    KubeconfigCredentials(path).check()
+    assert list(temporary.iterdir()) == []
+
+
+async def test_a_plugin_runs_once_for_all_and_again_after_a_401(saved, tmp_path):
+    credentials = saved(kubeconfig(counting_plugin(tmp_path / "runs")))
+    async with anyio.create_task_group() as tasks:
+        for _ in range(5):
+            tasks.start_soon(credentials.access)
+    refused = await credentials.access()
+    assert await token_of(credentials) == "1"
+    credentials.reject(refused)
+    assert await token_of(credentials) == "2"
+    credentials.reject(refused)
+    assert await token_of(credentials) == "2"
+
+
+@pytest.mark.parametrize(("year", "tokens"), [(2001, ["1", "2"]), (2999, ["1", "1"])])
+async def test_a_plugin_runs_again_when_its_token_expires(saved, tmp_path, monkeypatch, year, tokens):
+    monkeypatch.setattr(module, "RECHECK", 0)
+    expiry = datetime(year, 1, 1, tzinfo=UTC).isoformat()
+    credentials = saved(kubeconfig(counting_plugin(tmp_path / "runs", expirationTimestamp=expiry)))
+    assert [await token_of(credentials), await token_of(credentials)] == tokens
+
+
+async def test_a_noisy_plugin_gets_its_environment_and_the_cluster(saved):
+    code = (
+        "import json, os, sys; sys.stderr.write('x' * 500_000);"
+        "print(json.dumps({'apiVersion': os.environ['V'], 'status': {'token': os.environ['KUBERNETES_EXEC_INFO']}}))"
+    )
+    user = plugin(code, provideClusterInfo=True, env=[{"name": "V", "value": EXEC_V1}])
+    extensions = [{"name": "client.authentication.k8s.io/exec", "extension": {"audience": "us"}}]
+    request = json.loads(await token_of(saved(kubeconfig(user, extensions=extensions))))
+    assert request["spec"] == {"interactive": False, "cluster": {"server": SERVER, "config": {"audience": "us"}}}
+
+
+@pytest.mark.parametrize(
+    ("user", "cause"),
+    [
+        (plugin("raise SystemExit('log in first')"), "exited with status 1: log in first"),
+        (plugin("print('hunter2')"), "did not print an ExecCredential"),
+        (plugin(f"""print('{{"apiVersion": "{EXEC_V1}", "status": {{}}}}')"""), "neither a token nor a certificate"),
+        (plugin("", command="./absent", installHint="Get it\nfirst."), "/absent is not installed. Get it first."),
+        (plugin("", interactiveMode="Always"), "needs a terminal"),
+    ],
+)
+async def test_a_failed_plugin_says_why(saved, user, cause):
+    with pytest.raises(CredentialsError, match=cause) as caught:
+        await saved(kubeconfig(user)).access()
+    assert "hunter2" not in str(caught.value)
+
+
+async def test_a_plugin_that_hangs_is_ended(saved):
+    credentials = saved(kubeconfig(plugin("", command="sh", args=["-c", "sleep 600; true"])), plugin_timeout=0.2)
+    with pytest.raises(CredentialsError, match=r"did not finish in 0\.2s"):
+        await credentials.access()
+
+
+async def test_a_service_account_follows_its_token_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(module, "RECHECK", 0)
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "::1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", "6443")
+    Authority(tmp_path, "ca")
+    (tmp_path / "token").write_text("one")
+    credentials = InClusterCredentials(tmp_path)
+    assert (credentials.server, await token_of(credentials)) == ("https://[::1]:6443", "one")
+    (tmp_path / "token").write_text("three")
+    assert await token_of(credentials) == "three"
