@@ -17,11 +17,10 @@ from karmadad.api.override import (
     ImagePredicate,
     OverridePolicy,
     Overriders,
-    OverrideRule,
     OverrideSpec,
     PlaintextOverrider,
 )
-from karmadad.api.placement import FieldSelector, Placement, ReplicaScheduling, SpreadConstraint
+from karmadad.api.placement import FieldSelector, Placement, ReplicaScheduling
 from karmadad.api.policy import ClusterFailover, PropagationPolicy, PropagationSpec, ResourceSelector
 
 _ANNOTATION_BYTES = 256 * 1024
@@ -66,10 +65,6 @@ def _problems_of(part: Model, namespace: str) -> Iterator[str]:
                 yield f"rollout {_NOT_YET}"
         case Placement() if part.spread_constraints and _has_static_weights(part.replica_scheduling):
             yield "spreadConstraints do not limit the number of clusters when replicas are divided by static weights"
-        case SpreadConstraint() if part.spread_by_label:
-            yield "spreadByLabel has no effect: use spreadByField"
-        case ReplicaScheduling() if part.bounds:
-            yield f"bounds {_NOT_YET}"
         case ClusterFailover() if part.failback_seconds is not None:
             yield f"failbackSeconds {_NOT_YET}"
         case _:
@@ -80,8 +75,6 @@ def _override(part: Model) -> Iterator[str]:
     match part:
         case OverrideSpec() if part.override_rules and part.overriders and part.overriders != Overriders():
             yield "overriders is ignored, because overrideRules is set"
-        case OverrideRule() if part.substitute:
-            yield f"substitute {_NOT_YET}"
         case Overriders():
             for index, overrider in enumerate(part.annotations_overrider):
                 if sum(len((key + value).encode()) for key, value in overrider.value.items()) > _ANNOTATION_BYTES:

@@ -53,6 +53,7 @@ HELD = "karmadad.io/held"  # binding, Work: why the copy no longer follows its t
 DEPARTURE = "karmadad.io/departure"  # Work: its objects are to be removed, and how
 FROM_FILE = "karmadad.io/from-file"  # Cluster: it is listed in the config file; the value lists the labels set there
 UNLISTED = "karmadad.io/unlisted"  # Cluster: it has gone missing from the config file, and is cordoned and held
+MEMBER_ID = "karmadad.io/member-id"  # Cluster: the UID of its kube-system namespace at first contact
 POLICY_TAINTS = "karmadad.io/policy-taints"  # Cluster: the taints that ClusterTaintPolicies added
 PAUSED = "karmadad.io/paused"  # Cluster, or the karmada-system Namespace for all: no member is written to
 DELETE_OBJECTS = "karmadad.io/delete-objects"  # Cluster: deleting it also deletes what was propagated to it

@@ -77,5 +77,5 @@ class Work(Model, frozen=True, kw_only=True):
     def from_object(cls, obj: Object) -> Self:
         path = ("spec", "workload", "manifests")
         if isinstance(manifests := dig(obj, *path), list):
-            obj = with_value(obj, path, [pack(manifest) for manifest in manifests])
+            obj = with_value(obj, path, [pack(item) if isinstance(item, dict) else item for item in manifests])
         return msgspec.convert(obj, cls)
