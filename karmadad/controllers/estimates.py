@@ -1,0 +1,149 @@
+"""Each member's room, counting replicas that were just placed and whose pods it has not shown yet.
+
+Without that, every decision in a burst would see the same free room and together they would overfill the member.
+"""
+
+import heapq
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import anyio
+
+from karmadad.api.cluster import Cluster
+from karmadad.api.objects import Ref
+from karmadad.config import Config
+from karmadad.core.scheduling import summary
+from karmadad.core.scheduling.demand import Demand, Shape, total_requests
+from karmadad.core.scheduling.division import Headroom
+from karmadad.member.capacity import Capacity
+
+
+@dataclass(slots=True)
+class _Assumed:
+    demand: Demand
+    total: int  # the workload's pods on the cluster
+    added: int  # those of them that were placed lately
+    unseen: int  # those of the added that the cluster's summary does not include yet
+    expires: float
+
+
+class _Member:
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster = cluster
+        self.assumed: dict[Ref, _Assumed] = {}
+        self.capacity: Capacity | None = None  # the one that has been told of the assumptions
+        self.spare = summary.spare(cluster)
+        self.unseen: Counter[str] = Counter()
+
+    def assume(self, key: Ref, new: _Assumed) -> None:
+        """Replace the key's assumption. One that adds nothing is dropped."""
+        if old := self.assumed.pop(key, None):
+            self.unseen -= total_requests(old.demand.last_pods(old.unseen))
+        if new.added > 0:
+            self.assumed[key] = new
+            self.unseen += total_requests(new.demand.last_pods(new.unseen))
+        if self.capacity:
+            self.capacity.promise(key, new.demand, new.total, new.added)
+
+    def summarised(self, cluster: Cluster) -> bool:
+        """Take in a new summary, and tell whether it shows more of anything."""
+        arrived = (summary.requested(cluster)["pods"] - summary.requested(self.cluster)["pods"]) // 1000
+        before, self.spare = self.spare, summary.spare(cluster)
+        # A summary does not say whose pods are new, so they are taken to be those that were placed first.
+        for assumed in self.assumed.values():
+            if arrived <= 0:
+                break
+            seen = min(arrived, assumed.unseen)
+            self.unseen -= total_requests(assumed.demand.last_pods(assumed.unseen))
+            assumed.unseen -= seen
+            self.unseen += total_requests(assumed.demand.last_pods(assumed.unseen))
+            arrived -= seen
+        return bool(self.spare - before)
+
+
+class Estimates:
+    """Per node where a member's nodes are watched, and from its summary otherwise."""
+
+    def __init__(
+        self, config: Config, capacity_of: Callable[[str], Capacity | None], on_room: Callable[[str, float], None]
+    ) -> None:
+        """`on_room` is called with a cluster that gains room, and when it will have it."""
+        self._settings, self._summary_age = config.scheduler, config.health.interval
+        self._assuming = config.gates.scheduling_overcommit_protection
+        self._capacity_of, self._on_room = capacity_of, on_room
+        self._members: dict[str, _Member] = {}
+        self._expiries: list[tuple[float, str, Ref]] = []  # a heap; an entry may have been overtaken
+
+    def room(self, cluster: str, demand: Demand, replacing: tuple[Shape, int] | None = None) -> int:
+        member = self._members[cluster]
+        capacity = self._per_node(cluster)
+        if capacity is None:
+            return summary.summary_room(member.cluster, member.spare - member.unseen, demand, replacing)
+        if capacity is not member.capacity:
+            member.capacity = capacity
+            for key, assumed in member.assumed.items():
+                capacity.promise(key, assumed.demand, assumed.total, assumed.added)
+        return capacity.room(demand, replacing[0] if replacing else None)
+
+    def headroom(self, cluster: str) -> Headroom:
+        member, capacity = self._members[cluster], self._capacity_of(cluster)
+        return (capacity and capacity.headroom()) or summary.headroom_of(member.spare - member.unseen)
+
+    def knows_room(self, cluster: Cluster) -> bool:
+        """Whether the best estimate that the cluster will have is ready."""
+        if self._settings.estimator and cluster.spec.sync_mode == "Push":
+            return self._per_node(cluster.metadata.name) is not None
+        return cluster.status.resource_summary is not None
+
+    def cluster_changed(self, name: str, cluster: Cluster | None) -> None:
+        if cluster is None:
+            self._members.pop(name, None)
+        elif member := self._members.get(name):
+            changed = cluster.status.resource_summary != member.cluster.status.resource_summary
+            gained = changed and member.summarised(cluster)
+            member.cluster = cluster
+            if gained and self._per_node(name) is None:
+                self._on_room(name, anyio.current_time())
+        else:
+            self._members[name] = _Member(cluster)
+
+    def moved(self, key: Ref, demand: Demand, before: Mapping[str, int], after: Mapping[str, int]) -> None:
+        """Count a workload's change in pods per cluster."""
+        if not self._assuming:
+            return
+        now = anyio.current_time()
+        for name in before.keys() | after.keys():
+            member, total = self._members.get(name), after.get(name, 0)
+            if member is None or not (change := total - before.get(name, 0)):
+                continue
+            old = member.assumed.get(key) or _Assumed(demand, 0, 0, 0, now)
+            expires = now + self._settings.assume_for if change > 0 else old.expires
+            member.assume(key, _Assumed(demand, total, old.added + change, max(0, old.unseen + change), expires))
+            if change > 0:
+                heapq.heappush(self._expiries, (expires, name, key))
+            elif old.added:
+                self._on_room(name, now)
+
+    def running(self, key: Ref, cluster: str) -> None:
+        """The workload's pods run there, so the cluster's next summary at the latest includes them."""
+        member, expires = self._members.get(cluster), anyio.current_time() + self._summary_age
+        if member and (assumed := member.assumed.get(key)) and expires < assumed.expires:
+            assumed.expires = expires
+            heapq.heappush(self._expiries, (expires, cluster, key))
+            self._on_room(cluster, expires)
+
+    def expire(self) -> float:
+        """Drop the assumptions whose time is up, and tell when the next one's may be."""
+        now = anyio.current_time()
+        while self._expiries and self._expiries[0][0] <= now:
+            _, cluster, key = heapq.heappop(self._expiries)
+            member = self._members.get(cluster)
+            if member and (assumed := member.assumed.get(key)) and assumed.expires <= now:
+                member.assume(key, _Assumed(assumed.demand, 0, 0, 0, now))
+        return self._expiries[0][0] if self._expiries else math.inf
+
+    def _per_node(self, cluster: str) -> Capacity | None:
+        capacity = self._capacity_of(cluster) if self._settings.estimator else None
+        return capacity if capacity and capacity.synced.is_set() else None

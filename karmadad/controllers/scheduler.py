@@ -1,0 +1,321 @@
+"""Feeds the pure scheduling decision from the caches, and knows when each decision has to be made again."""
+
+import math
+import time
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
+
+import anyio
+
+from karmadad.api.binding import Binding, BindingSpec, TargetCluster
+from karmadad.api.cluster import Cluster
+from karmadad.api.objects import Object, Ref, dig
+from karmadad.api.placement import Placement
+from karmadad.config import Config
+from karmadad.controllers.estimates import Estimates
+from karmadad.controllers.peers import PeerIndex
+from karmadad.core.quantity import InvalidQuantity
+from karmadad.core.scheduling import relevance
+from karmadad.core.scheduling.attempt import needs_room
+from karmadad.core.scheduling.demand import Demand
+from karmadad.core.scheduling.division import Strategy
+from karmadad.core.scheduling.filters import is_ready
+from karmadad.core.scheduling.record import RECORD_ANNOTATION, annotations_for
+from karmadad.core.scheduling.request import SCHEDULER_ERROR, SUCCESS, Decision, Request
+from karmadad.core.scheduling.schedule import recall, schedule, settled
+from karmadad.member.capacity import Capacity
+from karmadad.runtime.informer import Informer
+from karmadad.runtime.metrics import Metrics
+from karmadad.runtime.queue import Priority
+
+# A placement outlasts the moment it was made in, so it is worth a short wait for a new member's first report.
+FIRST_REPORT_SECONDS = 3.0
+
+
+class Verdict(NamedTuple):
+    clusters: list[TargetCluster]
+    annotations: dict[str, str]  # to be written with the clusters
+    reason: str
+    message: str
+    affinity_name: str
+    notes: list[str]  # for warning events
+    graceful: bool  # karmadad decided the move, so dropped clusters stay until their replacements are healthy
+
+
+@dataclass(slots=True)
+class _Decided:
+    """A binding's last decision."""
+
+    spec: BindingSpec  # as it was asked, with the clusters of before
+    demand: Demand
+    verdict: Verdict  # the answer for as long as the binding holds the decision and nothing else changes
+    follows_clusters: bool
+    at: float
+    valid_until: float = math.inf
+
+    @property
+    def open_to_change(self) -> bool:
+        """Whether clusters other than its own can make a difference to it."""
+        return self.follows_clusters or self.verdict.reason != SUCCESS
+
+    def answers(self, spec: BindingSpec, stored: Binding | None) -> bool:
+        asked, record = self.spec, stored.metadata.annotations.get(RECORD_ANNOTATION) if stored else None
+        return (
+            spec.clusters == self.verdict.clusters
+            and record == self.verdict.annotations.get(RECORD_ANNOTATION)
+            and spec.replicas == asked.replicas
+            and spec.placement == asked.placement
+            and spec.replica_requirements == asked.replica_requirements
+            and spec.components == asked.components
+            and spec.graceful_eviction_tasks == asked.graceful_eviction_tasks
+            and spec.reschedule_triggered_at == asked.reschedule_triggered_at
+            and spec.workload_affinity_groups == asked.workload_affinity_groups
+            and (spec.resource.uid, spec.resource.api_version) == (asked.resource.uid, asked.resource.api_version)
+        )
+
+
+class Scheduler:
+    def __init__(
+        self,
+        config: Config,
+        strategies: Mapping[str, Strategy],
+        metrics: Metrics,
+        clusters: Informer[Cluster],
+        capacity_of: Callable[[str], Capacity | None],
+        wake: Callable[[Ref, float], None],
+    ) -> None:
+        self._settings, self._peers_count = config.scheduler, config.gates.workload_affinity
+        self._strategies, self._metrics, self._capacity_of, self._wake = strategies, metrics, capacity_of, wake
+        self._clusters_synced = clusters.synced
+        self._clusters: dict[str, Cluster] = {}
+        self._estimates = Estimates(config, capacity_of, self._room_expected)
+        self._peers = PeerIndex()
+        self._decided: dict[Ref, _Decided] = {}
+        self._unplaced: set[Ref] = set()
+        self._waiting_for_room: dict[str, set[Ref]] = {}
+        # Members that may not have reported yet, and when the wait for each ends, once it has begun.
+        self._newcomers = {member.name: math.inf for member in config.members}
+        self._report = anyio.Event()
+        metrics.scheduler_pending_bindings.labels("unschedulable").set_function(lambda: len(self._unplaced))
+        for cluster in clusters.values():
+            self._cluster_changed(None, cluster, Priority.BACKLOG)
+        clusters.subscribe(self._cluster_changed)
+
+    async def place(self, key: Ref, template: Object, spec: BindingSpec, stored: Binding | None) -> Verdict:
+        """Where the template is to be. New replicas count against their clusters from now on."""
+        last = self._decided.get(key)
+        if last and anyio.current_time() < last.valid_until and last.answers(spec, stored):
+            self._wake_when_due(key, last)
+            return last.verdict
+        if not self._clusters_synced.is_set():
+            await self._clusters_synced.wait()
+        request = Request(template, spec)
+        try:
+            demand = request.demand
+            request = recall(request, stored, self._clusters)
+        except InvalidQuantity as error:
+            annotations = annotations_for(None, request.placement, stored.metadata.annotations if stored else {})
+            return Verdict(spec.clusters, annotations, SCHEDULER_ERROR, f"invalid request: {error}", "", [], False)
+        self._estimates.expire()
+        decision = settled(request, self._clusters) or await self._decide(key, request)
+        verdict = Verdict(
+            decision.clusters,
+            annotations_for(decision.record, request.placement, stored.metadata.annotations if stored else {}),
+            decision.reason,
+            decision.message,
+            decision.record.affinity_name if decision.record else "",
+            list(decision.notes),
+            decision.graceful,
+        )
+        repeated = verdict._replace(notes=[], graceful=False)
+        decided = _Decided(spec, demand, repeated, request.follows_clusters, anyio.current_time())
+        self._remember(key, decided, self._counted(key, request, stored))
+        if decision.reason != SUCCESS:
+            self._wait_for_room(key, [outcome.cluster for outcome in decision.explanation if outcome.room is not None])
+        return verdict
+
+    def abandon(self, key: Ref) -> None:
+        """The last verdict was not written, so its replicas will not come."""
+        if last := self._decided.get(key):
+            unchanged = last.verdict._replace(clusters=last.spec.clusters)
+            self._remember(key, replace(last, verdict=unchanged, valid_until=0), last.verdict.clusters)
+            if not last.spec.clusters:
+                self._forget(key)
+
+    def binding_changed(self, old: Binding | None, new: Binding | None) -> None:
+        if new is None:
+            if old:
+                self._forget(old.spec.resource.ref)
+            return
+        spec, key = new.spec, new.spec.resource.ref
+        # The echo of a status write must not undo a verdict that is still on its way to the host.
+        if not old or (old.spec.clusters, old.spec.workload_affinity_groups) != (
+            spec.clusters,
+            spec.workload_affinity_groups,
+        ):
+            self._update_peers(key, spec, spec.clusters)
+        if old and new.status.aggregated_status != old.status.aggregated_status:
+            for cluster in _running_on(new) - _running_on(old):
+                self._estimates.running(key, cluster)
+
+    def capacity_changed(self, cluster: str) -> None:
+        """The cluster may have more room than it had."""
+        self._announce_report()
+        self._room_expected(cluster, anyio.current_time())
+
+    async def _decide(self, key: Ref, request: Request) -> Decision:
+        began = time.perf_counter()
+        await self._hear_from_newcomers(request)
+        if request.strategy == "LeastUtilized":
+            await self._measure_usage(request.placement)
+        # Nothing is awaited from here until the replicas are counted, so two decisions never share the same room.
+        ready = time.perf_counter()
+        if self._peers_count and request.spec.workload_affinity_groups:
+            request = replace(request, peers=self._peers.peers(key, request.spec.workload_affinity_groups))
+        now = datetime.now(UTC).replace(microsecond=0)
+        decision = schedule(request, self._clusters, self._estimates, self._strategies, now=now)
+        ended = time.perf_counter()
+        scaled = not request.placement_changed and request.record and request.record.replicas != request.spec.replicas
+        labels = (
+            "scheduled" if decision.reason == SUCCESS else "error",
+            "ScaleSchedule" if scaled and request.has_replicas else "ReconcileSchedule",
+        )
+        self._metrics.scheduler_schedule_attempts.labels(*labels).inc()
+        self._metrics.scheduler_e2e_scheduling_duration.labels(*labels).observe(ended - began)
+        self._metrics.scheduler_scheduling_algorithm_duration.labels("Schedule").observe(ended - ready)
+        return decision
+
+    async def _hear_from_newcomers(self, request: Request) -> None:
+        while silent := [name for name in list(self._newcomers) if self._awaits_report(name, request)]:
+            with anyio.CancelScope(deadline=min(self._newcomers[name] for name in silent)):
+                await self._report.wait()
+
+    def _awaits_report(self, name: str, request: Request) -> bool:
+        cluster, now = self._clusters.get(name), anyio.current_time()
+        probed = cluster is not None and any(condition.type == "Ready" for condition in cluster.status.conditions)
+        if now >= self._newcomers[name] or (
+            cluster and probed and (not is_ready(cluster) or self._estimates.knows_room(cluster))
+        ):
+            del self._newcomers[name]
+            return False
+        if (probed and not needs_room(request)) or (cluster and not relevance.membership(request.placement, cluster)):
+            return False
+        self._newcomers[name] = min(self._newcomers[name], now + FIRST_REPORT_SECONDS)
+        return True
+
+    def _announce_report(self) -> None:
+        if self._newcomers:
+            self._report.set()
+            self._report = anyio.Event()
+
+    async def _measure_usage(self, placement: Placement) -> None:
+        names = [name for name, cluster in self._clusters.items() if relevance.membership(placement, cluster)]
+        usages = [capacity.usage for name in names if (capacity := self._capacity_of(name))]
+        for usage in usages:
+            usage.ask()
+        for usage in usages:
+            await usage.first_poll()
+
+    def _counted(self, key: Ref, request: Request, stored: Binding | None) -> list[TargetCluster]:
+        """The shares that the estimates include. After a restart, recent ones that do not run yet are new again."""
+        if last := self._decided.get(key):
+            return last.verdict.clusters
+        placed_at = request.record.placed_at if request.record else None
+        if stored and placed_at and datetime.now(UTC) < placed_at + timedelta(seconds=self._settings.assume_for):
+            running = _running_on(stored)
+            return [target for target in request.spec.clusters if target.name in running]
+        return request.spec.clusters
+
+    def _remember(self, key: Ref, decided: _Decided, counted: list[TargetCluster]) -> None:
+        self._decided[key] = decided
+        self._unplaced.discard(key)
+        spec, clusters = decided.spec, decided.verdict.clusters
+        self._estimates.moved(key, decided.demand, _pods(decided, counted), _pods(decided, clusters))
+        self._update_peers(key, spec, clusters)
+
+    def _forget(self, key: Ref) -> None:
+        self._unplaced.discard(key)
+        if last := self._decided.pop(key, None):
+            self._estimates.moved(key, last.demand, _pods(last, last.verdict.clusters), {})
+        self._reconsider(self._peers.update(key, None, ()), "BindingUpdate")
+
+    def _update_peers(self, key: Ref, spec: BindingSpec, clusters: list[TargetCluster]) -> None:
+        affected = self._peers.update(key, spec.workload_affinity_groups, (target.name for target in clusters))
+        self._reconsider(affected, "BindingUpdate")
+
+    def _reconsider(self, keys: Iterable[Ref], event: str) -> None:
+        for key in keys:
+            if (last := self._decided.get(key)) and last.open_to_change:
+                self._retry(key, 0, event)
+
+    def _wait_for_room(self, key: Ref, clusters: list[str]) -> None:
+        self._unplaced.add(key)
+        for name in clusters:
+            self._waiting_for_room.setdefault(name, set()).add(key)
+        if clusters:
+            earliest = self._decided[key].at + self._settings.min_interval
+            self._retry(key, max(earliest, self._estimates.expire()), "ScheduleAttemptFailure")
+
+    def _room_expected(self, cluster: str, when: float) -> None:
+        # A retry that fails signs up again, so churning pods find no one left to wake.
+        present = when <= anyio.current_time()
+        waiting = self._waiting_for_room.pop(cluster, set()) if present else self._waiting_for_room.get(cluster, set())
+        for key in waiting & self._unplaced:
+            self._retry(key, max(when, self._decided[key].at + self._settings.min_interval), "ClusterChanged")
+
+    def _retry(self, key: Ref, when: float, event: str) -> None:
+        last = self._decided[key]
+        if when < last.valid_until:
+            last.valid_until = when
+            self._metrics.scheduler_queue_incoming_bindings.labels(event).inc()
+            self._wake_when_due(key, last)
+
+    def _wake_when_due(self, key: Ref, last: _Decided) -> None:
+        if last.valid_until < math.inf:
+            self._wake(key, max(0.0, last.valid_until - anyio.current_time()))
+
+    def _cluster_changed(self, old: Cluster | None, new: Cluster | None, _: Priority) -> None:
+        if new:
+            name = new.metadata.name
+            self._clusters[name] = new
+            if old is None:
+                self._newcomers.setdefault(name, math.inf)
+        elif old:
+            name = old.metadata.name
+            del self._clusters[name]
+            self._waiting_for_room.pop(name, None)
+        self._announce_report()
+        if new is None:
+            self._newcomers.pop(name, None)
+        self._estimates.cluster_changed(name, new)
+        if relevance.traits(old) != relevance.traits(new):
+            for key in [key for key, last in self._decided.items() if _affected(last, name, old, new)]:
+                self._retry(key, 0, "ClusterChanged")
+
+
+def _affected(last: _Decided, name: str, old: Cluster | None, new: Cluster | None) -> bool:
+    placement, resource = last.spec.placement or Placement(), last.spec.resource
+    if last.open_to_change and relevance.standing(placement, resource, old) != relevance.standing(
+        placement, resource, new
+    ):
+        return True
+    if all(target.name != name for target in last.verdict.clusters):
+        return False
+    leaving = new is None or bool(new.metadata.deletion_timestamp)
+    return leaving or relevance.membership(placement, old) != relevance.membership(placement, new)
+
+
+def _pods(decided: _Decided, clusters: list[TargetCluster]) -> dict[str, int]:
+    return {target.name: decided.demand.size if decided.spec.components else target.replicas for target in clusters}
+
+
+def _running_on(binding: Binding) -> set[str]:
+    """The clusters whose status shows their whole share running."""
+    shares = {target.name: target.replicas for target in binding.spec.clusters}
+    return {
+        item.cluster_name
+        for item in binding.status.aggregated_status
+        if item.health == "Healthy" and dig(item.status, "readyReplicas") in (None, shares.get(item.cluster_name))
+    }

@@ -1,0 +1,1 @@
+"""Where a template goes and how many replicas each cluster gets, as pure functions of cached data."""

@@ -1,0 +1,224 @@
+"""One try at placing a template on one group of clusters: filter, estimate, select, assign."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import groupby
+
+from karmadad.api.cluster import Cluster
+from karmadad.core.scheduling import filters
+from karmadad.core.scheduling.bounds import Range, divide_within
+from karmadad.core.scheduling.demand import UNLIMITED
+from karmadad.core.scheduling.division import (
+    Candidate,
+    Division,
+    Strategy,
+    StrategyError,
+    Unschedulable,
+    preference,
+    strategy_named,
+)
+from karmadad.core.scheduling.request import (
+    NO_CLUSTER_FIT,
+    SCHEDULER_ERROR,
+    UNSCHEDULABLE,
+    Estimator,
+    Group,
+    Outcome,
+    Request,
+)
+from karmadad.core.scheduling.spread import SpreadError, select
+from karmadad.core.selectors import cluster_matches
+from karmadad.errors import KarmadadError
+
+
+class Unplaced(KarmadadError):
+    """An attempt failed. The reason and the message are those of the Scheduled condition."""
+
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+def spreads(request: Request) -> bool:
+    """Whether spread constraints limit the selection. As in Karmada, static weights override them."""
+    overridden = request.strategy == "StaticWeight" and not request.whole
+    return bool(request.placement.spread_constraints) and not overridden
+
+
+def needs_room(request: Request) -> bool:
+    """Whether the outcome depends on capacity. If not, no cluster is asked."""
+    if not request.spec.replicas and not request.spec.components:
+        return False
+    return request.whole or spreads(request) or request.strategy not in ("", "StaticWeight")
+
+
+def duplicate_for(request: Request, cluster: Cluster) -> int:
+    """A Duplicated workload's replicas on one cluster."""
+    replicas = request.spec.replicas
+    frozen = filters.is_frozen(request.placement, cluster)
+    return min(request.held.get(cluster.metadata.name, 0), replicas) if frozen else replicas
+
+
+class Attempt:
+    """Filters and estimates when it is made, so that it can explain itself whether or not shares are found."""
+
+    def __init__(
+        self, request: Request, group: Group, clusters: Mapping[str, Cluster], estimator: Estimator, *, estimate: bool
+    ) -> None:
+        self._request, self._estimator = request, estimator
+        self._rejected: dict[str, str] = {}
+        self._rooms: dict[str, int] = {}
+        self._tiers: dict[str, int] = {}
+        self._frozen: set[str] = set()
+        eligible = []
+        for name, cluster in clusters.items():
+            if reason := filters.rejection(request, group, cluster):
+                self._rejected[name] = reason
+            else:
+                eligible.append(cluster)
+                self._tiers[name] = (len(group.tiers) > 1 and filters.tier_of(group, cluster)) or 0
+        weights = self._static_weights(clusters)
+        self._candidates: list[Candidate] = []
+        for cluster in eligible:
+            weight = weights.get(cluster.metadata.name, 0) if weights else 1
+            if weight or request.strategy != "StaticWeight" or self._bounds(cluster).least:
+                self._candidates.append(self._candidate(cluster, weight, estimate))
+            else:
+                self._rejected[cluster.metadata.name] = filters.NO_WEIGHT
+        self._candidates.sort(key=lambda c: (self._tiers[c.name], c.name not in request.held, preference(c)))
+
+    def shares(self, strategies: Mapping[str, Strategy]) -> dict[str, int]:
+        """The replicas of each chosen cluster. Raises `Unplaced`."""
+        if not self._candidates:
+            counts = Counter(self._rejected.values())
+            reasons = ", ".join(sorted(f"{count} {reason}" for reason, count in counts.items())) or "no cluster exists"
+            raise Unplaced(NO_CLUSTER_FIT, f"0/{len(self._rejected)} clusters are available: {reasons}.")
+        try:
+            return self._place_whole() if self._request.whole else self._assign(self._select(), strategies)
+        except SpreadError as error:
+            raise Unplaced(SCHEDULER_ERROR, f"failed to select clusters: {error}") from error
+        except Unschedulable as error:
+            raise Unplaced(UNSCHEDULABLE, f"failed to assign replicas: {error}") from error
+        except StrategyError as error:
+            raise Unplaced(SCHEDULER_ERROR, f"failed to assign replicas: {error}") from error
+
+    def explain(self, shares: Mapping[str, int]) -> tuple[Outcome, ...]:
+        return tuple(
+            Outcome(name, self._rejected.get(name, ""), self._rooms.get(name), shares.get(name))
+            for name in sorted({*self._rejected, *self._tiers})
+        )
+
+    def _static_weights(self, clusters: Mapping[str, Cluster]) -> dict[str, int]:
+        """Those of the group's clusters, usable or not: an outage is no reason to use a cluster that was left out."""
+        request = self._request
+        scheduling = request.placement.replica_scheduling
+        listed = scheduling and scheduling.weight_preference and scheduling.weight_preference.static_weight_list
+        if not listed or not (request.divided or request.whole):
+            return {}
+        return {
+            name: weight
+            for name, cluster in clusters.items()
+            if self._rejected.get(name) != filters.NO_MATCH and not cluster.metadata.deletion_timestamp
+            if (weight := filters.static_weight_of(request.placement, cluster))
+        }
+
+    def _candidate(self, cluster: Cluster, weight: int, estimate: bool) -> Candidate:
+        request, name = self._request, cluster.metadata.name
+        held = request.held.get(name, 0)
+        if name in request.held and filters.is_frozen(request.placement, cluster):
+            self._frozen.add(name)
+            free = 0
+        elif not estimate:
+            return Candidate(cluster=cluster, free=UNLIMITED, held=held, weight=weight)
+        elif held and request.outgrown:
+            # It holds only as many as would fit if its pods were replaced by the new ones.
+            total = self._estimator.room(name, request.demand, replacing=(request.outgrown, held))
+            held, free = min(held, total), max(0, total - held)
+        else:
+            free = self._estimator.room(name, request.demand)
+        self._rooms[name] = free
+        return Candidate(cluster=cluster, free=free, held=held, weight=weight)
+
+    def _select(self) -> Sequence[Candidate]:
+        request = self._request
+        if not spreads(request):
+            return self._candidates
+        return select(
+            request.placement.spread_constraints,
+            self._candidates,
+            replicas=1 if request.spec.components else request.spec.replicas,
+            divided=request.divided,
+            staying=() if request.fresh else request.held,
+        )
+
+    def _assign(self, selected: Sequence[Candidate], strategies: Mapping[str, Strategy]) -> dict[str, int]:
+        request, replicas = self._request, self._request.spec.replicas
+        if not request.has_replicas:
+            return {candidate.name: 0 for candidate in selected}
+        if not request.divided:
+            return {candidate.name: duplicate_for(request, candidate.cluster) for candidate in selected}
+        if not replicas:
+            holders = [candidate for candidate in selected if candidate.name in request.held]
+            return {candidate.name: 0 for candidate in holders or selected}
+
+        strategy = strategy_named(request.strategy, strategies)
+        ranges = self._ranges(selected)
+        division = Division(
+            replicas=replicas,
+            candidates=selected,
+            fresh=request.fresh,
+            uid=request.spec.resource.uid,
+            headroom=self._estimator.headroom,
+        )
+        tiers = [list(tier) for _, tier in groupby(selected, key=lambda candidate: self._tiers[candidate.name])]
+        if len(tiers) == 1:
+            return divide_within(strategy, division, ranges)
+        # Each tier is filled before the next is used, short of what the later tiers' minimums need.
+        shares: dict[str, int] = {}
+        owed = sum(limits.least for limits in ranges.values())
+        for tier in tiers:
+            owed -= sum(ranges[candidate.name].least for candidate in tier)
+            room = sum(min(candidate.available, ranges[candidate.name].most) for candidate in tier)
+            amount = max(0, min(room, replicas - sum(shares.values()) - owed))
+            shares |= divide_within(strategy, replace(division, replicas=amount, candidates=tier), ranges)
+        if sum(shares.values()) < replicas:
+            raise Unschedulable("Clusters available replicas are not enough to schedule.")
+        return shares
+
+    def _ranges(self, selected: Sequence[Candidate]) -> dict[str, Range]:
+        shrinking = self._request.spec.replicas < sum(self._request.held.values())
+        ranges = {}
+        for candidate in selected:
+            least, most = self._bounds(candidate.cluster)
+            if not candidate.weight and self._request.strategy == "StaticWeight":
+                most = min(most, least)
+            if candidate.name in self._frozen:
+                most = min(most, candidate.held)
+                least = min(least, most) if shrinking else most
+            ranges[candidate.name] = Range(least, most)
+        return ranges
+
+    def _bounds(self, cluster: Cluster) -> Range:
+        """The narrowest of the policy's bounds that name the cluster."""
+        scheduling = self._request.placement.replica_scheduling
+        least, most = 0, UNLIMITED
+        for bound in scheduling.bounds if scheduling else ():
+            if cluster_matches(bound.target_cluster, cluster):
+                least, most = max(least, bound.min), most if bound.max is None else min(most, bound.max)
+        return Range(least, most)
+
+    def _place_whole(self) -> dict[str, int]:
+        request, replicas = self._request, self._request.spec.replicas
+        sets = bool(request.spec.components)
+        for candidate in self._candidates:
+            if candidate.name in request.held:
+                return {candidate.name: 0 if sets else replicas}
+        allowed = [c for c in self._candidates if self._bounds(c.cluster).most >= replicas]
+        fitting = [candidate for candidate in allowed if candidate.free >= (1 if sets else replicas)]
+        if request.strategy == "StaticWeight":
+            # Static weights never refuse replicas for lack of room, but half a set of components is of no use.
+            fitting = sorted(fitting or ([] if sets else allowed), key=lambda candidate: -candidate.weight)
+        if not fitting:
+            raise Unschedulable(f"no cluster has room for all {'components' if sets else f'{replicas} replicas'}.")
+        return {fitting[0].name: 0 if sets else replicas}

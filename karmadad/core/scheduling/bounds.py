@@ -1,0 +1,61 @@
+"""A least and a greatest share per cluster, under any strategy."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from karmadad.core.scheduling.demand import UNLIMITED
+from karmadad.core.scheduling.division import BOUND_BY_ROOM, Division, Strategy, Unschedulable, run
+
+
+class Range(NamedTuple):
+    least: int = 0
+    most: int = UNLIMITED
+
+
+def divide_within(strategy: Strategy, division: Division, ranges: Mapping[str, Range]) -> dict[str, int]:
+    """The strategy's shares, with clusters that it takes out of range pinned to the limit and the rest divided anew."""
+    if all(limits == Range() for limits in ranges.values()):
+        return run(strategy, division)
+    _check_feasible(strategy, division, ranges)
+    pinned: dict[str, int] = {}
+    while True:
+        shares = run(strategy, division)
+        excess, deficit = {}, {}
+        for candidate in division.candidates:
+            share, limits = shares.get(candidate.name, 0), ranges[candidate.name]
+            if share > limits.most:
+                excess[candidate.name] = share - limits.most
+            elif share < limits.least:
+                deficit[candidate.name] = limits.least - share
+        if not excess and not deficit:
+            return {name: share for name, share in sorted((pinned | shares).items()) if share}
+        # Pinning only the side that is further out always leaves a remainder that the others can take.
+        if sum(excess.values()) >= sum(deficit.values()):
+            pins = {name: ranges[name].most for name in excess}
+        else:
+            pins = {name: ranges[name].least for name in deficit}
+        pinned |= pins
+        division = replace(
+            division,
+            replicas=division.replicas - sum(pins.values()),
+            candidates=[candidate for candidate in division.candidates if candidate.name not in pins],
+        )
+
+
+def _check_feasible(strategy: Strategy, division: Division, ranges: Mapping[str, Range]) -> None:
+    needed = allowed = 0
+    for candidate in division.candidates:
+        least, most = ranges[candidate.name]
+        if strategy in BOUND_BY_ROOM:
+            most = min(most, candidate.available)
+        if least > most:
+            raise Unschedulable(
+                f"the bounds ask for at least {least} replicas on {candidate.name}, which can take {most}"
+            )
+        needed += least
+        allowed += most
+    if needed > division.replicas:
+        raise Unschedulable(f"the bounds ask for at least {needed} replicas, and there are {division.replicas}")
+    if allowed < division.replicas:
+        raise Unschedulable(f"the clusters' bounds and room allow {allowed} of {division.replicas} replicas")

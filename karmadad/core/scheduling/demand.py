@@ -1,0 +1,87 @@
+"""What a workload needs from a cluster, in a form that estimates can be cached by."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple, Self
+
+import msgspec
+
+from karmadad.api.binding import BindingSpec, ReplicaRequirements
+from karmadad.core.quantity import milli
+
+UNLIMITED = 2**31 - 1  # the most replicas that the API can express
+
+# Thousandths per resource, sorted by name. A pod's slot is one of its requests, as the resource `pods`.
+Requests = tuple[tuple[str, int], ...]
+
+
+def with_slot(requests: Mapping[str, int]) -> Requests:
+    return tuple(sorted({**requests, "pods": 1000}.items()))
+
+
+def times_within(room: Mapping[str, int], requests: Iterable[tuple[str, int]]) -> int:
+    """How many times the requests fit. A resource that the room lacks fits no times."""
+    return max(0, min((room.get(name, 0) // amount for name, amount in requests), default=UNLIMITED))
+
+
+class Shape(NamedTuple):
+    """All that decides where one pod fits."""
+
+    requests: Requests
+    node_claim: str = ""  # as JSON, which can be hashed
+    priority_class: str = ""
+
+    @classmethod
+    def of(cls, requirements: ReplicaRequirements | None) -> Self:
+        if requirements is None:
+            return cls(with_slot({}))
+        amounts = {name: milli(quantity) for name, quantity in requirements.resource_request.items()}
+        claim = requirements.node_claim
+        return cls(
+            with_slot({name: amount for name, amount in amounts.items() if amount > 0}),
+            msgspec.json.encode(claim, order="deterministic").decode() if claim else "",
+            requirements.priority_class_name,
+        )
+
+    def fits_wherever(self, other: "Shape") -> bool:
+        """Whether this pod is sure to fit in the other's place."""
+        return self.node_claim == other.node_claim and times_within(dict(other.requests), self.requests) >= 1
+
+
+class Demand(NamedTuple):
+    """The pods of one unit of a workload: one replica, or one whole set of its components."""
+
+    namespace: str
+    name: str
+    pods: tuple[tuple[Shape, int], ...]
+
+    @classmethod
+    def of(cls, spec: BindingSpec) -> Self:
+        if spec.components:
+            pods = tuple((Shape.of(c.replica_requirements), c.replicas) for c in spec.components if c.replicas > 0)
+        else:
+            pods = ((Shape.of(spec.replica_requirements), 1),)
+        return cls(spec.resource.namespace, spec.resource.name, pods)
+
+    @property
+    def size(self) -> int:
+        return sum(count for _, count in self.pods)
+
+    def last_pods(self, wanted: int) -> list[tuple[Shape, int]]:
+        """That many of the workload's pods: the ones still to come, if they start in the order listed."""
+        if len(self.pods) == 1:
+            return [(self.pods[0][0], wanted)]
+        pods = []
+        for shape, count in reversed(self.pods):
+            if wanted > 0:
+                pods.append((shape, min(count, wanted)))
+                wanted -= count
+        return pods
+
+
+def total_requests(pods: Iterable[tuple[Shape, int]]) -> Counter[str]:
+    total: Counter[str] = Counter()
+    for shape, count in pods:
+        for name, amount in shape.requests:
+            total[name] += amount * count
+    return total

@@ -1,0 +1,96 @@
+"""Which clusters a template may use, and why not the others. The reasons are worded as Karmada's."""
+
+from collections.abc import Sequence
+
+from karmadad.api import marks
+from karmadad.api.binding import ObjectReference
+from karmadad.api.cluster import Cluster
+from karmadad.api.meta import Taint
+from karmadad.api.placement import Placement, SpreadConstraint
+from karmadad.core.scheduling.request import Group, Request
+from karmadad.core.selectors import cluster_matches, tolerates
+
+NO_MATCH = "cluster(s) did not match the placement cluster affinity constraint"
+NO_WEIGHT = "cluster(s) had no weight in the staticWeightList"
+
+
+def rejection(request: Request, group: Group, cluster: Cluster) -> str:
+    """Why the template cannot be on the cluster, if it cannot. A cluster that holds it already is asked less."""
+    name = cluster.metadata.name
+    if cluster.metadata.deletion_timestamp:
+        return "cluster(s) were being deleted"
+    if tier_of(group, cluster) is None:
+        return NO_MATCH
+    if name in request.evicted:
+        return "cluster(s) is in the process of eviction"
+    for constraint in request.placement.spread_constraints:
+        if not domains_of(constraint, cluster):
+            field = "zones" if constraint.spread_by_field == "zone" else constraint.spread_by_field
+            return f"cluster(s) did not have {f'{field} property' if field else f'label {constraint.spread_by_label}'}"
+    if name in request.held:
+        return ""
+    if reason := obstacle(request.placement, request.spec.resource, cluster):
+        return reason
+    if request.peers.together is not None and name not in request.peers.together:
+        return "ResourceBinding with the same affinity group does not target this cluster"
+    if name in request.peers.apart:
+        return "cluster already has workload with the same anti-affinity group"
+    return ""
+
+
+def obstacle(placement: Placement, resource: ObjectReference, cluster: Cluster) -> str:
+    """What in the cluster's own state keeps a newcomer out."""
+    for taint in _untolerated(placement, cluster):
+        return f"cluster(s) had untolerated taint {{{taint.key}{taint.value and '='}{taint.value}:{taint.effect}}}"
+    if not is_ready(cluster):
+        return "cluster(s) were not ready"
+    for api in cluster.status.api_enablements:
+        if api.group_version == resource.api_version and any(served.kind == resource.kind for served in api.resources):
+            return ""
+    return "cluster(s) did not have the API resource"
+
+
+def is_ready(cluster: Cluster) -> bool:
+    return any(condition.type == "Ready" and condition.status == "True" for condition in cluster.status.conditions)
+
+
+def is_frozen(placement: Placement, cluster: Cluster) -> bool:
+    """Whether the cluster keeps what it holds but gets no new replicas."""
+    return not is_ready(cluster) or any(t.key == marks.UNSCHEDULABLE_TAINT for t in _untolerated(placement, cluster))
+
+
+def tier_of(group: Group, cluster: Cluster) -> int | None:
+    for tier, affinity in enumerate(group.tiers):
+        if cluster_matches(affinity, cluster):
+            return tier
+    return None
+
+
+def domains_of(constraint: SpreadConstraint, cluster: Cluster) -> Sequence[str]:
+    """The regions, zones or the like that the cluster counts towards. It may span several zones."""
+    if label := constraint.spread_by_label:
+        return [cluster.metadata.labels[label]] if label in cluster.metadata.labels else []
+    match constraint.spread_by_field:
+        case "region":
+            return [cluster.spec.region] if cluster.spec.region else []
+        case "provider":
+            return [cluster.spec.provider] if cluster.spec.provider else []
+        case "zone":
+            return cluster.spec.all_zones
+    return [cluster.metadata.name]
+
+
+def static_weight_of(placement: Placement, cluster: Cluster) -> int:
+    """The greatest weight listed for the cluster, or 0."""
+    preference = placement.replica_scheduling and placement.replica_scheduling.weight_preference
+    entries = preference.static_weight_list if preference else []
+    return max((entry.weight for entry in entries if cluster_matches(entry.target_cluster, cluster)), default=0)
+
+
+def _untolerated(placement: Placement, cluster: Cluster) -> list[Taint]:
+    return [
+        taint
+        for taint in cluster.spec.taints
+        if taint.effect in ("NoSchedule", "NoExecute")
+        and not any(tolerates(toleration, taint) for toleration in placement.cluster_tolerations)
+    ]

@@ -1,0 +1,40 @@
+"""Which changes to a cluster can change a decision, so that the others wake no binding."""
+
+from karmadad.api.binding import ObjectReference
+from karmadad.api.cluster import Cluster
+from karmadad.api.placement import Placement
+from karmadad.core.scheduling import filters
+from karmadad.core.scheduling.request import groups_of
+from karmadad.core.selectors import cluster_matches
+
+
+def traits(cluster: Cluster | None) -> object:
+    """All of a cluster that decisions read, capacity aside. A heartbeat leaves it equal."""
+    if cluster is None:
+        return None
+    metadata, terminating = cluster.metadata, bool(cluster.metadata.deletion_timestamp)
+    return metadata.labels, terminating, cluster.spec, filters.is_ready(cluster), cluster.status.api_enablements
+
+
+def membership(placement: Placement, cluster: Cluster | None) -> tuple[object, ...] | None:
+    """The groups, tiers and domains that a cluster has under a placement. None if the placement has no use for it."""
+    if cluster is None or cluster.metadata.deletion_timestamp:
+        return None
+    tiers = [filters.tier_of(group, cluster) for group in groups_of(placement)]
+    if all(tier is None for tier in tiers):
+        return None
+    return tiers, [filters.domains_of(constraint, cluster) for constraint in placement.spread_constraints]
+
+
+def standing(placement: Placement, resource: ObjectReference, cluster: Cluster | None) -> tuple[object, ...] | None:
+    """Its membership, and all that decides whether it gets replicas of the resource and how many."""
+    if cluster is None or (member := membership(placement, cluster)) is None:
+        return None
+    bounds = placement.replica_scheduling.bounds if placement.replica_scheduling else []
+    return (
+        member,
+        filters.obstacle(placement, resource, cluster),
+        filters.is_frozen(placement, cluster),
+        filters.static_weight_of(placement, cluster),
+        [cluster_matches(bound.target_cluster, cluster) for bound in bounds],
+    )

@@ -1,0 +1,160 @@
+"""The scheduling decision: whether a template has reason to move, and if so where to."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import datetime
+from types import MappingProxyType
+
+import msgspec
+
+from karmadad.api.binding import Binding, TargetCluster, TargetComponent
+from karmadad.api.cluster import Cluster
+from karmadad.core.scheduling.attempt import Attempt, Unplaced, duplicate_for, needs_room, spreads
+from karmadad.core.scheduling.division import Strategy, webster
+from karmadad.core.scheduling.filters import NO_MATCH, rejection
+from karmadad.core.scheduling.jobs import why_whole
+from karmadad.core.scheduling.record import Record, digest, read_applied_placement, read_record
+from karmadad.core.scheduling.request import Decision, Estimator, Request, record_of
+from karmadad.core.scheduling.summary import SummaryEstimator
+
+_CLUSTERS_IN_MESSAGE = 20  # `karmadad why` shows them all
+
+
+def schedule(
+    request: Request,
+    clusters: Mapping[str, Cluster],
+    estimator: Estimator | None = None,
+    strategies: Mapping[str, Strategy] = MappingProxyType({}),
+    *,
+    now: datetime | None = None,
+    explain: bool = False,
+) -> Decision:
+    """Decide where the template is to be. With `explain`, room is estimated even where it makes no difference."""
+    estimator = estimator or SummaryEstimator(clusters)
+    estimate = needs_room(request) or (explain and bool(request.spec.replicas or request.spec.components))
+    if kept := settled(request, clusters):
+        attempt = Attempt(request, request.groups[0], clusters, estimator, estimate=estimate)
+        return replace(kept, explanation=attempt.explain({target.name: target.replicas for target in kept.clusters}))
+    failures = []
+    for group in request.groups:
+        attempt = Attempt(request, group, clusters, estimator, estimate=estimate)
+        try:
+            shares = attempt.shares(strategies)
+        except Unplaced as failure:
+            failures.append((attempt, failure))
+        else:
+            return _placed(request, group.name, attempt, shares, now)
+    return _unplaced(request, clusters, *failures[0])
+
+
+def settled(request: Request, clusters: Mapping[str, Cluster]) -> Decision | None:
+    """The decision to stay, if there is no reason to move. It looks only at the clusters that hold the template."""
+    record, held = request.record, request.held
+    if request.is_job and (held or (record and record.placed_at)):
+        return _fixed(request)
+    if record is None or not held or request.follows_clusters:
+        return None
+    if request.placement_changed or request.fresh or request.outgrown:
+        return None
+    if request.has_replicas and sum(held.values()) != request.spec.replicas:
+        return None
+    for name in held:
+        reason = rejection(request, request.groups[0], clusters[name]) if name in clusters else "gone"
+        if reason and not (reason == NO_MATCH and name in record.strays and name not in request.evicted):
+            return None
+    return Decision(clusters=_targets(request, held), record=record)
+
+
+def recall(request: Request, stored: Binding | None, clusters: Mapping[str, Cluster]) -> Request:
+    """The request with the stored binding's record, or with one made up from what Karmada left on it."""
+    if stored is None:
+        return request
+    if record := read_record(stored.metadata.annotations):
+        return replace(request, record=record)
+    applied = read_applied_placement(stored.metadata.annotations)
+    if applied is None or not stored.spec.clusters:
+        return request
+    status, asked = stored.status, stored.spec.reschedule_triggered_at
+    outstanding = asked and status.last_scheduled_time and asked > status.last_scheduled_time
+    record = msgspec.structs.replace(
+        record_of(Request(request.template, stored.spec), status.scheduler_observing_affinity_name, None),
+        placement=digest(applied),
+        rescheduled_for=None if outstanding else asked,
+        placed_at=status.last_scheduled_time,
+    )
+    adopted = replace(request, record=record)
+    strays = (
+        n for n in adopted.held if n in clusters and rejection(adopted, adopted.groups[0], clusters[n]) == NO_MATCH
+    )
+    return replace(request, record=msgspec.structs.replace(record, strays=tuple(strays)))
+
+
+def _fixed(request: Request) -> Decision:
+    """A Job stays as it was first divided, since moving a share would run it again."""
+    record, held = request.record or Record(), request.held
+    if len(held) == 1 or not request.divided:
+        # Nothing is divided, so each copy can follow the template's parallelism.
+        held = dict.fromkeys(held, request.spec.replicas) if record.replicas in held.values() else held
+    edited = request.placement_changed or request.fresh or record.replicas != request.spec.replicas
+    ignored = request.record is not None and edited and held == request.held
+    return Decision(
+        clusters=_targets(request, held),
+        record=record_of(request, record.affinity_name, record.placed_at) if edited else record,
+        notes=("A Job runs once, so it keeps the clusters and shares that it was first given.",) if ignored else (),
+    )
+
+
+def _placed(request: Request, group: str, attempt: Attempt, shares: dict[str, int], now: datetime | None) -> Decision:
+    before, moved = request.record or Record(), shares != request.held
+    record = record_of(request, group, now if moved else before.placed_at)
+    # A new replica count explains a move within the group of clusters, but not a move to another group.
+    asked_for = request.placement_changed or (record.replicas != before.replicas and group == before.affinity_name)
+    return Decision(
+        clusters=_targets(request, shares),
+        record=record,
+        notes=_notes(request) if request.placement_changed else (),
+        graceful=moved and not asked_for,
+        explanation=attempt.explain(shares),
+    )
+
+
+def _unplaced(request: Request, clusters: Mapping[str, Cluster], attempt: Attempt, failure: Unplaced) -> Decision:
+    """The last placement, less the clusters that are leaving. A change of replicas that needs no room still applies."""
+    shares = {
+        name: share
+        for name, share in request.held.items()
+        if name in clusters and not clusters[name].metadata.deletion_timestamp and name not in request.evicted
+    }
+    replicas = request.spec.replicas
+    if request.has_replicas and not request.divided:
+        shares = {name: duplicate_for(request, clusters[name]) for name in shares}
+    elif request.divided and sum(shares.values()) > replicas:
+        shares = dict.fromkeys(shares, 0) | webster(replicas, shares, request.spec.resource.uid)
+    explanation = attempt.explain(shares)
+    details = [str(outcome) for outcome in explanation[:_CLUSTERS_IN_MESSAGE]]
+    if len(explanation) > len(details):
+        details.append(f"and {len(explanation) - len(details)} more")
+    return Decision(
+        clusters=_targets(request, shares),
+        record=request.record,
+        reason=failure.reason,
+        message=f"{failure} ({'; '.join(details)})" if details else str(failure),
+        graceful=shares.keys() != request.held.keys(),
+        explanation=explanation,
+    )
+
+
+def _targets(request: Request, shares: Mapping[str, int]) -> list[TargetCluster]:
+    """Clusters in name order, unless they are the stored ones: a new order alone is not worth a write."""
+    components = request.spec.components if request.whole and len(request.spec.components) > 1 else []
+    listed = [TargetComponent(name=component.name, replicas=component.replicas) for component in components]
+    names = request.held if shares.keys() == request.held.keys() else sorted(shares)
+    return [TargetCluster(name=name, replicas=shares[name], components=listed) for name in names]
+
+
+def _notes(request: Request) -> tuple[str, ...]:
+    if request.whole:
+        return tuple(filter(None, [why_whole(request.template)]))
+    if request.placement.spread_constraints and not spreads(request):
+        return ("Static weights ignore minGroups and maxGroups. Use dynamicWeight or Aggregated to apply them.",)
+    return ()

@@ -1,0 +1,172 @@
+"""What fits on one member, from watches of its nodes, pods and quotas."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable
+from datetime import datetime
+from typing import Any
+
+import anyio
+
+from karmadad.api import resources
+from karmadad.api.cluster import NodeSummary, ResourceSummary
+from karmadad.api.meta import InvalidObject, LabelSelector, decode
+from karmadad.api.objects import Object, dig
+from karmadad.core.gates import Gates
+from karmadad.core.quantity import resource_list
+from karmadad.core.scheduling.demand import Demand, Shape
+from karmadad.core.scheduling.division import Headroom
+from karmadad.core.scheduling.nodes import Node
+from karmadad.core.scheduling.quotas import Quota
+from karmadad.core.scheduling.summary import headroom_of
+from karmadad.core.selectors import labels_match
+from karmadad.kube.client import Client
+from karmadad.member.occupancy import Occupancy
+from karmadad.member.pods import UNSCHEDULABLE, Pod
+from karmadad.member.usage import Usage
+from karmadad.runtime.informer import Informer
+from karmadad.runtime.queue import Priority
+
+_UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+
+
+class Capacity:
+    """`on_change` is called when the member may have gained room, and `on_trouble` with a namespace in which the
+    troubled pods have changed.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        gates: Gates,
+        on_change: Callable[[], None],
+        on_trouble: Callable[[str], None] | None = None,
+    ) -> None:
+        self.synced = anyio.Event()
+        self._on_change, self._on_trouble = on_change, on_trouble
+        self._occupancy = Occupancy()
+        self.usage = Usage(client)
+        self._headroom: tuple[object, Headroom] | None = None  # with the poll that it was computed from
+        self._quotas: dict[str, dict[str, Quota]] = {}
+        self._troubled: dict[str, dict[str, Pod]] = {}
+        self.nodes = Informer(client, resources.NODE, Node.of)
+        self.nodes.subscribe(self._node_changed)
+        self.pods = Informer(client, resources.POD, Pod.of, fields=_UNFINISHED)
+        self.pods.subscribe(self._pod_changed)
+        self.quotas = Informer(client, resources.RESOURCE_QUOTA, Quota.of)
+        self.quotas.subscribe(self._quota_changed)
+        self._watch_quotas = gates.resource_quota_estimate
+
+    async def run(self) -> None:
+        informers: list[Informer[Any]] = [self.nodes, self.pods, *([self.quotas] if self._watch_quotas else [])]
+        async with anyio.create_task_group() as tasks:
+            for informer in informers:
+                tasks.start_soon(informer.run)
+            tasks.start_soon(self.usage.run)
+            await self.nodes.synced.wait()
+            await self.pods.synced.wait()
+            # Credentials that may not list quotas should still get estimates from nodes.
+            with anyio.move_on_after(2 if self._watch_quotas else 0):
+                await self.quotas.synced.wait()
+            self.synced.set()
+            self._on_change()
+
+    def node_summary(self) -> NodeSummary:
+        nodes = self._occupancy.pool.nodes.values()
+        return NodeSummary(total_num=len(nodes), ready_num=sum(node.ready is True for node in nodes))
+
+    def resource_summary(self) -> ResourceSummary:
+        """Nodes that are cordoned or not ready are left out, with their pods."""
+        allocatable, allocated = self._occupancy.totals()
+        return ResourceSummary(
+            allocatable=resource_list(allocatable),
+            allocated=resource_list(allocated),
+            allocating=resource_list(+self._occupancy.allocating),
+        )
+
+    def room(self, demand: Demand, replacing: Shape | None = None) -> int:
+        """How many more units the nodes and quotas hold; or how many in all, if its pods of that shape make way."""
+        return self._occupancy.room(demand, self._quotas.get(demand.namespace, {}).values(), replacing)
+
+    def promise(self, key: Hashable, demand: Demand, total: int, coming: int) -> None:
+        """Count `coming` of the workload's `total` pods as here already, until they are. 0 ends the promise."""
+        self._occupancy.promise(key, demand, total, coming)
+
+    def headroom(self) -> Headroom | None:
+        """What the usable nodes are not using, or None if the member does not measure it."""
+        self.usage.ask()
+        usage = self.usage.by_node
+        if not usage:
+            return None
+        if self._headroom is None or self._headroom[0] is not usage:
+            idle: Counter[str] = Counter()
+            for node in self._occupancy.pool.nodes.values():
+                if node.usable and node.name in usage:
+                    idle += Counter(node.allocatable) - usage[node.name]
+            self._headroom = usage, headroom_of(idle)
+        return self._headroom[1]
+
+    def unschedulable(self, namespace: str, name: str, before: datetime) -> int:
+        """How many of a workload's pods have been refused by the member's scheduler since before that time."""
+        troubles = (pod.trouble for pod in self._occupancy.unbound((namespace, name)))
+        return sum(1 for t in troubles if t and t.reason == UNSCHEDULABLE and t.since and t.since <= before)
+
+    def trouble(self, obj: Object) -> str:
+        """The commonest reason why the object's pods are not ready, such as CrashLoopBackOff, or ""."""
+        namespace, name = obj["metadata"].get("namespace", ""), obj["metadata"]["name"]
+        troubled = self._troubled.get(namespace)
+        if not troubled:
+            return ""
+        selector = _selector_of(obj)
+        reasons = Counter(
+            pod.trouble.reason
+            for pod in troubled.values()
+            if pod.trouble and (labels_match(selector, pod.trouble.labels) if selector else pod.workload[1] == name)
+        )
+        return min(reasons, key=lambda reason: (-reasons[reason], reason), default="")
+
+    def _node_changed(self, old: Node | None, new: Node | None, _: Priority) -> None:
+        if new and new != old:
+            self._occupancy.pool.put(new)
+            self._may_have_room()
+        elif old and not new:
+            self._occupancy.pool.remove(old.name)
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None, _: Priority) -> None:
+        if old == new:
+            return
+        if old:
+            self._occupancy.remove(old)
+        if new:
+            self._occupancy.add(new)
+        if old and old.node and (new is None or new.requests != old.requests):
+            self._may_have_room()
+        if (pod := new or old) and (old and old.trouble) != (new and new.trouble):
+            namespace = pod.workload[0]
+            _index(self._troubled, namespace, pod.name, new if new and new.trouble else None)
+            if self._on_trouble:
+                self._on_trouble(namespace)
+
+    def _quota_changed(self, old: Quota | None, new: Quota | None, _: Priority) -> None:
+        if (quota := new or old) and old != new:
+            _index(self._quotas, quota.namespace, quota.name, new)
+            self._may_have_room()
+
+    def _may_have_room(self) -> None:
+        if self.synced.is_set():
+            self._on_change()
+
+
+def _index(index: dict[str, dict[str, Any]], namespace: str, name: str, value: object | None) -> None:
+    if value is not None:
+        index.setdefault(namespace, {})[name] = value
+    elif index.get(namespace, {}).pop(name, None) and not index[namespace]:
+        del index[namespace]
+
+
+def _selector_of(obj: Object) -> LabelSelector | None:
+    """The selector of a workload's pods. Without one, they are known by their owner's name."""
+    try:
+        selector = decode(dig(obj, "spec", "selector", default={}), LabelSelector)
+    except InvalidObject:
+        return None
+    return selector if selector.match_labels or selector.match_expressions else None

@@ -1,0 +1,106 @@
+"""A member's nodes with the pods that are on them, and those that were just promised to it."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+
+from karmadad.core.scheduling.demand import Demand, Shape
+from karmadad.core.scheduling.nodes import NodePool, Seats
+from karmadad.core.scheduling.quotas import Quota
+from karmadad.member.pods import Pod, Workload
+
+
+@dataclass(slots=True)
+class _Promise:
+    demand: Demand
+    total: int  # the pods that the workload is to have here
+    coming: int  # those of them that are not on a node yet
+    seats: Seats = field(default_factory=list)
+
+
+class Occupancy:
+    def __init__(self) -> None:
+        self.pool = NodePool()
+        self.allocating: Counter[str] = Counter()  # the requests of pods that have no node
+        self._bound: dict[Workload, dict[str, Pod]] = {}
+        self._unbound: dict[Workload, dict[str, Pod]] = {}
+        self._promises: dict[Workload, dict[Hashable, _Promise]] = {}
+        # Promises are seated only when an estimate is asked for, so static weights never pay for it.
+        self._unseated: dict[Hashable, _Promise] = {}
+
+    def add(self, pod: Pod) -> None:
+        (self._bound if pod.node else self._unbound).setdefault(pod.workload, {})[pod.name] = pod
+        self._charge(pod, 1)
+        if pod.node:
+            for key, promise in list(self._promises.get(pod.workload, {}).items()):
+                self.promise(key, promise.demand, promise.total, promise.coming)
+
+    def remove(self, pod: Pod) -> None:
+        index = self._bound if pod.node else self._unbound
+        del index[pod.workload][pod.name]
+        if not index[pod.workload]:
+            del index[pod.workload]
+        self._charge(pod, -1)
+
+    def unbound(self, workload: Workload) -> Iterable[Pod]:
+        return self._unbound.get(workload, {}).values()
+
+    def promise(self, key: Hashable, demand: Demand, total: int, coming: int) -> None:
+        """Hold room for up to `coming` pods, until the workload has `total` on nodes. A key has one promise."""
+        workload = demand.namespace, demand.name
+        promises = self._promises.setdefault(workload, {})
+        if old := promises.pop(key, None):
+            self.pool.vacate(old.seats)
+            self._unseated.pop(key, None)
+        coming = min(coming, total - len(self._bound.get(workload, ())))
+        if coming > 0:
+            promises[key] = self._unseated[key] = _Promise(demand, total, coming)
+        elif not promises:
+            del self._promises[workload]
+
+    def room(self, demand: Demand, quotas: Iterable[Quota], replacing: Shape | None) -> int:
+        """How many more units fit; or how many in all, if the workload's own pods make way."""
+        for promise in self._unseated.values():
+            promise.seats = self.pool.seat(promise.demand.last_pods(promise.coming))
+        self._unseated.clear()
+
+        workload = demand.namespace, demand.name
+        own: Seats = []
+        refunded: list[tuple[Shape, int]] = []
+        if replacing:
+            bound = self._bound.get(workload, {}).values()
+            own = [(pod.node, pod.requests, 1) for pod in bound]
+            own += [seat for promise in self._promises.get(workload, {}).values() for seat in promise.seats]
+            refunded = [(replacing._replace(requests=pod.requests), 1) for pod in (*bound, *self.unbound(workload))]
+            refunded += self._uncreated(workload)
+        self.pool.vacate(own)
+        units = self.pool.room(demand)
+        self.pool.occupy(own)
+        for quota in quotas:
+            coming = [
+                pods for other in self._promises if other[0] == demand.namespace for pods in self._uncreated(other)
+            ]
+            units = min(units, quota.room(demand.pods, coming, refunded))
+        return units
+
+    def totals(self) -> tuple[Counter[str], Counter[str]]:
+        """What the usable nodes offer, and what real pods request of it."""
+        seats = [
+            seat for promises in self._promises.values() for promise in promises.values() for seat in promise.seats
+        ]
+        self.pool.vacate(seats)
+        totals = self.pool.totals()
+        self.pool.occupy(seats)
+        return totals
+
+    def _uncreated(self, workload: Workload) -> list[tuple[Shape, int]]:
+        """Promised pods that no quota has counted. It counts a pod from its creation, with a node or without."""
+        created = len(self._unbound.get(workload, ()))
+        promises = self._promises.get(workload, {}).values()
+        return [pods for promise in promises for pods in promise.demand.last_pods(max(0, promise.coming - created))]
+
+    def _charge(self, pod: Pod, count: int) -> None:
+        if pod.node:
+            self.pool.take(pod.node, pod.requests, count)
+        else:
+            self.allocating.update({name: amount * count for name, amount in pod.requests})
