@@ -216,6 +216,8 @@ class Transport:
         try:
             yield Stream(response, access)
         finally:
+            if response.connection and response.connection.transport:
+                response.connection.transport.abort()  # a polite TLS close would linger if the server has stalled
             response.close()
 
     async def outdated(self, stream: Stream) -> None:
