@@ -149,8 +149,12 @@ class Interpreters:
 
         yield from ((each, "Python", _Trust.PYTHON) for each in among(self._python))
         yield from served_by(self._configured)
-        yield from ((each, "built-in", _Trust.BUILT_IN) for each in among(BUILT_IN))
-        yield from served_by(self._fallback)
+        built_in = next(among(BUILT_IN), None)
+        if built_in:
+            yield built_in, "built-in", _Trust.BUILT_IN
+        # A scale subresource may name only a part of what the built-in rule counts, such as Flink's task managers.
+        if not built_in or not built_in.replicas:
+            yield from served_by(self._fallback)
 
     async def _ask(self, operation: Operation, default: Any, obj: Object, *more: Any) -> Any:
         hook = self._hooks(obj).get(operation)

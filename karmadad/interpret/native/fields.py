@@ -31,8 +31,8 @@ def namespace_of(obj: Object) -> str:
 
 
 def status_of(obj: Object) -> Object:
-    status: Object = dig(obj, "status", default={})
-    return status
+    status = obj.get("status")
+    return status if isinstance(status, dict) else {}
 
 
 def reported(items: Items) -> list[Object]:
@@ -83,7 +83,7 @@ def requirements(pod_template: Object | None, namespace: str) -> ReplicaRequirem
     return msgspec.structs.replace(
         requirements_of(pod_template or {}) or ReplicaRequirements(),
         namespace=namespace,
-        priority_class_name=dig(pod_template, "spec", "priorityClassName", default=""),
+        priority_class_name=str(dig(pod_template, "spec", "priorityClassName", default="")),
     )
 
 
