@@ -1,5 +1,4 @@
 """Bindings: the record of where one template is placed, and how its copies are doing."""
-# ruff: noqa: RUF012  (msgspec gives each instance its own empty list or dict)
 
 from datetime import datetime
 from typing import Annotated, Literal

@@ -1,5 +1,4 @@
 """Member clusters, and the policies that taint them."""
-# ruff: noqa: RUF012  (msgspec gives each instance its own empty list or dict)
 
 from typing import Annotated, Literal
 

@@ -1,5 +1,4 @@
 """The two kinds that teach karmadad what a custom kind means: Lua scripts and webhooks."""
-# ruff: noqa: RUF012  (msgspec gives each instance its own empty list or dict)
 
 from typing import Annotated
 

@@ -1,5 +1,4 @@
 """Override policies: how an object differs from one member to the next."""
-# ruff: noqa: RUF012  (msgspec gives each instance its own empty list or dict)
 
 from typing import Annotated, Any, Literal
 

@@ -1,5 +1,4 @@
 """Where a workload may run and how its replicas are shared, as policies and bindings both say it."""
-# ruff: noqa: RUF012  (msgspec gives each instance its own empty list or dict)
 
 from typing import Annotated, Literal
 

@@ -1,5 +1,4 @@
 """Propagation policies: which objects go to which members."""
-# ruff: noqa: RUF012  (msgspec gives each instance its own empty list or dict)
 
 from typing import Annotated, Literal
 

@@ -1,5 +1,4 @@
 """A user's request to schedule some workloads afresh."""
-# ruff: noqa: RUF012  (msgspec gives each instance its own empty list or dict)
 
 from datetime import datetime
 from typing import Annotated, Literal

@@ -49,3 +49,4 @@ ADMISSION_POLICY = _cluster_scoped(_ADMISSION, "ValidatingAdmissionPolicy", "val
 ADMISSION_POLICY_BINDING = _cluster_scoped(
     _ADMISSION, "ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings"
 )
+API_SERVICE = Resource("apiregistration.k8s.io", "v1", "APIService", "apiservices", False)

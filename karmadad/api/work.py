@@ -1,5 +1,4 @@
 """Works: what one member is to run, and what came of it."""
-# ruff: noqa: RUF012  (msgspec gives each instance its own empty list or dict)
 
 from typing import Annotated, Literal, Self
 

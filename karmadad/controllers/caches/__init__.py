@@ -1,0 +1,1 @@
+"""What the host holds, cached and indexed for the questions that the controllers ask."""

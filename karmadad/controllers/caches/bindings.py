@@ -1,0 +1,96 @@
+"""Bindings of both scopes, by their template and by their clusters, and the writes that change them."""
+
+from collections.abc import Iterator, Set
+
+from karmadad.api import names
+from karmadad.api.binding import Binding, BindingStatus
+from karmadad.api.meta import to_object
+from karmadad.api.objects import GroupKind, Ref
+from karmadad.api.resources import CLUSTER_RESOURCE_BINDING, RESOURCE_BINDING
+from karmadad.controllers.host import Host
+from karmadad.core.bindings import OUR_FINALIZERS, footprint, resource_of
+from karmadad.runtime.events import Subject
+from karmadad.runtime.index import Index
+from karmadad.runtime.informer import Informer
+from karmadad.runtime.queue import Priority
+from karmadad.runtime.signal import Signal
+
+
+def subject_of(binding: Binding) -> Subject:
+    return Subject.of_model(resource_of(binding), binding.metadata)
+
+
+def template_of(binding: Binding) -> Subject:
+    resource = binding.spec.resource
+    return Subject(resource.api_version, resource.kind, resource.namespace, resource.name, resource.uid)
+
+
+class Bindings:
+    def __init__(self, host: Host) -> None:
+        self.changed = Signal[[Binding | None, Binding | None, Priority]]()
+        self.informers = [host.informer(resource, Binding) for resource in (RESOURCE_BINDING, CLUSTER_RESOURCE_BINDING)]
+        self._host = host
+        self._by_template: dict[Ref, Binding] = {}
+        self._by_cluster = Index[str, Ref]()
+        for informer in self.informers:
+            informer.subscribe(self._binding_changed)
+
+    def __iter__(self) -> Iterator[Ref]:
+        return iter(self._by_template)
+
+    def get(self, key: Ref) -> Binding | None:
+        return self._by_template.get(key)
+
+    def named(self, namespace: str, name: str) -> Binding | None:
+        return self._informer(namespace).get(namespace, name)
+
+    def on_cluster(self, cluster: str) -> Set[Ref]:
+        """The templates that may have a copy there."""
+        return self._by_cluster[cluster]
+
+    def kinds(self) -> set[GroupKind]:
+        return {key.group_kind for key in self._by_template}
+
+    def free_name(self, key: Ref) -> str:
+        usual = names.binding_name(key)
+        return names.binding_name(key, disambiguate=True) if self.named(key.namespace, usual) else usual
+
+    async def save(self, binding: Binding) -> Binding:
+        """Creates the binding, or replaces the version that it was made from."""
+        client, body = self._host.client, {"metadata": to_object(binding.metadata), "spec": to_object(binding.spec)}
+        write = client.replace if binding.metadata.resource_version else client.create
+        return self._informer(binding.metadata.namespace).record(await write(resource_of(binding), body))
+
+    async def save_status(self, binding: Binding, status: BindingStatus) -> None:
+        await self._host.save_status(self._informer(binding.metadata.namespace), binding.metadata, status)
+
+    async def delete(self, binding: Binding) -> Binding | None:
+        """Returns the binding as it terminates, or None if nothing held it."""
+        return await self._host.delete(self._informer(binding.metadata.namespace), binding.metadata)
+
+    async def release(self, binding: Binding) -> None:
+        await self._host.release(self._informer(binding.metadata.namespace), binding.metadata, OUR_FINALIZERS)
+
+    def _informer(self, namespace: str) -> Informer[Binding]:
+        return self.informers[0 if namespace else 1]
+
+    def _binding_changed(self, old: Binding | None, new: Binding | None, priority: Priority) -> None:
+        old = old if old and self._by_template.get(old.spec.resource.ref) is old else None
+        if old:
+            del self._by_template[old.spec.resource.ref]
+        if new and not self._may_speak_for_its_template(new):
+            new = None
+        if new:
+            self._by_template[new.spec.resource.ref] = new
+        if not (old and new and old.spec == new.spec):
+            if old:
+                self._by_cluster.refile(old.spec.resource.ref, footprint(old.spec), ())
+            if new:
+                self._by_cluster.refile(new.spec.resource.ref, (), footprint(new.spec))
+        if old or new:
+            self.changed(old, new, priority)
+
+    def _may_speak_for_its_template(self, binding: Binding) -> bool:
+        """A binding reaches no further than its namespace, and a template has only one."""
+        key = binding.spec.resource.ref
+        return key.namespace == binding.metadata.namespace and key not in self._by_template

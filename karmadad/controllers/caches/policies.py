@@ -1,0 +1,65 @@
+"""Propagation and override policies, namespaced and cluster-wide together, indexed for matching."""
+
+from typing import Generic
+
+from karmadad.api.defaults import with_defaults
+from karmadad.api.meta import decode
+from karmadad.api.objects import Object, Resource
+from karmadad.api.override import OverridePolicy
+from karmadad.api.resources import CLUSTER_OVERRIDE_POLICY, OVERRIDE_POLICY
+from karmadad.controllers.host import Host
+from karmadad.core.matching import P, PolicyIndex
+from karmadad.runtime.informer import Informer
+from karmadad.runtime.queue import Priority, WorkQueue
+from karmadad.runtime.signal import Signal
+
+
+class Policies(Generic[P]):
+    def __init__(self, host: Host, model: type[P], namespaced: Resource, cluster_wide: Resource) -> None:
+        def decoder(obj: Object) -> P:
+            return with_defaults(decode(obj, model))
+
+        self.index: PolicyIndex[P] = PolicyIndex()
+        self.changed: Signal[[P | None, P | None, Priority]] = Signal()
+        self.informers: list[Informer[P]] = [host.informer_with(each, decoder) for each in (namespaced, cluster_wide)]
+        for informer in self.informers:
+            informer.subscribe(self._policy_changed)
+
+    def informer(self, namespace: str) -> Informer[P]:
+        return self.informers[0 if namespace else 1]
+
+    def _policy_changed(self, old: P | None, new: P | None, priority: Priority) -> None:
+        if new:
+            self.index.add(new)
+        elif old:
+            self.index.remove(old)
+        self.changed(old, new, priority)
+
+
+class Overrides(Policies[OverridePolicy]):
+    """Watches have no order among them, so this cache guards against being early or late."""
+
+    def __init__(self, host: Host) -> None:
+        super().__init__(host, OverridePolicy, OVERRIDE_POLICY, CLUSTER_OVERRIDE_POLICY)
+        self._settle = host.config.timers.override_settle
+        self._deleted: WorkQueue[tuple[str, str]] = host.queue("deleted-override")
+
+    async def run(self) -> None:
+        await self._deleted.run(self._expire)
+
+    async def catch_up(self, since: float) -> None:
+        """Returns once every override that existed at that time is in the index."""
+        for informer in self.informers:
+            await informer.catch_up(since)
+
+    def _policy_changed(self, old: OverridePolicy | None, new: OverridePolicy | None, priority: Priority) -> None:
+        if new and not new.metadata.deletion_timestamp:
+            super()._policy_changed(self.index.get(new.metadata.namespace, new.metadata.name), new, priority)
+        elif gone := new or old:
+            # Its propagation policy may be going too. Then the copies are to stay as they are, overrides and all.
+            self._deleted.add_after((gone.metadata.namespace, gone.metadata.name), self._settle)
+
+    async def _expire(self, key: tuple[str, str], priority: Priority) -> None:
+        present = self.informer(key[0]).get(*key)
+        if (present is None or present.metadata.deletion_timestamp) and (filed := self.index.get(*key)):
+            super()._policy_changed(filed, None, priority)

@@ -1,0 +1,130 @@
+"""Who needs an object beside them. It all derives from stored bindings, so a restart knows the same."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from karmadad.api import marks
+from karmadad.api.binding import Binding, RequiredBy
+from karmadad.api.objects import GroupKind, Object, Ref
+from karmadad.controllers.caches.bindings import Bindings
+from karmadad.controllers.caches.templates import Templates
+from karmadad.controllers.fleet.members import Fleet
+from karmadad.controllers.host import Host
+from karmadad.core import dependencies
+from karmadad.core.bindings import footprint
+from karmadad.core.ownership import NAMESPACE
+from karmadad.runtime.index import Index
+from karmadad.runtime.queue import Priority
+from karmadad.runtime.signal import Signal
+
+
+class Needs(NamedTuple):
+    required_by: list[RequiredBy]
+    parents: list[Binding]
+    following: set[str]  # the clusters where it is needed by a workload that follows its own template
+
+
+class Requirements:
+    def __init__(self, host: Host, templates: Templates, bindings: Bindings, fleet: Fleet) -> None:
+        self.changed = Signal[[Ref]]()  # the needs for this object may have changed
+        self.released = Signal[[Ref]]()  # an object has stopped being required by this parent
+        self._host = host
+        self._templates = templates
+        self._bindings = bindings
+        self._fleet = fleet
+        self._parents = Index[Ref, Ref]()  # of a dependency; under a nameless key, of those that select by label
+        self._children = Index[tuple[str, str], Ref]()  # that list a parent binding in their `requiredBy`
+        self._retiring: set[str] = set()  # the UIDs of parent bindings whose copies are all gone
+        bindings.changed.connect(self._binding_changed)
+
+    def kinds(self) -> set[GroupKind]:
+        return {key.group_kind for key in self._parents.keys()}  # noqa: SIM118 - an Index is not a dict
+
+    def of(self, template: Object, stored: Binding | None) -> Needs:
+        key = Ref.of(template)
+        if key.group_kind == NAMESPACE:
+            return self._of_namespace(template)
+        candidates = self._parents[key] | self._parents[key._replace(name="")]
+        parents = [
+            parent
+            for candidate in sorted(candidates)
+            if (parent := self._bindings.get(candidate))
+            and parent.metadata.uid not in self._retiring
+            and footprint(parent.spec)
+            and any(dependencies.selects(each, template) for each in dependencies.dependencies_of(parent))
+            and not self._host.skips.object(template)
+        ]
+        # A parent whose binding has vanished was not retired by us, so its copies may well be running still.
+        unaccounted = [
+            entry
+            for entry in (stored.spec.required_by if stored else ())
+            if self._bindings.named(entry.namespace, entry.name) is None
+        ]
+        required_by = sorted([*map(dependencies.required_by, parents), *unaccounted], key=lambda entry: entry.name)
+        following = (parent for parent in parents if marks.HELD not in parent.metadata.annotations)
+        return Needs(required_by, parents, {cluster for parent in following for cluster in footprint(parent.spec)})
+
+    def needed_by(self, parent: Binding) -> Iterator[Ref]:
+        """The parent's dependencies that exist, or that may turn out to."""
+        for dependency in dependencies.dependencies_of(parent):
+            key = dependencies.ref_of(dependency)
+            if self._templates.is_loading(key.group_kind):
+                yield key
+                continue
+            found = [self._templates.get(key)] if key.name else self._templates.of_kind(key.group_kind, key.namespace)
+            for obj in found:
+                if obj and dependencies.selects(dependency, obj) and not self._host.skips.object(obj):
+                    yield Ref.of(obj)
+
+    def let_go(self, parent: Binding) -> bool:
+        """The parent's copies are gone. Returns whether every dependency has taken note of that."""
+        children = self._children[parent.metadata.namespace, parent.metadata.name]
+        if parent.metadata.uid not in self._retiring:
+            self._retiring.add(parent.metadata.uid)
+            for child in children:
+                self.changed(child)
+        return not children
+
+    def _of_namespace(self, namespace: Object) -> Needs:
+        skips = self._host.skips
+        if not skips.follows_automatically(namespace) or skips.object(namespace):
+            return Needs([], [], set())
+        members = {each.metadata.name for each in self._fleet.clusters.values() if not each.metadata.deletion_timestamp}
+        return Needs([dependencies.required_everywhere(members)] if members else [], [], members)
+
+    def _binding_changed(self, old: Binding | None, new: Binding | None, _: Priority) -> None:
+        binding = new or old
+        if binding is None or (old and new and old.spec == new.spec and _marks(old) == _marks(new)):
+            return
+        key = binding.spec.resource.ref
+        if new is None:
+            self._retiring.discard(binding.metadata.uid)
+
+        before, after = (
+            {dependencies.ref_of(each) for each in dependencies.dependencies_of(version)} if version else set()
+            for version in (old, new)
+        )
+        self._parents.refile(key, before, after)
+        for dependency in after:
+            if not self._host.skips.kind(f"{dependency.group}/", dependency.kind):
+                self._templates.watch(dependency.group_kind)
+        needed = set(self.needed_by(new)) if new else set()
+        for child in needed | self._children[binding.metadata.namespace, binding.metadata.name]:
+            self.changed(child)
+
+        listed, listing = _listed_parents(old), _listed_parents(new)
+        self._children.refile(key, listed, listing)
+        for address in listed - listing:
+            if parent := self._bindings.named(*address):
+                self.released(parent.spec.resource.ref)
+
+
+def _marks(binding: Binding) -> tuple[object, ...]:
+    annotations = binding.metadata.annotations
+    return annotations.get(marks.DEPENDENCIES), annotations.get(marks.HELD), binding.metadata.deletion_timestamp
+
+
+def _listed_parents(binding: Binding | None) -> set[tuple[str, str]]:
+    if binding is None or binding.metadata.deletion_timestamp:
+        return set()
+    return {(entry.namespace, entry.name) for entry in binding.spec.required_by}

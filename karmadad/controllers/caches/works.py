@@ -1,0 +1,106 @@
+"""The Works stored on the host, by the binding that they come from, and the writes that change them."""
+
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from karmadad.api import conditions, marks, names
+from karmadad.api.binding import Binding
+from karmadad.api.meta import InvalidObject, decode, to_object
+from karmadad.api.objects import Object, dig
+from karmadad.api.resources import WORK
+from karmadad.api.work import Work, WorkStatus
+from karmadad.controllers.host import Host
+from karmadad.core import works
+from karmadad.kube.errors import Conflict
+from karmadad.runtime.events import Subject
+from karmadad.runtime.index import Index
+from karmadad.runtime.queue import Priority
+
+
+class Works:
+    def __init__(self, host: Host, namespace: str = "") -> None:
+        self.informer = host.informer_with(WORK, _decode, namespace=namespace)
+        self._host = host
+        self._by_binding = Index[tuple[str, str], tuple[str, str]]()
+        self.informer.subscribe(self._work_changed)
+
+    def get(self, cluster: str, name: str) -> Work | None:
+        return self.informer.get(names.execution_namespace(cluster), name)
+
+    def of_binding(self, binding: Binding) -> dict[str, Work]:
+        """By cluster."""
+        addresses = self._by_binding[binding.metadata.namespace, binding.metadata.name]
+        return {cluster: work for cluster, name in addresses if (work := self.get(cluster, name))}
+
+    def is_stored(self, work: Work) -> bool:
+        stored = self.informer.get(work.metadata.namespace, work.metadata.name)
+        return stored is not None and not stored.metadata.deletion_timestamp and _merged(stored, work) == stored
+
+    async def save(self, work: Work) -> Work:
+        """Stores a binding's Work, unless it is stored already."""
+        stored = self.informer.get(work.metadata.namespace, work.metadata.name)
+        if stored is None:
+            return self.informer.record(await self._host.client.create(WORK, to_object(work)))
+        if stored.metadata.deletion_timestamp:
+            await self.release(stored)
+            raise Conflict(409, "Conflict", f"Work {work.metadata.name} was being deleted, and is to be made again")
+        merged = _merged(stored, work)
+        if merged == stored:
+            return stored
+        return self.informer.record(await self._host.client.replace(WORK, to_object(merged)))
+
+    async def save_status(self, stored: Work, status: WorkStatus) -> None:
+        if status == stored.status:
+            return
+        await self._host.save_status(self.informer, stored.metadata, status)
+        before, after = (conditions.find(each.conditions, conditions.APPLIED) for each in (stored.status, status))
+        if after is None or (before and (before.status, before.message) == (after.status, after.message)):
+            return
+        subject, cluster = Subject.of_model(WORK, stored.metadata), names.cluster_of(stored.metadata.namespace)
+        if after.status == "True":
+            self._host.recorder.normal(subject, "SyncSucceed", f"Applied to cluster {cluster}")
+        else:
+            self._host.recorder.warning(subject, "SyncFailed", f"Not applied to cluster {cluster}: {after.message}")
+
+    async def delete(self, stored: Work) -> None:
+        if terminating := await self._host.delete(self.informer, stored.metadata):
+            await self.release(terminating)
+
+    async def release(self, stored: Work) -> None:
+        await self._host.release(self.informer, stored.metadata, [marks.WORK_FINALIZER])
+
+    def _work_changed(self, old: Work | None, new: Work | None, _: Priority) -> None:
+        work = new or old
+        if work and (cluster := names.cluster_of(work.metadata.namespace)):
+            before, after = ([owner] if each and (owner := works.binding_of(each)) else [] for each in (old, new))
+            self._by_binding.refile((cluster, work.metadata.name), before, after)
+
+
+def _decode(obj: Object) -> Work:
+    for ordinal, manifest in enumerate(dig(obj, "spec", "workload", "manifests", default=())):
+        for path in (("apiVersion",), ("kind",), ("metadata", "name")):
+            if not isinstance(value := dig(manifest, *path), str) or not value:
+                raise InvalidObject(f"spec.workload.manifests[{ordinal}] has no {'.'.join(path)}")
+    return decode(obj, Work)
+
+
+def _merged(stored: Work, wanted: Work) -> Work:
+    """The wanted Work, with the marks that others have put on the stored one.
+
+    A binding's Work needs no finalizer or owner, since the binding alone says when its copy goes.
+    """
+    metadata = replace(
+        stored.metadata,
+        labels=_others(stored.metadata.labels) | wanted.metadata.labels,
+        annotations=_others(stored.metadata.annotations) | wanted.metadata.annotations,
+        finalizers=[each for each in stored.metadata.finalizers if each != marks.WORK_FINALIZER],
+        owner_references=[],
+    )
+    return replace(stored, metadata=metadata, spec=wanted.spec)
+
+
+def _others(values: Mapping[str, str]) -> dict[str, str]:
+    return {
+        key: value for key, value in values.items() if not ("karmada.io/" in key or key.startswith(marks.OWN_PREFIX))
+    }

@@ -1,0 +1,69 @@
+"""Credentials for a member that a Cluster names a Secret for."""
+
+import base64
+import binascii
+from collections.abc import Callable
+
+import anyio
+
+from karmadad.api.cluster import ClusterSpec, SecretReference
+from karmadad.api.objects import Object, dig
+from karmadad.api.resources import SECRET
+from karmadad.kube.access import Access
+from karmadad.kube.client import Client
+from karmadad.kube.credentials import TokenCredentials
+from karmadad.kube.errors import CredentialsError
+from karmadad.kube.wire import field_equals
+from karmadad.runtime.informer import Informer, as_object
+
+
+def login_from(spec: ClusterSpec, secret: Object) -> tuple[str, str, bytes, bool, str, dict[str, str]]:
+    """The arguments of `TokenCredentials`."""
+    try:
+        token, ca = (base64.b64decode(dig(secret, "data", key, default="")) for key in ("token", "caBundle"))
+        text = token.decode().strip()
+    except (binascii.Error, UnicodeDecodeError):
+        text, ca = "", b""
+    return spec.api_endpoint, text, ca, spec.insecure_skip_tls_verification, spec.proxy_url, spec.proxy_header
+
+
+class SecretCredentials(TokenCredentials):
+    """Follows the Secret and the Cluster's spec, so a rotated token takes effect at once."""
+
+    def __init__(self, host: Client, spec: ClusterSpec, reference: SecretReference) -> None:
+        super().__init__(spec.api_endpoint, "")
+        self.reference = reference
+        self.on_change: Callable[[], None] = lambda: None
+        self._spec = spec
+        self._login: object = None
+        self._secrets = Informer(
+            host, SECRET, as_object, namespace=reference.namespace, fields=field_equals("metadata.name", reference.name)
+        )
+        self._secrets.subscribe(lambda *_: self.follow(self._spec))
+
+    async def run(self) -> None:
+        await self._secrets.run()
+
+    def follow(self, spec: ClusterSpec) -> None:
+        self._spec = spec
+        secret = self._secret()
+        login = login_from(spec, secret) if secret else None
+        if login != self._login:
+            self._login = login
+            if login:
+                self.update(*login)
+            self.on_change()
+
+    async def access(self) -> Access:
+        where = f"Secret {self.reference.namespace}/{self.reference.name}"
+        while not self._secrets.synced.is_set():
+            if self._secrets.error:
+                raise CredentialsError(f"cannot read {where}: {self._secrets.error}")
+            with anyio.move_on_after(0.5):
+                await self._secrets.synced.wait()
+        if self._secret() is None:
+            raise CredentialsError(f"{where} does not exist")
+        return await super().access()
+
+    def _secret(self) -> Object | None:
+        return self._secrets.get(self.reference.namespace, self.reference.name)

@@ -1,0 +1,175 @@
+"""Keeps a running `Member` for each cluster that this process serves, and answers questions about the fleet."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import anyio
+
+from karmadad import config
+from karmadad.api import marks
+from karmadad.api.cluster import Cluster, SecretReference, SyncMode
+from karmadad.api.resources import CLUSTER
+from karmadad.api.work import Work
+from karmadad.controllers.fleet.brake import Brake
+from karmadad.controllers.fleet.credentials import SecretCredentials
+from karmadad.controllers.host import Host
+from karmadad.core import clusters
+from karmadad.interpret.chain import Interpreters
+from karmadad.kube.credentials import Credentials, KubeconfigCredentials
+from karmadad.member.capacity import Capacity
+from karmadad.member.identity import cluster_id
+from karmadad.member.member import Hooks, Member
+from karmadad.runtime.queue import Priority
+from karmadad.runtime.signal import Signal
+from karmadad.runtime.tasks import Tasks, run_all
+
+
+class _Kubeconfig(NamedTuple):
+    path: str
+    context: str
+
+
+class Fleet:
+    def __init__(
+        self, host: Host, interpreters: Interpreters, mode: SyncMode, before_write: Callable[[], None]
+    ) -> None:
+        """The daemon serves its members in Push mode, and an agent serves its own in Pull mode."""
+        self.mode = mode
+        self.clusters = host.informer(CLUSTER, Cluster)
+        self.brake = Brake(host)
+        self.listed = {member.name: member for member in host.config.members}
+        self.members: dict[str, Member] = {}
+        self.loaded = anyio.Event()
+        self.relisted = Signal[[]]()
+        self.started = Signal[[Member]]()
+        self.probed = Signal[[str]]()
+        self.reported = Signal[[str, Work]]()
+        self.capacity_changed = Signal[[str]]()
+        self._host = host
+        self._interpreters = interpreters
+        self._host_id = ""
+        self._sources: dict[str, _Kubeconfig | SecretReference] = {}
+        self._tasks = Tasks[str]()
+        self._hooks = Hooks(self._objection, self._probed, self.reported, self.capacity_changed, before_write)
+        self.clusters.subscribe(self._cluster_changed)
+        self.brake.fleet_wide.subscribe(lambda *_: self._refresh_all())
+
+    async def run(self) -> None:
+        await run_all(self.clusters.run, self.brake.fleet_wide.run, self._tasks.run, self._load)
+
+    def relist(self, members: Sequence[config.Member]) -> None:
+        """Takes a new member list, as after a reload of the config file."""
+        self.listed = {member.name: member for member in members}
+        self._refresh_all()
+        self.relisted()
+
+    def cluster(self, name: str) -> Cluster | None:
+        return self.clusters.get("", name)
+
+    def capacity(self, name: str) -> Capacity | None:
+        member = self.members.get(name)
+        return member.capacity if member else None
+
+    def silence(self, name: str) -> str:
+        return clusters.silence(self.cluster(name))
+
+    def is_pull(self, name: str) -> bool:
+        cluster = self.cluster(name)
+        return cluster is not None and cluster.spec.sync_mode == "Pull"
+
+    def has_left(self, name: str) -> bool:
+        """Whether nothing more is to be done on the cluster. One that is listed is about to be registered."""
+        cluster = self.cluster(name)
+        return clusters.is_let_go(cluster) if cluster else name not in self.listed
+
+    def dismiss(self, name: str) -> None:
+        """Its Cluster was deleted on purpose, so the file does not bring it back until the file is read again."""
+        self.listed.pop(name, None)
+
+    async def _load(self) -> None:
+        self._host_id = await self._host.persistently(lambda: cluster_id(self._host.client))
+        await self.clusters.synced.wait()
+        await self.brake.fleet_wide.synced.wait()
+        self.loaded.set()
+        self._refresh_all()
+
+    def _cluster_changed(self, old: Cluster | None, new: Cluster | None, _: Priority) -> None:
+        if cluster := new or old:
+            self._refresh(cluster.metadata.name)
+            if new is None:
+                self._host.metrics.drop_cluster(cluster.metadata.name)
+
+    def _refresh_all(self) -> None:
+        for name in {*self.listed, *self.members, *(cluster.metadata.name for cluster in self.clusters.values())}:
+            self._refresh(name)
+
+    def _refresh(self, name: str) -> None:
+        if not self.loaded.is_set():
+            return
+        cluster = self.cluster(name)
+        source = self._source(name, cluster)
+        if source != self._sources.get(name):
+            self._stop(name)
+            if source:
+                self._start(name, source, cluster)
+        if cluster:
+            self._host.metrics.paused.labels(name).set(self.brake.holds(cluster))
+        if member := self.members.get(name):
+            if cluster and isinstance(member.client.credentials, SecretCredentials):
+                member.client.credentials.follow(cluster.spec)
+            # A member is written to only once its identity is on record, so that a restart can hold it to that.
+            on_record = cluster is not None and cluster.metadata.annotations.get(marks.MEMBER_ID) == member.identity.id
+            member.executor.pause(self.brake.holds(cluster))
+            member.executor.enable(member.health.readiness.ready and on_record)
+
+    def _source(self, name: str, cluster: Cluster | None) -> _Kubeconfig | SecretReference | None:
+        if cluster and (cluster.spec.sync_mode != self.mode or clusters.is_let_go(cluster)):
+            return None
+        if listed := self.listed.get(name):
+            return _Kubeconfig(str(listed.kubeconfig), listed.context)
+        return cluster.spec.secret_ref if cluster and self.mode == "Push" else None
+
+    def _start(self, name: str, source: _Kubeconfig | SecretReference, cluster: Cluster | None) -> None:
+        host = self._host
+        credentials: Credentials
+        if isinstance(source, _Kubeconfig):
+            credentials = KubeconfigCredentials(source.path, source.context)
+        else:
+            assert cluster is not None
+            credentials = SecretCredentials(host.client, cluster.spec, source)
+        member = Member(
+            name, credentials, self._interpreters, host.config, host.metrics, self._hooks, type(host.client)
+        )
+        jobs = [member.run]
+        if isinstance(credentials, SecretCredentials):
+            credentials.on_change = member.health.probe_soon
+            jobs.append(credentials.run)
+        self.members[name], self._sources[name] = member, source
+        self._tasks.start(name, lambda: run_all(*jobs))
+        self.started(member)
+
+    def _stop(self, name: str) -> None:
+        self._tasks.stop(name)
+        self.members.pop(name, None)
+        self._sources.pop(name, None)
+
+    def _probed(self, name: str) -> None:
+        self._refresh(name)
+        self.probed(name)
+
+    def _objection(self, name: str, found: str) -> str:
+        if found == self._host_id:
+            return "the server is the host itself"
+        ids = {other: member.identity.id for other, member in self.members.items() if member.identity.id}
+        for cluster in self.clusters.values():
+            if recorded := cluster.metadata.annotations.get(marks.MEMBER_ID):
+                ids[cluster.metadata.name] = recorded
+        if name in ids:
+            if ids[name] == found:
+                return ""
+            return (
+                f"the server is not the cluster that {name} was at first contact; if it was rebuilt on purpose, "
+                f"annotate the Cluster with {marks.MEMBER_ID}={found}"
+            )
+        twin = next((other for other, known in ids.items() if known == found), None)
+        return f"the server is the same cluster as {twin}" if twin else ""

@@ -1,0 +1,99 @@
+"""What every controller needs to work with the host."""
+
+from collections.abc import Awaitable, Callable, Collection, Hashable
+from typing import Any, TypeVar
+
+import anyio
+
+from karmadad.api.meta import M, Model, ObjectMeta, decode, to_object
+from karmadad.api.objects import Object, Resource
+from karmadad.api.resources import CRD
+from karmadad.config import Config
+from karmadad.core.skipping import Skips
+from karmadad.kube.client import Client
+from karmadad.kube.discovery import Discovery
+from karmadad.kube.errors import KubeError, NotFound
+from karmadad.runtime.events import Recorder, Subject
+from karmadad.runtime.informer import Informer
+from karmadad.runtime.metrics import Metrics
+from karmadad.runtime.queue import WorkQueue
+
+K = TypeVar("K", bound=Hashable)
+T = TypeVar("T")
+
+
+class Host:
+    def __init__(self, config: Config, client: Client, metrics: Metrics) -> None:
+        self.config = config
+        self.gates = config.gates
+        self.skips = Skips(config.skip.namespaces, config.skip.apis)
+        self.client = client
+        self.metrics = metrics
+        self.discovery = Discovery(client)
+        self.recorder = Recorder(client, metrics)
+
+    def informer(self, resource: Resource, model: type[M], **selectors: Any) -> Informer[M]:
+        return self.informer_with(resource, lambda obj: decode(obj, model), **selectors)
+
+    def informer_with(self, resource: Resource, decoder: Callable[[Object], T], **selectors: Any) -> Informer[T]:
+        return Informer(self.client, resource, decoder, on_invalid=self._report_invalid, **selectors)
+
+    def queue(self, name: str, *, lane: Callable[[K], Hashable] | None = None) -> WorkQueue[K]:
+        return WorkQueue(
+            name,
+            self.metrics,
+            workers=self.config.concurrency.host,
+            lane=lane,
+            prioritized=self.gates.controller_priority_queue,
+            max_backoff=self.config.timers.max_backoff,
+        )
+
+    async def patch(self, cache: Informer[T], metadata: ObjectMeta, patch: Object, *, subresource: str = "") -> T:
+        """A merge patch that fails unless the object is still as it was read."""
+        guarded = {**patch, "metadata": {**patch.get("metadata", {}), "resourceVersion": metadata.resource_version}}
+        address = cache.resource, metadata.namespace, metadata.name
+        return cache.record(await self.client.patch(*address, guarded, subresource=subresource))
+
+    async def save_status(self, cache: Informer[T], metadata: ObjectMeta, status: Model) -> T:
+        """The status of one of our CRDs' objects. The server takes nothing else from the body, so nothing else is sent."""
+        address = {"namespace": metadata.namespace, "name": metadata.name, "resourceVersion": metadata.resource_version}
+        body = {"metadata": address, "status": to_object(status)}
+        return cache.record(await self.client.replace(cache.resource, body, subresource="status"))
+
+    async def delete(self, cache: Informer[T], metadata: ObjectMeta) -> T | None:
+        """Deletes the object if it is still as it was read. Returns it if a finalizer holds it."""
+        namespace, name, uid = metadata.namespace, metadata.name, metadata.uid
+        version = metadata.resource_version
+        if reply := await self.client.delete(cache.resource, namespace, name, uid=uid, resource_version=version):
+            return cache.record(reply)
+        cache.forget(namespace, name, uid)
+        return None
+
+    async def release(self, cache: Informer[T], metadata: ObjectMeta, finalizers: Collection[str]) -> None:
+        """Takes our finalizers off an object, which ends it if it is terminating and has no others."""
+        rest = [finalizer for finalizer in metadata.finalizers if finalizer not in finalizers]
+        if rest == metadata.finalizers:
+            return
+        try:
+            await self.patch(cache, metadata, {"metadata": {"finalizers": rest}})
+        except NotFound:
+            rest = []
+        if not rest and metadata.deletion_timestamp:
+            cache.forget(metadata.namespace, metadata.name, metadata.uid)
+
+    async def is_being_uninstalled(self, resource: Resource) -> bool:
+        """Whether the kind's CRD is being deleted. That makes all its objects terminate, and is no order to act."""
+        definition = await self.client.find(CRD, "", f"{resource.plural}.{resource.group}")
+        return definition is not None and "deletionTimestamp" in definition["metadata"]
+
+    async def persistently(self, read: Callable[[], Awaitable[T]]) -> T:
+        """For what start-up cannot do without. The informers report the outage meanwhile."""
+        delay = 0.1
+        while True:
+            try:
+                return await read()
+            except KubeError:
+                await anyio.sleep(delay := min(delay * 2, 5))
+
+    def _report_invalid(self, obj: Object, error: Exception) -> None:
+        self.recorder.warning(Subject.of(obj), "InvalidObject", str(error))

@@ -1,0 +1,1 @@
+"""From template to members and back: claim, bind, deliver, report and retire."""

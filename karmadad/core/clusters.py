@@ -1,0 +1,34 @@
+"""What a Cluster object should say, and what follows from what it says."""
+
+from collections.abc import Iterable
+
+from karmadad.api import conditions, marks
+from karmadad.api.cluster import APIEnablement, APIResource, Cluster
+from karmadad.api.objects import Resource
+
+
+def silence(cluster: Cluster | None) -> str:
+    """Why the cluster cannot be relied on to answer, in CamelCase. Empty if it is ready."""
+    if cluster is None:
+        return "ClusterNotFound"
+    ready = conditions.find(cluster.status.conditions, conditions.READY)
+    if ready is None:
+        return "ClusterStatusNeverUpdated"
+    return "" if ready.status == "True" else ready.reason or "ClusterNotReady"
+
+
+def is_being_emptied(cluster: Cluster) -> bool:
+    """Whether the cluster is leaving and its objects are to be deleted first. Otherwise they stay."""
+    metadata = cluster.metadata
+    return metadata.deletion_timestamp is not None and metadata.annotations.get(marks.DELETE_OBJECTS) == "true"
+
+
+def is_let_go(cluster: Cluster) -> bool:
+    return cluster.metadata.deletion_timestamp is not None and not is_being_emptied(cluster)
+
+
+def api_enablements(resources: Iterable[Resource]) -> list[APIEnablement]:
+    by_version: dict[str, list[APIResource]] = {}
+    for resource in sorted(resources, key=lambda each: (each.api_version, each.plural)):
+        by_version.setdefault(resource.api_version, []).append(APIResource(name=resource.plural, kind=resource.kind))
+    return [APIEnablement(group_version=version, resources=kinds) for version, kinds in by_version.items()]

@@ -1,0 +1,90 @@
+"""When a copy that is no longer wanted may go: never before something has taken its place."""
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime, timedelta
+
+from msgspec.structs import replace
+
+from karmadad.api.binding import BindingSpec, EvictionTask, TargetCluster
+from karmadad.core.bindings import is_divided
+from karmadad.core.status import CopyState
+from karmadad.core.works import Outcome
+
+
+def replacement_applied(spec: BindingSpec, copies: Mapping[str, CopyState]) -> bool:
+    """Whether the copies that the placement has dropped may be removed."""
+    if not spec.clusters:
+        return not spec.graceful_eviction_tasks
+    # A member that cannot answer must not pin the others' old copies for as long as it is away.
+    answering = [copy for copy in _replacements(spec, copies) if not copy.silence]
+    if is_divided(spec):
+        return bool(answering) and all(copy.applied for copy in answering)
+    return any(copy.applied for copy in answering) and all(copy.outcome is not Outcome.PENDING for copy in answering)
+
+
+def awaits_purge(spec: BindingSpec) -> bool:
+    """Whether a copy evicted with `purgeMode: Directly` is still there. Nothing may start in its place until it goes."""
+    return any(is_purged_directly(spec, departure.cluster) for departure in spec.departures)
+
+
+def is_purged_directly(spec: BindingSpec, cluster: str) -> bool:
+    return any(task.from_cluster == cluster and task.purge_mode == "Directly" for task in spec.graceful_eviction_tasks)
+
+
+def preserved_labels(spec: BindingSpec) -> dict[str, str]:
+    """The state that the last evicted copy hands to its one successor."""
+    if len(spec.clusters) != 1 or not spec.graceful_eviction_tasks:
+        return {}
+    task = spec.graceful_eviction_tasks[-1]
+    succeeds = task.purge_mode == "Directly" and spec.clusters[0].name not in task.clusters_before_failover
+    return task.preserved_label_state if succeeds else {}
+
+
+def with_rescheduled(spec: BindingSpec, before: Iterable[TargetCluster], now: datetime) -> BindingSpec:
+    """The spec with an eviction for each cluster that karmadad, and not a user, has moved the workload off."""
+    accounted = {cluster.name for cluster in spec.clusters} | {t.from_cluster for t in spec.graceful_eviction_tasks}
+    tasks = [
+        EvictionTask(
+            from_cluster=cluster.name,
+            producer="Scheduler",
+            reason="Rescheduled",
+            purge_mode="Gracefully",
+            replicas=cluster.replicas or None,
+            creation_timestamp=now,
+        )
+        for cluster in before
+        if cluster.name not in accounted
+    ]
+    return replace(spec, graceful_eviction_tasks=[*spec.graceful_eviction_tasks, *tasks]) if tasks else spec
+
+
+def deadline(task: EvictionTask, timeout: float) -> datetime | None:
+    grace = timeout if task.grace_period_seconds is None else task.grace_period_seconds
+    return task.creation_timestamp + timedelta(seconds=grace) if task.creation_timestamp else None
+
+
+def has_ended(
+    task: EvictionTask,
+    spec: BindingSpec,
+    copies: Mapping[str, CopyState],
+    *,
+    placed: bool,
+    timeout: float,
+    now: datetime,
+) -> bool:
+    """Whether the evicted copy may go. `placed` says that the scheduler has found room for every replica."""
+    if task.purge_mode == "Directly" and awaits_purge(spec):
+        return False
+    if task.suppress_deletion is not None:
+        return not task.suppress_deletion
+    healthy = [copy.healthy for copy in _replacements(spec, copies)]
+    if not (placed and any(healthy)):
+        return False  # however long it takes: this may be the last copy that runs
+    overdue = (due := deadline(task, timeout)) is not None and now >= due
+    return all(healthy) or overdue
+
+
+def _replacements(spec: BindingSpec, copies: Mapping[str, CopyState]) -> list[CopyState]:
+    """The copies that run something. A share of no replicas replaces nothing."""
+    running = [cluster for cluster in spec.clusters if cluster.replicas] or spec.clusters
+    return [copies[cluster.name] for cluster in running if cluster.name in copies]

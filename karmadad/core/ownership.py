@@ -1,0 +1,103 @@
+"""Whose a member's object is, the stamp that makes it ours, and how to give it back."""
+
+from collections.abc import Mapping
+
+from karmadad.api import marks
+from karmadad.api.objects import GroupKind, Object, Ref, annotations_of, labels_of
+from karmadad.api.work import Work
+from karmadad.core.claims import CLAIM_ANNOTATIONS, CLAIM_LABELS
+
+NAMESPACE = GroupKind("", "Namespace")
+DEFINITION = GroupKind("apiextensions.k8s.io", "CustomResourceDefinition")
+# Deleting one of these destroys data, so a change of placement never does.
+HOLDS_DATA = frozenset(
+    {NAMESPACE, DEFINITION, GroupKind("", "PersistentVolumeClaim"), GroupKind("", "PersistentVolume")}
+)
+
+_KARMADA_MANAGERS = ("karmada-controller-manager", "karmada-agent")
+_LABELS = (*CLAIM_LABELS, marks.MANAGED, marks.BINDING_ID, marks.CLUSTER_BINDING_ID, marks.WORK_ID)
+_ANNOTATIONS = (
+    *CLAIM_ANNOTATIONS,
+    marks.BINDING_NAMESPACE,
+    marks.BINDING_NAME,
+    marks.CLUSTER_BINDING_NAME,
+    marks.CONFLICT_RESOLUTION,
+    marks.WORK_NAMESPACE,
+    marks.WORK_NAME,
+    marks.TEMPLATE_UID,
+    marks.TEMPLATE_GENERATION,
+    marks.MANAGED_LABELS,
+    marks.MANAGED_ANNOTATIONS,
+)
+# What Kubernetes puts into every namespace, or derives from other objects without an owner reference.
+_FURNITURE = {("ServiceAccount", "default"), ("ConfigMap", "kube-root-ca.crt")}
+_DERIVED = {GroupKind("", "Event"), GroupKind("events.k8s.io", "Event"), GroupKind("metrics.k8s.io", "PodMetrics")}
+
+
+def is_managed(obj: Object) -> bool:
+    return labels_of(obj).get(marks.MANAGED) == "true"
+
+
+def foreign_owner(obj: Object, fleet: str) -> str:
+    """Why the object is not this fleet's; empty if it is. One that Karmada left has no stamp, and is ours to adopt."""
+    if not is_managed(obj):
+        return "is not managed by karmadad"
+    owner = annotations_of(obj).get(marks.FLEET, fleet)
+    return "" if owner == fleet else f"belongs to the fleet {owner!r}"
+
+
+def may_overwrite(manifest: Object, work: Work) -> bool:
+    chosen = {**work.metadata.annotations, **annotations_of(manifest)}.get(marks.CONFLICT_RESOLUTION)
+    return chosen == "overwrite"
+
+
+def stamped(manifest: Object, work: Work, annotations: Mapping[str, str]) -> Object:
+    """The manifest with the marks that lead from the member's object back to its Work."""
+    traces = {marks.WORK_NAMESPACE: work.metadata.namespace, marks.WORK_NAME: work.metadata.name}
+    metadata = {
+        **manifest["metadata"],
+        "labels": {**labels_of(manifest), marks.MANAGED: "true"},
+        "annotations": {**annotations_of(manifest), **traces, **annotations},
+    }
+    return {**manifest, "metadata": metadata}
+
+
+def release_patch(obj: Object) -> Object:
+    """The merge patch that takes every mark of ours off the object."""
+    annotations = [key for key in annotations_of(obj) if key in _ANNOTATIONS or key.startswith(marks.OWN_PREFIX)]
+    return {
+        "metadata": {
+            "resourceVersion": obj["metadata"]["resourceVersion"],
+            "labels": dict.fromkeys(key for key in labels_of(obj) if key in _LABELS),
+            "annotations": dict.fromkeys(annotations),
+        }
+    }
+
+
+def is_contents(obj: Object, *, any_owner: bool) -> bool:
+    """Whether deleting the namespace or CRD that holds this object would lose something."""
+    ref, metadata = Ref.of(obj), obj["metadata"]
+    if metadata.get("deletionTimestamp") or ref.group_kind in _DERIVED or (ref.kind, ref.name) in _FURNITURE:
+        return False
+    # In a namespace, an owned object lives and dies with its owner, which is counted by itself.
+    return any_owner or not metadata.get("ownerReferences") or ref.group_kind in HOLDS_DATA
+
+
+def adopted_fields(entries: list[Object], manager: str) -> list[Object] | None:
+    """The managedFields with all that Karmada wrote made ours, or None if it wrote nothing.
+
+    Karmada writes by update, and server-side apply removes a dropped field only if it was applied.
+    """
+    theirs = [each for each in entries if each.get("manager") in _KARMADA_MANAGERS and not each.get("subresource")]
+    if not theirs:
+        return None
+    ours = [each for each in entries if each.get("manager") == manager and each.get("operation") == "Apply"]
+    fields: Object = {}
+    for entry in theirs + ours:
+        fields = _union(fields, entry.get("fieldsV1") or {})
+    merged = {**theirs[0], "manager": manager, "operation": "Apply", "fieldsV1": fields}
+    return [merged, *(entry for entry in entries if entry not in theirs and entry not in ours)]
+
+
+def _union(one: Object, other: Object) -> Object:
+    return {key: _union(one.get(key, {}), other.get(key, {})) for key in one | other}

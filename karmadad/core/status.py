@@ -1,0 +1,116 @@
+"""A binding's status, from what each cluster has said about its copy."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from karmadad.api import conditions
+from karmadad.api.binding import AggregatedStatusItem, Binding, BindingStatus
+from karmadad.api.meta import Condition
+from karmadad.api.work import WorkStatus
+from karmadad.core.works import Outcome, is_healthy
+
+SCHEDULED_MESSAGE = "Binding has been scheduled successfully."
+_LISTED = 5  # clusters named in one message
+
+
+class Scheduled(NamedTuple):
+    """How scheduling went."""
+
+    reason: str = "Success"
+    message: str = SCHEDULED_MESSAGE
+    affinity_name: str = ""
+
+    @property
+    def succeeded(self) -> bool:
+        return self.reason == "Success"
+
+
+@dataclass(frozen=True, slots=True)
+class CopyState:
+    """All that is known of one cluster's copy."""
+
+    cluster: str
+    outcome: Outcome
+    status: WorkStatus
+    problem: str = ""  # why the cluster has not been sent what it should have
+    silence: str = ""  # why the cluster cannot be asked, as a reason in CamelCase
+
+    @property
+    def applied(self) -> bool:
+        return self.outcome is Outcome.APPLIED and not self.problem
+
+    @property
+    def healthy(self) -> bool:
+        """Unknown is not healthy, and neither is health that was reported for an older Work."""
+        return self.applied and not self.silence and is_healthy(self.status)
+
+
+def item_for(copy: CopyState, last_heartbeat: datetime | None = None) -> AggregatedStatusItem:
+    item = AggregatedStatusItem(
+        cluster_name=copy.cluster, applied=copy.applied, applied_message=_why_not_applied(copy), health="Unknown"
+    )
+    if copy.silence:
+        return replace(item, reason=copy.silence, last_heartbeat_time=last_heartbeat)
+    if not copy.status.manifest_statuses:
+        return item
+    observed = copy.status.manifest_statuses[0]
+    item = replace(item, status=observed.status, reason=observed.reason)
+    return item if copy.outcome is Outcome.PENDING else replace(item, health=observed.health or "Unknown")
+
+
+def binding_status(
+    binding: Binding,
+    scheduled: Scheduled | None,
+    items: Sequence[AggregatedStatusItem],
+    wanted: Sequence[AggregatedStatusItem],
+    now: datetime,
+) -> BindingStatus:
+    """The new status. `items` has every copy; `wanted` leaves out those being evicted."""
+    status = _with_schedule(binding, scheduled, now) if scheduled else binding.status
+    updated = _with_ready(_with_fully_applied(status.conditions, wanted, now), wanted, now)
+    return replace(status, conditions=updated, aggregated_status=list(items))
+
+
+def _with_schedule(binding: Binding, scheduled: Scheduled, now: datetime) -> BindingStatus:
+    status, generation = binding.status, binding.metadata.generation
+    updated = conditions.with_condition(
+        status.conditions, conditions.SCHEDULED, scheduled.succeeded, scheduled.reason, scheduled.message, now
+    )
+    status = replace(status, conditions=updated)
+    if not scheduled.succeeded:
+        return status
+    status = replace(status, scheduler_observing_affinity_name=scheduled.affinity_name)
+    if status.scheduler_observed_generation == generation and status.last_scheduled_time:
+        return status
+    # Never before the trigger, which another machine's clock has set, or the request would look unanswered.
+    when = max(now, binding.spec.reschedule_triggered_at or now)
+    return replace(status, scheduler_observed_generation=generation, last_scheduled_time=when)
+
+
+def _with_fully_applied(old: list[Condition], items: Sequence[AggregatedStatusItem], now: datetime) -> list[Condition]:
+    missing = [item.cluster_name for item in items if not item.applied]
+    if items and not missing:
+        state = True, "FullyAppliedSuccess", "All works have been successfully applied"
+    elif items:
+        more = f" and {len(missing) - _LISTED} more" if len(missing) > _LISTED else ""
+        state = False, "FullyAppliedFailed", f"Not applied to {', '.join(missing[:_LISTED])}{more}"
+    else:
+        state = False, "FullyAppliedFailed", "No cluster has a copy"
+    return conditions.with_condition(old, conditions.FULLY_APPLIED, *state, now)
+
+
+def _with_ready(old: list[Condition], items: Sequence[AggregatedStatusItem], now: datetime) -> list[Condition]:
+    count = sum(item.applied and item.health == "Healthy" for item in items)
+    ready = 0 < count == len(items)
+    reason = "AllClustersReady" if ready else "ClustersNotReady"
+    return conditions.with_condition(old, conditions.READY, ready, reason, f"{count}/{len(items)} clusters ready", now)
+
+
+def _why_not_applied(copy: CopyState) -> str:
+    explaining = {Outcome.FAILED: conditions.APPLIED, Outcome.WITHHELD: conditions.DISPATCHING}.get(copy.outcome)
+    condition = conditions.find(copy.status.conditions, explaining) if explaining else None
+    return copy.problem or (condition.message if condition else "")

@@ -1,0 +1,39 @@
+"""The two places where a template meets its interpreter: what it asks for, and what one cluster gets of it."""
+
+from msgspec.structs import replace
+
+from karmadad.api.binding import BindingSpec
+from karmadad.api.objects import Object, dig, with_value
+from karmadad.core.bindings import affinity_groups, is_divided, runs_once
+from karmadad.core.scheduling.jobs import job_completions
+from karmadad.interpret.chain import Interpreters
+from karmadad.interpret.hooks import Operation, Replicas
+
+
+async def with_demand(spec: BindingSpec, template: Object, interpreters: Interpreters) -> BindingSpec:
+    """The spec with all that the template decides: its replicas or components, and its affinity groups."""
+    components = await interpreters.components(template) or []
+    asked = None if components else await interpreters.replicas(template)
+    total, requirements = asked or Replicas(0)
+    return replace(
+        spec,
+        replicas=total,
+        replica_requirements=requirements,
+        components=components,
+        workload_affinity_groups=affinity_groups(spec.placement, template),
+    )
+
+
+async def share_of(template: Object, spec: BindingSpec, cluster: str, interpreters: Interpreters) -> Object:
+    """The template with one cluster's replicas and, for a Job, completions. A cluster with no share gets it whole."""
+    share = next((target for target in spec.clusters if target.name == cluster), None)
+    if share is None or spec.components or not interpreters.handles(template, Operation.REPLICAS):
+        return template
+    if not is_divided(spec) and (share.replicas == spec.replicas or runs_once(spec.resource.ref)):
+        return template
+    revised = await interpreters.revise_replicas(template, share.replicas)
+    completions = dig(template, "spec", "completions")
+    if completions is None or not runs_once(spec.resource.ref):
+        return revised
+    parts = job_completions(completions, spec.clusters, spec.resource.uid)
+    return with_value(revised, ("spec", "completions"), parts[cluster])

@@ -1,0 +1,215 @@
+"""Keeps one member's objects as its Works say.
+
+Its only input is Works. The daemon hands them over in memory, an agent watches them on the host, and `push` renders
+them from files. Its only output is their statuses.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import anyio
+
+from karmadad.api.objects import GroupKind, Object, Ref, Resource
+from karmadad.api.work import Work, WorkStatus, unpack
+from karmadad.config import Config
+from karmadad.core import works
+from karmadad.interpret.chain import Interpreters
+from karmadad.kube.client import Client
+from karmadad.kube.discovery import Discovery
+from karmadad.member.applier import Applier
+from karmadad.member.execution import Execution
+from karmadad.member.identity import Identity
+from karmadad.member.objects import ManagedObjects
+from karmadad.member.remover import Remover
+from karmadad.runtime.index import Index
+from karmadad.runtime.metrics import Metrics
+from karmadad.runtime.queue import Priority, WorkQueue
+from karmadad.runtime.tasks import run_all
+
+STALLED_AFTER = 2.0  # without finishing a Work. Nothing waits for a stalled executor.
+
+
+@dataclass(slots=True)
+class _Entry:
+    work: Work
+    refs: tuple[Ref, ...]
+    status: WorkStatus
+    changed_at: float | None  # when the change that the Work carries was first seen; None once it has been tried
+    tried: bool = False
+    failing: bool = False
+
+
+class Executor:
+    def __init__(
+        self,
+        client: Client,
+        discovery: Discovery,
+        identity: Identity,
+        interpreters: Interpreters,
+        config: Config,
+        metrics: Metrics,
+        *,
+        trouble: Callable[[Object], str],
+        on_status: Callable[[Work], None],
+    ) -> None:
+        self.objects = ManagedObjects(client, self._object_changed)
+        self.queue = WorkQueue[str](
+            f"member-{client.name}",
+            metrics,
+            workers=config.concurrency.member,
+            lane=self._kind_of,
+            prioritized=config.gates.controller_priority_queue,
+            max_backoff=config.timers.max_backoff,
+        )
+        self.queue.pause()
+        self.paused = False
+        self._enabled = False
+        self._discovery = discovery
+        self._identity = identity
+        self._metrics = metrics
+        self._fleet = config.fleet
+        self._on_status = on_status
+        self._entries: dict[str, _Entry] = {}
+        self._holders = Index[Ref, str]()
+        self._progressed_at = 0.0
+        applier = Applier(client, self.objects, interpreters, metrics, config.fleet, self._is_applied_by)
+        remover = Remover(client, discovery, metrics, config.fleet)
+        self._execution = Execution(discovery, self.objects, applier, remover, interpreters, trouble)
+        discovery.subscribe(self._kinds_changed)
+
+    async def run(self) -> None:
+        await run_all(self.objects.run, lambda: self.queue.run(self._execute))
+
+    def submit(
+        self, work: Work, priority: Priority, *, stored: WorkStatus | None = None, changed_at: float | None = None
+    ) -> None:
+        """Takes a Work in place of any of its name. `stored` is what an earlier process last reported about it."""
+        name = work.metadata.name
+        old = self._entries.get(name)
+        if old and works.asks_the_same(old.work, work):
+            return
+        refs = tuple(Ref.of(unpack(manifest)) for manifest in work.spec.workload.manifests)
+        self._holders.refile(name, old.refs if old else (), refs)
+        self._entries[name] = _Entry(work, refs, old.status if old else stored or WorkStatus(), changed_at)
+        if not self.queue.busy:
+            self._progressed_at = anyio.current_time()
+        self.queue.add(name, priority)
+
+    def forget(self, name: str) -> None:
+        """Stops looking after a Work. Its objects stay as they are."""
+        if entry := self._entries.pop(name, None):
+            self._holders.refile(name, entry.refs, ())
+
+    def status(self, name: str) -> WorkStatus | None:
+        entry = self._entries.get(name)
+        return entry.status if entry else None
+
+    @property
+    def progressing(self) -> bool:
+        return self._enabled and anyio.current_time() - self._progressed_at < STALLED_AFTER
+
+    def will_report(self, name: str) -> bool:
+        """Whether the Work's status is about to change, so that it is not yet worth writing down."""
+        entry = self._entries.get(name)
+        return entry is not None and not entry.tried and self.progressing
+
+    def enable(self, enabled: bool) -> None:
+        """Works wait while the executor is disabled, as it is at first and whenever its member is not ready."""
+        if enabled == self._enabled:
+            return
+        self._enabled, self._progressed_at = enabled, anyio.current_time()
+        if enabled:
+            self.queue.resume()
+            self.retry()
+        else:
+            self.queue.pause()
+
+    def pause(self, paused: bool) -> None:
+        """While paused, nothing is written and status keeps flowing."""
+        if paused != self.paused:
+            self.paused = paused
+            if not paused:
+                self._revisit(self._entries, Priority.BACKLOG)
+
+    def retry(self) -> None:
+        """Cuts short the back-off of every Work that has failed."""
+        self._revisit([name for name, entry in self._entries.items() if entry.failing], Priority.BACKLOG)
+
+    def reinterpret(self, affects: Callable[[str, str], bool]) -> None:
+        """Looks again at the Works that hold a kind whose interpreter has changed."""
+        for name, entry in self._entries.items():
+            manifests = map(unpack, entry.work.spec.workload.manifests)
+            if any(affects(manifest["apiVersion"], manifest["kind"]) for manifest in manifests):
+                self.queue.add(name, Priority.BACKLOG)
+
+    def explain_again(self, namespace: str) -> None:
+        """Pods in the namespace have got into or out of trouble, which may be why some workload there is unhealthy."""
+        for name, entry in self._entries.items():
+            reported = entry.status.manifest_statuses
+            if any(each.health == "Unhealthy" and each.identifier.namespace == namespace for each in reported):
+                self.queue.add(name, Priority.BACKLOG)
+
+    def resync(self) -> None:
+        """Catches what the watches missed, and stops watching kinds that are no longer in use."""
+        in_use = {ref.group_kind for ref in self._holders.keys()}  # noqa: SIM118 - an Index is not a dict
+        self.objects.keep_only(lambda resource, count: count > 0 or resource.group_kind in in_use)
+        self.objects.relist()
+        self._revisit(self._entries, Priority.RESYNC)
+
+    def strays(self) -> set[Ref]:
+        """This fleet's objects, among the watched kinds, that no Work holds."""
+        return {each.ref for each in self.objects if each.fleet == self._fleet and not self._holders[each.ref]}
+
+    async def _execute(self, name: str, _priority: Priority) -> None:
+        entry = self._entries.get(name)
+        if entry is None:
+            return
+        removal = works.removal_of(entry.work)
+        if removal and (self.paused or works.outcome(entry.work, entry.status) is works.Outcome.REMOVED):
+            entry.tried = True
+            return
+        began, entry.failing = anyio.current_time(), True
+        try:
+            await self._identity.confirm()
+            if removal:
+                result = await self._execution.remove(entry.work, entry.status, removal)
+            else:
+                result = await self._execution.apply(entry.work, entry.status, paused=self.paused)
+            entry.failing = result.retry is not None
+        finally:
+            outcome = "error" if entry.failing else "success"
+            self._metrics.work_sync_workload_duration.labels(outcome).observe(anyio.current_time() - began)
+        self._progressed_at = anyio.current_time()
+        if entry.changed_at and not entry.failing and result.status.applied_hash != entry.status.applied_hash:
+            self._metrics.propagation_latency.observe(self._progressed_at - entry.changed_at)
+        news = not entry.tried or result.status != entry.status
+        entry.tried, entry.changed_at = True, None
+        # A newer Work may have taken the entry's place meanwhile, and inherits what was learnt.
+        if current := self._entries.get(name):
+            current.status = result.status
+            if news:
+                self._on_status(current.work)
+        if result.retry:
+            raise result.retry
+
+    def _kind_of(self, name: str) -> GroupKind | None:
+        """Each kind has its own lane, so one whose webhook is slow holds up no other."""
+        entry = self._entries.get(name)
+        return entry.refs[0].group_kind if entry and entry.refs else None
+
+    def _is_applied_by(self, name: str, ref: Ref) -> bool:
+        return name in self._holders[ref] and works.removal_of(self._entries[name].work) is None
+
+    def _object_changed(self, ref: Ref) -> None:
+        self._revisit(self._holders[ref], Priority.LIVE)
+
+    def _kinds_changed(self) -> None:
+        self.objects.keep_only(lambda resource, _: self._is_served(resource))
+        self.retry()
+
+    def _is_served(self, resource: Resource) -> bool:
+        return self._discovery.resource(resource.api_version, resource.kind) == resource
+
+    def _revisit(self, names: Iterable[str], priority: Priority) -> None:
+        for name in names:
+            self.queue.add(name, priority)

@@ -1,0 +1,79 @@
+"""Makes sure that a member is the cluster it was at first contact.
+
+A kubeconfig, a DNS name or a load balancer can come to point somewhere else. Whatever the cause, reaching the other
+cluster takes a new connection, so every new connection calls for another look at the `kube-system` namespace's UID.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import anyio
+
+from karmadad.api.resources import NAMESPACE
+from karmadad.errors import KarmadadError
+from karmadad.kube.client import Client
+from karmadad.kube.errors import Unreachable
+from karmadad.kube.shared_read import SharedRead
+
+# Connections made this soon after a look count as covered by it. Otherwise a proxy that keeps no connection alive
+# would never let a write through.
+GRACE = 1.0
+
+
+class WrongCluster(KarmadadError):
+    """The server is not the cluster that this member stands for."""
+
+
+class Unconfirmed(Unreachable):
+    """A write was stopped because its connection is newer than the last look. Trying again takes that look."""
+
+
+async def cluster_id(client: Client) -> str:
+    uid: str = (await client.get(NAMESPACE, "", "kube-system"))["metadata"]["uid"]
+    return uid
+
+
+class _Look(NamedTuple):
+    connections: int  # how many had been made when it began
+    server: str
+    time: float
+
+
+class Identity:
+    def __init__(self, client: Client, objection: Callable[[str], str]) -> None:
+        """`objection` says why a cluster with the given id must not be this member, or is empty if it may."""
+        self.id = ""  # the last one that met no objection
+        self._client = client
+        self._objection = objection
+        self._reads = SharedRead(self._read)
+        self._connections = 0
+        self._confirmed: _Look | None = None
+
+    def reconnected(self) -> None:
+        self._connections += 1
+
+    def check(self) -> None:
+        """Stops a write unless the identity is confirmed."""
+        if not self._is_confirmed():
+            raise Unconfirmed(f"the identity of {self._client.name} is yet to be confirmed")
+
+    async def confirm(self, *, afresh: bool = False) -> None:
+        """Raises WrongCluster, or a KubeError if there is no telling. It costs a read only after a reconnect."""
+        if afresh or not self._is_confirmed():
+            await self._reads.after(anyio.current_time())
+
+    def _is_confirmed(self) -> bool:
+        look = self._confirmed
+        if look is None:
+            return False
+        if look.connections == self._connections:
+            return True
+        return anyio.current_time() - look.time < GRACE and look.server == self._client.server
+
+    async def _read(self) -> None:
+        connections = self._connections
+        found = await cluster_id(self._client)
+        if objection := self._objection(found):
+            self._confirmed = None
+            raise WrongCluster(objection)
+        self.id, self._confirmed = found, _Look(connections, self._client.server, anyio.current_time())

@@ -1,0 +1,112 @@
+"""One member cluster, with its own connections, caches, queue and tasks. It shares no blocking path with another."""
+
+import random
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import anyio
+
+from karmadad.api.work import Work
+from karmadad.config import Config
+from karmadad.interpret.chain import Interpreters
+from karmadad.kube.client import Client
+from karmadad.kube.credentials import Credentials
+from karmadad.kube.discovery import Discovery
+from karmadad.kube.errors import Unreachable
+from karmadad.member.capacity import Capacity
+from karmadad.member.executor import Executor
+from karmadad.member.health import Health
+from karmadad.member.identity import Identity
+from karmadad.runtime.informer import Informer
+from karmadad.runtime.metrics import Metrics
+from karmadad.runtime.tasks import run_all
+
+
+@dataclass(frozen=True, slots=True)
+class Hooks:
+    """How a member reaches whoever runs it. Each hook is given the member's name first."""
+
+    objection: Callable[[str, str], str]  # why a cluster with this id must not be the member, if there is a reason
+    probed: Callable[[str], None]
+    reported: Callable[[str, Work], None]
+    capacity_changed: Callable[[str], None]
+    before_write: Callable[[], None] = lambda: None  # stops a write by raising
+
+
+class Member:
+    def __init__(
+        self,
+        name: str,
+        credentials: Credentials,
+        interpreters: Interpreters,
+        config: Config,
+        metrics: Metrics,
+        hooks: Hooks,
+        client_type: type[Client] = Client,
+    ) -> None:
+        self.name = name
+        self._config = config
+        self._hooks = hooks
+        self._was_answering = False
+        self._failing_at_last_probe: dict[str, str] = {}
+        self.failing_watches: dict[str, str] = {}  # by plural: those that failed through two probes that passed
+        self.client = client_type(
+            credentials,
+            name=name,
+            timeout=config.timers.request_timeout,
+            on_response=lambda verb, code: metrics.api_requests.labels(name, verb, code).inc(),
+            before_write=self._before_write,
+            on_connect=lambda: self.identity.reconnected(),
+        )
+        self.identity: Identity = Identity(self.client, lambda found: hooks.objection(name, found))
+        self.discovery = Discovery(self.client)
+        self.health = Health(self.client, self.identity, self.discovery, config.health, self._probed)
+        self.capacity = Capacity(
+            self.client,
+            config.gates,
+            lambda: hooks.capacity_changed(name),
+            on_trouble=lambda namespace: self.executor.explain_again(namespace),
+        )
+        self.executor: Executor = Executor(
+            self.client,
+            self.discovery,
+            self.identity,
+            interpreters,
+            config,
+            metrics,
+            trouble=self.capacity.trouble,
+            on_status=lambda work: hooks.reported(name, work),
+        )
+
+    async def run(self) -> None:
+        async with self.client:
+            await run_all(
+                self.health.run,
+                lambda: self.discovery.run(self._config.timers.discovery),
+                self.capacity.run,
+                self.executor.run,
+                self._resync,
+            )
+
+    def _before_write(self) -> None:
+        self._hooks.before_write()
+        self.identity.check()
+        if self.executor.paused:
+            raise Unreachable(f"writes to {self.name} are paused")
+
+    def _probed(self) -> None:
+        # An outage too short to change the verdict has still left Works backing off.
+        if self.health.answering and not self._was_answering:
+            self.executor.retry()
+        self._was_answering = self.health.answering
+        informers: list[Informer[Any]] = [*self.executor.objects.informers(), self.capacity.nodes, self.capacity.pods]
+        failing = {each.resource.plural: each.error for each in informers if each.error and self.health.answering}
+        self.failing_watches = {key: error for key, error in failing.items() if key in self._failing_at_last_probe}
+        self._failing_at_last_probe = failing
+        self._hooks.probed(self.name)
+
+    async def _resync(self) -> None:
+        while True:
+            await anyio.sleep(self._config.timers.resync * random.uniform(0.8, 1.2))
+            self.executor.resync()

@@ -1,0 +1,93 @@
+"""The managed objects on one member, cached for just the kinds that are in use there."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import anyio
+import msgspec
+
+from karmadad.api import marks
+from karmadad.api.objects import Object, Ref, Resource, annotations_of
+from karmadad.api.work import pack, unpack
+from karmadad.kube.client import Client
+from karmadad.kube.errors import KubeError, Unreachable
+from karmadad.runtime.informer import Informer, as_object
+from karmadad.runtime.queue import Priority
+from karmadad.runtime.tasks import Tasks
+
+_PATIENCE = 0.5  # between looks at a first list that has not finished
+
+
+class Cached(NamedTuple):
+    """Kept as JSON, which takes a tenth of a dict's memory and is parsed only when its Work is looked at."""
+
+    ref: Ref
+    fleet: str
+    packed: msgspec.Raw
+
+    @classmethod
+    def of(cls, obj: Object) -> "Cached":
+        return cls(Ref.of(obj), annotations_of(obj).get(marks.FLEET, ""), pack(as_object(obj)))
+
+
+class ManagedObjects:
+    def __init__(self, client: Client, on_change: Callable[[Ref], None]) -> None:
+        self._client = client
+        self._on_change = on_change
+        self._informers: dict[Resource, Informer[Cached]] = {}
+        self._tasks = Tasks[Resource]()
+
+    def __iter__(self) -> Iterator[Cached]:
+        return (cached for informer in self._informers.values() for cached in informer.values())
+
+    async def run(self) -> None:
+        await self._tasks.run()
+
+    def watch(self, resource: Resource) -> Informer[Cached]:
+        if resource not in self._informers:
+            informer = Informer(self._client, resource, Cached.of, labels=f"{marks.MANAGED}=true")
+            informer.subscribe(self._changed)
+            self._informers[resource] = informer
+            self._tasks.start(resource, informer.run)
+        return self._informers[resource]
+
+    async def get(self, resource: Resource, ref: Ref) -> Object | None:
+        informer = self.watch(resource)
+        while not informer.synced.is_set():
+            if informer.error:
+                await self._explain(resource)
+            with anyio.move_on_after(_PATIENCE):
+                await informer.synced.wait()
+        cached = informer.get(ref.namespace, ref.name)
+        return unpack(cached.packed) if cached else None
+
+    def record(self, resource: Resource, reply: Object) -> None:
+        self.watch(resource).record(reply)
+
+    def informers(self) -> list[Informer[Cached]]:
+        return list(self._informers.values())
+
+    def relist(self) -> None:
+        for informer in self._informers.values():
+            informer.relist()
+
+    def keep_only(self, wanted: Callable[[Resource, int], bool]) -> None:
+        """Stops watching each kind for which `wanted`, given the number of its objects, says no."""
+        for resource, informer in list(self._informers.items()):
+            if not wanted(resource, len(informer)):
+                del self._informers[resource]
+                self._tasks.stop(resource)
+
+    async def _explain(self, resource: Resource) -> None:
+        """Raises the error that keeps the kind from being listed, as its own type, unless it has passed."""
+        try:
+            await self._client.list(resource, metadata_only=True, limit=1)
+        except Unreachable:
+            raise
+        except KubeError as error:
+            raise KubeError(f"cannot watch {resource.plural}: {error}") from None
+
+    def _changed(self, old: Cached | None, new: Cached | None, priority: Priority) -> None:
+        # Whatever the first list holds is seen by the Works that wait for that list.
+        if priority is Priority.LIVE and (cached := new or old):
+            self._on_change(cached.ref)

@@ -1,0 +1,93 @@
+"""Takes one object off a member. It acts on a live read, only on our own objects, and never so as to destroy data."""
+
+from karmadad.api import marks
+from karmadad.api.objects import GroupKind, Object, Ref, Resource, annotations_of
+from karmadad.core import ownership
+from karmadad.core.works import Removal
+from karmadad.kube.client import Client
+from karmadad.kube.discovery import Discovery
+from karmadad.kube.errors import KubeError, NotFound
+from karmadad.runtime.metrics import Metrics
+
+
+class Remover:
+    def __init__(self, client: Client, discovery: Discovery, metrics: Metrics, fleet: str) -> None:
+        self._client = client
+        self._discovery = discovery
+        self._metrics = metrics
+        self._fleet = fleet
+
+    async def remove(self, ref: Ref, how: Removal, work_name: str | None = None) -> str:
+        """Returns why the object was left, or "" if it is gone or released. With a name, only that Work's is touched."""
+        resource = await self._resource(ref.group_kind)
+        live = await self._read(resource, ref) if resource else None
+        if resource is None or live is None or ownership.foreign_owner(live, self._fleet):
+            return ""
+        if work_name and annotations_of(live).get(marks.WORK_NAME, work_name) != work_name:
+            return ""
+        if how is Removal.RELEASE:
+            await self._client.patch(resource, ref.namespace, ref.name, ownership.release_patch(live))
+            return ""
+        if live["metadata"].get("deletionTimestamp"):
+            return ""
+        if reason := await self._reason_to_leave(ref, live, how):
+            return f"{ref} was left on {self._client.name}: {reason}"
+        await self._delete(resource, ref, live["metadata"]["uid"])
+        return ""
+
+    async def _resource(self, kind: GroupKind) -> Resource | None:
+        if self._discovery.preferred(kind) is None:
+            await self._discovery.refresh()
+        resource = self._discovery.preferred(kind)
+        if resource is None and kind.group in self._discovery.broken_groups:
+            raise KubeError(f"discovery of {kind.group} is failing, so there is no telling whether {kind} is served")
+        return resource
+
+    async def _read(self, resource: Resource, ref: Ref) -> Object | None:
+        try:
+            return await self._client.get(resource, ref.namespace, ref.name)
+        except NotFound as error:
+            if error.is_object:
+                return None
+            await self._discovery.refresh()  # the next try finds the kind in another version, or gone
+            raise
+
+    async def _reason_to_leave(self, ref: Ref, live: Object, how: Removal) -> str:
+        if ref.group_kind not in ownership.HOLDS_DATA:
+            return ""
+        if how is Removal.MOVE:
+            return "a change of placement never deletes what holds data"
+        if ref.group_kind not in (ownership.NAMESPACE, ownership.DEFINITION):
+            return ""
+        if marks.CREATED not in annotations_of(live):
+            return "karmadad did not create it"
+        await self._discovery.refresh()
+        if ref.group_kind == ownership.DEFINITION:
+            defined = await self._resource(GroupKind(live["spec"]["group"], live["spec"]["names"]["kind"]))
+            return await self._contents([defined], "", any_owner=True) if defined else "its objects cannot be listed"
+        if broken := self._discovery.broken_groups - {"metrics.k8s.io"}:
+            return f"what it holds of {', '.join(sorted(broken))} cannot be listed"
+        kinds = [
+            served.resource
+            for served in self._discovery.served()
+            if served.resource.namespaced
+            and {"list", "delete"} <= served.verbs
+            and self._discovery.preferred(served.resource.group_kind) == served.resource
+        ]
+        return await self._contents(kinds, ref.name, any_owner=False)
+
+    async def _contents(self, kinds: list[Resource], namespace: str, *, any_owner: bool) -> str:
+        for resource in kinds:
+            for obj in await self._client.list(resource, namespace, metadata_only=True):
+                if ownership.is_contents(obj, any_owner=any_owner):
+                    return f"it still holds {Ref.of(obj)}"
+        return ""
+
+    async def _delete(self, resource: Resource, ref: Ref, uid: str) -> None:
+        result = "error"
+        try:
+            await self._client.delete(resource, ref.namespace, ref.name, uid=uid)
+            result = "success"
+        finally:
+            labels = result, resource.api_version, resource.kind, self._client.name
+            self._metrics.delete_resource_from_cluster.labels(*labels).inc()

@@ -1,0 +1,52 @@
+"""Tasks that come and go by name, such as one per member or per watched kind."""
+
+import math
+from collections.abc import Awaitable, Callable, Hashable
+from typing import Generic, TypeVar
+
+import anyio
+from anyio.abc import TaskGroup
+
+K = TypeVar("K", bound=Hashable)
+Job = Callable[[], Awaitable[object]]
+
+
+class Tasks(Generic[K]):
+    """`start` and `stop` are plain calls, so event handlers can make them. Nothing runs outside `run`."""
+
+    def __init__(self) -> None:
+        self._jobs: dict[K, tuple[Job, anyio.CancelScope]] = {}
+        self._group: TaskGroup | None = None
+
+    def start(self, key: K, job: Job) -> None:
+        """Runs the job in place of any other of that name."""
+        self.stop(key)
+        self._jobs[key] = job, anyio.CancelScope()
+        if self._group:
+            self._group.start_soon(self._run, *self._jobs[key])
+
+    def stop(self, key: K) -> None:
+        if running := self._jobs.pop(key, None):
+            running[1].cancel()
+
+    async def run(self) -> None:
+        async with anyio.create_task_group() as group:
+            self._group = group
+            try:
+                for job, scope in self._jobs.values():
+                    group.start_soon(self._run, job, scope)
+                await anyio.sleep(math.inf)
+            finally:
+                self._group = None
+
+    @staticmethod
+    async def _run(job: Job, scope: anyio.CancelScope) -> None:
+        with scope:
+            await job()
+
+
+async def run_all(*jobs: Job) -> None:
+    """Runs the jobs side by side until all have ended."""
+    async with anyio.create_task_group() as group:
+        for job in jobs:
+            group.start_soon(job)
