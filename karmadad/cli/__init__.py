@@ -5,6 +5,7 @@ import signal
 import sys
 from collections.abc import Iterator
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -14,10 +15,53 @@ from karmadad.core.text import printable, suggestion
 from karmadad.errors import KarmadadError
 
 # The command NAME is the attribute NAME of the module karmadad.cli.NAME.
+SECTIONS = {
+    "Run": {
+        "init": "Write a config file to start from.",
+        "run": "Run the daemon.",
+        "agent": "Serve members in Pull mode.",
+        "sandbox": "Start or stop a host and members on this machine.",
+    },
+    "See": {
+        "get": "List objects on every member at once.",
+        "status": "Show the fleet at a glance, or one workload on each member.",
+        "why": "Explain where an object runs, or why it does not.",
+        "diff": "Compare what members should run with what they do.",
+        "describe": "Show an object and its events on each member.",
+        "logs": "Print pods' logs from any member.",
+        "orphans": "List objects on members that the host does not account for.",
+    },
+    "Steer": {
+        "join": "Add a member.",
+        "unjoin": "Remove a member.",
+        "cordon": "Keep new workloads away from a member.",
+        "uncordon": "Let new workloads onto a member again.",
+        "taint": "Add or remove a member's taints.",
+        "promote": "Take an object that a member already runs under management.",
+        "pause": "Stop writing to members.",
+        "resume": "Write to members again.",
+    },
+    "Without a host": {
+        "plan": "Show what push would do.",
+        "push": "Propagate files straight to members.",
+    },
+    "Embedded host": {
+        "kubeconfig": "Print a kubeconfig for the embedded host.",
+        "backup": "Save the embedded host's data.",
+        "restore": "Bring the embedded host back from a backup.",
+    },
+    "Tools": {
+        "check": "Check a config, its credentials and their permissions.",
+        "interpret": "Try out the rules that say what a kind means.",
+        "completion": "Print a shell's completion script.",
+        "version": "Print the version.",
+    },
+}
 COMMANDS = {
-    "run": "Run the daemon.",
-    "sandbox": "Start or stop a host and members on this machine.",
-    "interpret": "Try out the rules that say what a kind means.",
+    name: summary
+    for section in SECTIONS.values()
+    for name, summary in section.items()
+    if find_spec(f"{__name__}.{name}")
 }
 
 
@@ -34,8 +78,11 @@ class _LazyGroup(click.Group):
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl(list(COMMANDS.items()))
+        width = max(map(len, COMMANDS))
+        for heading, section in SECTIONS.items():
+            if rows := [(name.ljust(width), summary) for name, summary in section.items() if name in COMMANDS]:
+                with formatter.section(heading):
+                    formatter.write_dl(rows)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

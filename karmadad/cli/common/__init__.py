@@ -1,0 +1,1 @@
+"""What the commands share: reaching the fleet, naming objects and printing."""

@@ -1,0 +1,179 @@
+"""One command's connections: to the host, and to as many members as it asks for."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Generic, TypeVar
+
+import anyio
+
+from karmadad.api import marks
+from karmadad.api.cluster import Cluster
+from karmadad.api.meta import decode
+from karmadad.api.objects import Ref, Resource
+from karmadad.api.resources import CLUSTER, SECRET
+from karmadad.cli.common.connection import Target
+from karmadad.cli.common.kinds import find_kind, one_object
+from karmadad.cli.common.kubeconfigs import chosen_context, context_named, usual_kubeconfigs
+from karmadad.config import Config
+from karmadad.controllers.fleet.credentials import login_from
+from karmadad.core.text import suggestion
+from karmadad.errors import KarmadadError
+from karmadad.kube.client import Client
+from karmadad.kube.credentials import Credentials, InClusterCredentials, KubeconfigCredentials, TokenCredentials
+from karmadad.kube.discovery import Discovery
+from karmadad.kube.errors import CredentialsError, Forbidden, NotFound
+from karmadad.member.identity import WrongCluster, cluster_id
+
+T = TypeVar("T")
+
+NO_CREDENTIALS = "there are no credentials for it in --config, in a Secret or in a kubeconfig context of its name"
+
+
+@dataclass(frozen=True, slots=True)
+class Answers(Generic[T]):
+    """What each member said, by name and in the order in which they were given."""
+
+    values: dict[str, T]
+    errors: dict[str, KarmadadError]
+
+
+class Session:
+    def __init__(self, target: Target, stack: AsyncExitStack) -> None:
+        self.config = Config.load(target.config) if target.config else None
+        credentials = _host_credentials(target, self.config)
+        self.host = Client(credentials, name="the host", timeout=target.timeout)
+        self.discovery = Discovery(self.host)  # empty until it is refreshed
+        self.namespace = credentials.namespace or "default"
+        self._own_kubeconfig = [credentials.path] if isinstance(credentials, KubeconfigCredentials) else []
+        self._stack = stack
+        self._members: dict[str, Client | None] = {}
+
+    async def clusters(self, names: Sequence[str] = ()) -> list[Cluster]:
+        """The named Clusters, or all, as they are now and in order of name. An unknown name is an error."""
+        try:
+            known = {obj["metadata"]["name"]: obj for obj in await self.host.list(CLUSTER)}
+        except NotFound:
+            raise KarmadadError(
+                f"{self.host.server} has no Cluster API: it is not the host, or karmadad has yet to run on it"
+            ) from None
+        for name in names:
+            if name not in known:
+                hint = suggestion(name, known) if known else "the host has no members"
+                raise KarmadadError(f'there is no cluster named "{name}"; {hint}')
+        return [decode(known[name], Cluster) for name in sorted(set(names) or known)]
+
+    async def cluster(self, name: str) -> Cluster:
+        return (await self.clusters([name]))[0]
+
+    async def member(self, cluster: Cluster, *, verified: bool = False) -> Client | None:
+        """A client for a member, or None if there are no credentials for it. Whatever writes must ask `verified`."""
+        name = cluster.metadata.name
+        if name not in self._members:
+            self._members[name] = await self._reach(cluster)
+        client = self._members[name]
+        if client and verified:
+            await verify(cluster, client)
+        return client
+
+    async def require_member(self, cluster: Cluster, *, verified: bool = False) -> Client:
+        if client := await self.member(cluster, verified=verified):
+            return client
+        raise CredentialsError(NO_CREDENTIALS)
+
+    async def ask(self, clusters: Iterable[Cluster], question: Callable[[Cluster], Awaitable[T]]) -> Answers[T]:
+        """Puts a question about each member at once. One that fails costs only its own answer."""
+        by_name = {cluster.metadata.name: cluster for cluster in clusters}
+        values: dict[str, T] = {}
+        errors: dict[str, KarmadadError] = {}
+
+        async def ask_one(name: str) -> None:
+            try:
+                values[name] = await question(by_name[name])
+            except KarmadadError as error:
+                errors[name] = error
+
+        async with anyio.create_task_group() as tasks:
+            for name in by_name:
+                tasks.start_soon(ask_one, name)
+        return Answers(
+            {name: values[name] for name in by_name if name in values},
+            {name: errors[name] for name in by_name if name in errors},
+        )
+
+    async def resolve(self, arguments: Sequence[str], namespace: str = "") -> tuple[Resource, Ref]:
+        """The object that `TYPE/NAME` or `TYPE NAME` stands for on the host, whether or not it exists."""
+        kind, name = one_object(arguments)
+        await self.discovery.refresh()
+        resource = find_kind(self.discovery.served(), kind)
+        namespace = (namespace or self.namespace) if resource.namespaced else ""
+        return resource, Ref(resource.group, resource.kind, namespace, name)
+
+    async def open(self, credentials: Credentials, name: str) -> Client:
+        """A client that is closed with the session."""
+        return await self._stack.enter_async_context(Client(credentials, name=name, timeout=self.host.timeout))
+
+    def kubeconfigs(self) -> list[Path]:
+        """The files in which a member's context is looked for."""
+        return self._own_kubeconfig + usual_kubeconfigs()
+
+    async def _reach(self, cluster: Cluster) -> Client | None:
+        name = cluster.metadata.name
+        for listed in self.config.members if self.config else ():
+            if listed.name == name:
+                return await self.open(KubeconfigCredentials(listed.kubeconfig, listed.context), name)
+        failure = None
+        if reference := cluster.spec.secret_ref:
+            try:
+                secret = await self.host.get(SECRET, reference.namespace, reference.name)
+                return await self.open(TokenCredentials(*login_from(cluster.spec, secret)), name)
+            except (Forbidden, NotFound) as error:
+                failure = CredentialsError(f"cannot read Secret {reference.namespace}/{reference.name}: {error}")
+        if credentials := context_named(name, self.kubeconfigs()):
+            client = await self.open(credentials, name)
+            # Only the name ties the context to this member, and names such as "prod" recur.
+            if recorded_id(cluster):
+                with suppress(Forbidden):
+                    await verify(cluster, client)
+            return client
+        if failure:
+            raise failure
+        return None
+
+
+@asynccontextmanager
+async def open_session(target: Target) -> AsyncIterator[Session]:
+    async with AsyncExitStack() as stack:
+        session = Session(target, stack)
+        await stack.enter_async_context(session.host)
+        yield session
+
+
+def recorded_id(cluster: Cluster) -> str:
+    return cluster.metadata.annotations.get(marks.MEMBER_ID) or cluster.status.id or cluster.spec.id
+
+
+async def verify(cluster: Cluster, client: Client) -> None:
+    """Raises unless the client's server is the cluster that this member was at first contact."""
+    name, expected = cluster.metadata.name, recorded_id(cluster)
+    if not expected:
+        raise WrongCluster(f"the identity of {name} is not known yet, as karmadad has never reached it")
+    if (found := await cluster_id(client)) != expected:
+        raise WrongCluster(f"{client.server} is not {name}: its kube-system UID is {found}, not {expected}")
+
+
+def _host_credentials(target: Target, config: Config | None) -> KubeconfigCredentials | InClusterCredentials:
+    if target.kubeconfig:
+        return KubeconfigCredentials(target.kubeconfig, target.context)
+    if config is None:
+        if paths := usual_kubeconfigs():
+            return chosen_context(target.context, paths)
+        raise KarmadadError("there is no kubeconfig for the host; give --config or --kubeconfig")
+    if config.host is None:
+        raise KarmadadError(f"{target.config} names no host")
+    if config.host.embedded:
+        return KubeconfigCredentials(config.host.embedded.state_dir / "admin.kubeconfig", target.context)
+    if config.host.kubeconfig:
+        return KubeconfigCredentials(config.host.kubeconfig, target.context or config.host.context)
+    return InClusterCredentials()
