@@ -55,7 +55,7 @@ class Host:
         return cache.record(await self.client.patch(*address, guarded, subresource=subresource))
 
     async def save_status(self, cache: Informer[T], metadata: ObjectMeta, status: Model) -> T:
-        """The status of one of our CRDs' objects. The server takes nothing else from the body, so nothing else is sent."""
+        """For our CRDs' objects. The server takes only the status from the body, so nothing else is sent."""
         address = {"namespace": metadata.namespace, "name": metadata.name, "resourceVersion": metadata.resource_version}
         body = {"metadata": address, "status": to_object(status)}
         return cache.record(await self.client.replace(cache.resource, body, subresource="status"))

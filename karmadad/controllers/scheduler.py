@@ -30,9 +30,6 @@ from karmadad.runtime.informer import Informer
 from karmadad.runtime.metrics import Metrics
 from karmadad.runtime.queue import Priority
 
-# A placement outlasts the moment it was made in, so it is worth a short wait for a new member's first report.
-FIRST_REPORT_SECONDS = 3.0
-
 
 class Verdict(NamedTuple):
     clusters: list[TargetCluster]
@@ -88,6 +85,8 @@ class Scheduler:
     ) -> None:
         self._settings, self._peers_count = config.scheduler, config.gates.workload_affinity
         self._strategies, self._metrics, self._capacity_of, self._wake = strategies, metrics, capacity_of, wake
+        # A placement outlasts the moment it was made in, so it is worth a short wait for a new member's first report.
+        self._first_contact = config.timers.first_contact
         self._clusters_synced = clusters.synced
         self._clusters: dict[str, Cluster] = {}
         self._estimates = Estimates(config, capacity_of, self._room_expected)
@@ -202,7 +201,7 @@ class Scheduler:
             return False
         if (probed and not needs_room(request)) or (cluster and not relevance.membership(request.placement, cluster)):
             return False
-        self._newcomers[name] = min(self._newcomers[name], now + FIRST_REPORT_SECONDS)
+        self._newcomers[name] = min(self._newcomers[name], now + self._first_contact)
         return True
 
     def _announce_report(self) -> None:

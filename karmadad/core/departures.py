@@ -22,8 +22,20 @@ def replacement_applied(spec: BindingSpec, copies: Mapping[str, CopyState]) -> b
     return any(copy.applied for copy in answering) and all(copy.outcome is not Outcome.PENDING for copy in answering)
 
 
+def all_up_to_date(spec: BindingSpec, copies: Mapping[str, CopyState]) -> bool:
+    """Whether no pod of an earlier revision is left, so that what only they needed may go."""
+    if spec.departures or spec.graceful_eviction_tasks:
+        return False
+    return all(copy.healthy or (copy.applied and not copy.silence and _never_ran(copy)) for copy in copies.values())
+
+
+def _never_ran(copy: CopyState) -> bool:
+    statuses = (each.status or {} for each in copy.status.manifest_statuses)
+    return all("generation" in status and not status.get("observedGeneration") for status in statuses)
+
+
 def awaits_purge(spec: BindingSpec) -> bool:
-    """Whether a copy evicted with `purgeMode: Directly` is still there. Nothing may start in its place until it goes."""
+    """Whether a copy evicted with `purgeMode: Directly` is still there. Nothing may replace it until it goes."""
     return any(is_purged_directly(spec, departure.cluster) for departure in spec.departures)
 
 

@@ -3,14 +3,14 @@
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeAlias, TypeVar
 
 from karmadad.api.binding import AggregatedStatusItem, Component, Dependency, ReplicaRequirements
 from karmadad.api.objects import Object
 from karmadad.errors import KarmadadError
 
 T = TypeVar("T")
-Answer = T | Awaitable[T]
+Answer: TypeAlias = T | Awaitable[T]
 
 
 class InterpreterError(KarmadadError):

@@ -18,7 +18,7 @@ class Remover:
         self._fleet = fleet
 
     async def remove(self, ref: Ref, how: Removal, work_name: str | None = None) -> str:
-        """Returns why the object was left, or "" if it is gone or released. With a name, only that Work's is touched."""
+        """Why the object was left, or "" if it is gone or released. With a name, only that Work's is touched."""
         resource = await self._resource(ref.group_kind)
         live = await self._read(resource, ref) if resource else None
         if resource is None or live is None or ownership.foreign_owner(live, self._fleet):

@@ -7,6 +7,7 @@ No label grows with the number of workloads.
 import platform
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib import metadata
 from time import monotonic
 from typing import NamedTuple, Protocol, TypeVar
@@ -245,6 +246,17 @@ class Metrics:
     def _keep(self, metric: M, labels: Sequence[str]) -> M:
         self._labels[metric] = labels
         return metric
+
+
+@contextmanager
+def timed(histogram: Histogram) -> Iterator[None]:
+    """Observes how long the block takes, under the label `result`."""
+    began, result = monotonic(), "error"
+    try:
+        yield
+        result = "success"
+    finally:
+        histogram.labels(result).observe(monotonic() - began)
 
 
 def _version() -> str:

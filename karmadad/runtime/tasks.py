@@ -1,14 +1,14 @@
 """Tasks that come and go by name, such as one per member or per watched kind."""
 
 import math
-from collections.abc import Awaitable, Callable, Hashable
-from typing import Generic, TypeVar
+from collections.abc import Callable, Coroutine, Hashable
+from typing import Any, Generic, TypeVar
 
 import anyio
 from anyio.abc import TaskGroup
 
 K = TypeVar("K", bound=Hashable)
-Job = Callable[[], Awaitable[object]]
+Job = Callable[[], Coroutine[Any, Any, object]]
 
 
 class Tasks(Generic[K]):

@@ -2,13 +2,13 @@
 
 from typing import Generic
 
-from karmadad.api.defaults import with_defaults
+from karmadad.api.defaults import P, with_defaults
 from karmadad.api.meta import decode
 from karmadad.api.objects import Object, Resource
 from karmadad.api.override import OverridePolicy
 from karmadad.api.resources import CLUSTER_OVERRIDE_POLICY, OVERRIDE_POLICY
 from karmadad.controllers.host import Host
-from karmadad.core.matching import P, PolicyIndex
+from karmadad.core.matching import PolicyIndex
 from karmadad.runtime.informer import Informer
 from karmadad.runtime.queue import Priority, WorkQueue
 from karmadad.runtime.signal import Signal

@@ -26,7 +26,7 @@ class Needs(NamedTuple):
 
 class Requirements:
     def __init__(self, host: Host, templates: Templates, bindings: Bindings, fleet: Fleet) -> None:
-        self.changed = Signal[[Ref]]()  # the needs for this object may have changed
+        self.changed = Signal[[Ref, Priority]]()  # the needs for this object may have changed
         self.released = Signal[[Ref]]()  # an object has stopped being required by this parent
         self._host = host
         self._templates = templates
@@ -82,7 +82,7 @@ class Requirements:
         if parent.metadata.uid not in self._retiring:
             self._retiring.add(parent.metadata.uid)
             for child in children:
-                self.changed(child)
+                self.changed(child, Priority.LIVE)
         return not children
 
     def _of_namespace(self, namespace: Object) -> Needs:
@@ -92,7 +92,7 @@ class Requirements:
         members = {each.metadata.name for each in self._fleet.clusters.values() if not each.metadata.deletion_timestamp}
         return Needs([dependencies.required_everywhere(members)] if members else [], [], members)
 
-    def _binding_changed(self, old: Binding | None, new: Binding | None, _: Priority) -> None:
+    def _binding_changed(self, old: Binding | None, new: Binding | None, priority: Priority) -> None:
         binding = new or old
         if binding is None or (old and new and old.spec == new.spec and _marks(old) == _marks(new)):
             return
@@ -110,7 +110,7 @@ class Requirements:
                 self._templates.watch(dependency.group_kind)
         needed = set(self.needed_by(new)) if new else set()
         for child in needed | self._children[binding.metadata.namespace, binding.metadata.name]:
-            self.changed(child)
+            self.changed(child, priority)
 
         listed, listing = _listed_parents(old), _listed_parents(new)
         self._children.refile(key, listed, listing)

@@ -41,6 +41,9 @@ class Templates:
         for informer in self._informers.values():
             informer.relist()
 
+    def kinds(self) -> Set[GroupKind]:
+        return self._wanted
+
     def is_loading(self, kind: GroupKind) -> bool:
         """Whether an object's absence from the cache means nothing yet."""
         return kind in self._informers and kind not in self._loaded_at

@@ -35,7 +35,7 @@ class SecretCredentials(TokenCredentials):
         self.reference = reference
         self.on_change: Callable[[], None] = lambda: None
         self._spec = spec
-        self._login: object = None
+        self._followed: object = None
         self._secrets = Informer(
             host, SECRET, as_object, namespace=reference.namespace, fields=field_equals("metadata.name", reference.name)
         )
@@ -48,8 +48,8 @@ class SecretCredentials(TokenCredentials):
         self._spec = spec
         secret = self._secret()
         login = login_from(spec, secret) if secret else None
-        if login != self._login:
-            self._login = login
+        if login != self._followed:
+            self._followed = login
             if login:
                 self.update(*login)
             self.on_change()

@@ -94,7 +94,7 @@ class ClusterLifecycle:
     async def _report_absence(self, cluster: Cluster) -> None:
         """Sets Ready for a cluster that nobody is probing."""
         name = cluster.metadata.name
-        state: tuple[bool | None, str, str]
+        status: bool | None
         if name in self._fleet.members:
             return
         if cluster.spec.sync_mode == "Pull":
@@ -105,12 +105,26 @@ class ClusterLifecycle:
             # An agent that says its member is down has said more than its silence does.
             if remaining > 0 or (ready and ready.status != "True"):
                 return
-            state = None, "ClusterStatusUnknown" if ready else "ClusterStatusNeverUpdated", "the agent is not reporting"
+            status, reason, why = (
+                None,
+                "ClusterStatusUnknown" if ready else "ClusterStatusNeverUpdated",
+                "the agent is not reporting",
+            )
         elif marks.FROM_FILE in cluster.metadata.annotations:
-            state = None, "ClusterNotListed", "the member is missing from the config file, and is held as it is"
+            status, reason, why = (
+                None,
+                "ClusterNotListed",
+                "the member is missing from the config file, and is held as it is",
+            )
         else:
-            state = False, "StatusCollectionFailed", "no credentials: set spec.secretRef, or list it in the config file"
-        updated = conditions.with_condition(cluster.status.conditions, conditions.READY, *state, clock.now())
+            status, reason, why = (
+                False,
+                "StatusCollectionFailed",
+                "no credentials: set spec.secretRef, or list it in the config file",
+            )
+        updated = conditions.with_condition(
+            cluster.status.conditions, conditions.READY, status, reason, why, clock.now()
+        )
         await write_status(self._host, self._fleet, cluster, replace(cluster.status, conditions=updated))
 
     async def _create_namespace(self, cluster: Cluster) -> None:

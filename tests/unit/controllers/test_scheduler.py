@@ -33,9 +33,11 @@ pytestmark = pytest.mark.anyio
 class Host(Feed):
     """Stores each verdict, as the propagation controller does."""
 
-    def __init__(self, *clusters, **settings):
+    def __init__(self, *clusters, first_contact=5, **settings):
         super().__init__()
-        self.config = config.Config(scheduler=config.Scheduler(**settings))
+        self.config = config.Config(
+            scheduler=config.Scheduler(**settings), timers=config.Timers(first_contact=first_contact)
+        )
         self.clusters = Informer(self, resources.CLUSTER, partial(decode, model=Cluster))
         self.put(self.clusters, *clusters)
         self.clusters.synced.set()
@@ -173,9 +175,8 @@ async def test_a_first_placement_waits_for_a_new_members_first_report():
     assert shares(host.bindings["web"].spec) == {"a": 1, "b": 1}
 
 
-async def test_a_member_that_never_reports_is_left_out(monkeypatch):
-    monkeypatch.setattr(scheduler, "FIRST_REPORT_SECONDS", 0.01)
-    host = Host(cluster_object("a"), cluster_object("b", ready=None))
+async def test_a_member_that_never_reports_is_left_out():
+    host = Host(cluster_object("a"), cluster_object("b", ready=None), first_contact=0.01)
     assert shares(await host.place(binding_spec(2, STATIC))) == {"a": 2}
 
 

@@ -1,0 +1,40 @@
+"""`karmadad run`."""
+
+from pathlib import Path
+
+import click
+
+
+@click.command()
+@click.option("--config", "path", required=True, type=Path, metavar="FILE", help="The karmadad.yaml to run with.")
+@click.option("--feature-gates", default="", metavar="NAME=BOOL,...", help="Gates to set over those in the file.")
+@click.option("--eviction-rate", type=click.FloatRange(min=0), help="Evictions per second; 0 stops them.")
+@click.option(
+    "--enable-scheduler-estimator",
+    "estimator",
+    type=bool,
+    is_flag=False,
+    flag_value=True,
+    default=None,
+    help="Whether room is measured node by node.",
+)
+def run(path: Path, feature_gates: str, eviction_rate: float | None, estimator: bool | None) -> None:
+    """Run the daemon until SIGTERM. SIGHUP reloads the member list.
+
+    \b
+    Example:
+      karmadad run --config karmadad.yaml --feature-gates Failover=false
+    """
+    from msgspec.structs import replace
+
+    from karmadad.cli.serving import load_with_host, serve_until_signalled
+    from karmadad.core.gates import parse_gates
+    from karmadad.daemon import Daemon
+
+    config = load_with_host(path)
+    config = replace(config, feature_gates=config.feature_gates | parse_gates(feature_gates))
+    if eviction_rate is not None:
+        config = replace(config, failover=replace(config.failover, eviction_rate=eviction_rate))
+    if estimator is not None:
+        config = replace(config, scheduler=replace(config.scheduler, estimator=estimator))
+    serve_until_signalled(Daemon(config), path)

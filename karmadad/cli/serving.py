@@ -1,0 +1,58 @@
+"""Runs the daemon or an agent as a process: logging, the event loop and signals."""
+
+import gc
+import signal
+from pathlib import Path
+from typing import Any
+
+import anyio
+
+from karmadad.config import Config
+from karmadad.errors import KarmadadError
+from karmadad.runtime import logs
+from karmadad.service import Service
+
+# Caches are large and live long, and nearly all garbage is freed by reference counts, so collect less often.
+_GC_THRESHOLDS = (20_000, 20, 50)
+_log = logs.get_logger("karmadad")
+
+
+def load_with_host(path: Path) -> Config:
+    config = Config.load(path)
+    if config.host is None:
+        raise KarmadadError(f"{path}: host is missing; name its kubeconfig, as in `host: {{kubeconfig: host.yaml}}`")
+    return config
+
+
+def serve_until_signalled(service: Service[Any], path: Path) -> None:
+    logs.configure(service.config.log.format, service.config.log.level)
+    gc.freeze()
+    gc.set_threshold(*_GC_THRESHOLDS)
+    anyio.run(_main, service, path, backend_options={"use_uvloop": True})
+
+
+async def _main(service: Service[Any], path: Path) -> None:
+    with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(_serve, service)
+            async for received in signals:
+                if received != signal.SIGHUP:
+                    break
+                _reload(service, path)
+            _log.info("stopping")
+            tasks.cancel_scope.cancel()
+
+
+async def _serve(service: Service[Any]) -> None:
+    async with service:
+        await anyio.sleep_forever()
+
+
+def _reload(service: Service[Any], path: Path) -> None:
+    try:
+        members = load_with_host(path).members
+    except KarmadadError as error:
+        _log.error("not reloaded; the member list stays as it was", error=error)
+    else:
+        service.set_members(members)
+        _log.info("reloaded the member list", members=len(members))

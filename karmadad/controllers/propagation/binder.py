@@ -1,0 +1,179 @@
+"""The second step: work out the binding, with its clusters, and write it once.
+
+The binding is the write-ahead record. It names a cluster before anything is applied there, and the write that drops a
+cluster also records its departure.
+"""
+
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from karmadad.api import marks
+from karmadad.api.binding import Binding, BindingSpec, Dependency
+from karmadad.api.objects import Object, Ref
+from karmadad.api.policy import DEFAULT_SCHEDULER, PropagationPolicy
+from karmadad.controllers.caches.bindings import subject_of
+from karmadad.controllers.caches.caches import Caches
+from karmadad.controllers.caches.requirements import Needs
+from karmadad.controllers.fleet.members import Fleet
+from karmadad.controllers.host import Host
+from karmadad.controllers.propagation.claiming import Claimed
+from karmadad.controllers.propagation.copies import Copies
+from karmadad.controllers.scheduler import Scheduler
+from karmadad.core import bindings, claims, clusters, departures, dependencies
+from karmadad.core.claims import Claim
+from karmadad.core.scheduling.request import SCHEDULER_ERROR
+from karmadad.core.status import Scheduled
+from karmadad.errors import KarmadadError
+from karmadad.interpret.chain import Interpreters
+from karmadad.interpret.hooks import InterpreterError, Operation
+from karmadad.interpret.workload import with_demand
+from karmadad.kube.errors import ApiError, Conflict
+from karmadad.runtime import clock
+from karmadad.runtime.events import Subject
+
+UNCLAIMED = "no policy selects the template"
+
+
+class Unbindable(KarmadadError):
+    """The binding cannot follow its template or policy for now. `reason` is that of the event."""
+
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+@dataclass(slots=True)
+class Bound:
+    binding: Binding
+    annotations: dict[str, str | None] = field(default_factory=dict)  # to set, or with None to remove
+    scheduled: Scheduled | None = None  # None if the scheduler was not asked
+    moved: bool = False  # the scheduler has changed the clusters
+    needed: list[Dependency] | None = None  # what the template needs now, if the binding still lists more than that
+    failure: Unbindable | None = None
+
+
+class Binder:
+    def __init__(
+        self, host: Host, caches: Caches, fleet: Fleet, interpreters: Interpreters, scheduler: Scheduler, copies: Copies
+    ) -> None:
+        self._host = host
+        self._caches = caches
+        self._fleet = fleet
+        self._interpreters = interpreters
+        self._scheduler = scheduler
+        self._copies = copies
+
+    async def bind(self, key: Ref, claimed: Claimed, needs: Needs, stored: Binding | None) -> Bound:
+        template, policy = claimed.template, claimed.policy
+        base = stored or bindings.new_binding(template, self._caches.bindings.free_name(key))
+        resource = replace(base.spec.resource, api_version=template["apiVersion"])
+        spec = replace(base.spec, resource=resource, required_by=needs.required_by)
+        bound = Bound(base, {marks.LAZY_DIGEST: None})
+        if policy:
+            try:
+                spec = await self._follow(bound, spec, claimed, policy, stored)
+            except Unbindable as error:
+                bound.failure, bound.scheduled = error, Scheduled(SCHEDULER_ERROR, str(error))
+                # What a Lazy policy was waiting for has come, and still has when the next try comes.
+                waiting = base.metadata.annotations.get(marks.LAZY_DIGEST, "") if claims.is_lazy(policy) else None
+                bound.annotations = {marks.LAZY_DIGEST: waiting}
+                self._host.recorder.warning(Subject.of(template), error.reason, str(error))
+        elif spec.placement is not None:
+            bound.annotations[marks.HELD] = UNCLAIMED
+        if spec.placement is None:
+            spec = dependencies.inherit(spec, needs.parents)
+
+        before = bindings.footprint(base.spec).union(self._copies.known(key, base))
+        spec = self._without_leavers(bindings.with_departures(spec, before, clock.now()))
+        labels = dependencies.depended_by_labels(needs.parents)
+        metadata = bindings.with_marks(base.metadata, Claim.by(policy) if policy else None, labels, bound.annotations)
+        if stored is None or (metadata, spec) != (stored.metadata, stored.spec):
+            bound.binding = await self._save(key, replace(base, metadata=metadata, spec=spec), template)
+        if spec.placement is None and dependencies.disagree(needs.parents):
+            message = "The workloads that need it differ in conflictResolution or preserveResourcesOnDeletion"
+            self._host.recorder.warning(subject_of(bound.binding), "DependencyPolicyConflict", message)
+        return bound
+
+    async def _follow(
+        self, bound: Bound, spec: BindingSpec, claimed: Claimed, policy: PropagationPolicy, stored: Binding | None
+    ) -> BindingSpec:
+        template = claimed.template
+        if claims.is_lazy(policy):
+            bound.annotations[marks.LAZY_DIGEST] = claims.user_digest(template)
+        if claimed.active:
+            self._check_overrides(policy)
+            spec = bindings.with_policy(spec, policy, self._priority(policy))
+            bound.annotations[marks.HELD] = None
+        elif spec.placement is None or marks.HELD in bound.binding.metadata.annotations:
+            return spec
+        try:
+            spec = await with_demand(spec, template, self._interpreters)
+        except InterpreterError as error:
+            several = self._interpreters.handles(template, Operation.COMPONENTS)
+            raise Unbindable("GetComponentsFailed" if several else "GetReplicasFailed", str(error)) from None
+        await self._list_dependencies(bound, spec, template)
+        return await self._schedule(bound, spec, template, stored)
+
+    def _check_overrides(self, policy: PropagationPolicy) -> None:
+        index, namespace = self._caches.overrides.index, policy.metadata.namespace
+        if missing := [name for name in policy.spec.dependent_overrides if not index.get(namespace, name)]:
+            raise Unbindable("ApplyPolicyFailed", f"{Claim.by(policy)} waits for its overrides: {', '.join(missing)}")
+
+    def _priority(self, policy: PropagationPolicy) -> int | None:
+        if policy.spec.schedule_priority is None or not self._host.gates.priority_based_scheduling:
+            return None
+        name = policy.spec.schedule_priority.priority_class_name
+        value = self._caches.priority_classes.get("", name)
+        if value is None:
+            raise Unbindable("ApplyPolicyFailed", f"{Claim.by(policy)} names the missing PriorityClass {name}")
+        return value
+
+    async def _list_dependencies(self, bound: Bound, spec: BindingSpec, template: Object) -> None:
+        if not (spec.propagate_deps and self._host.gates.propagate_deps):
+            bound.annotations[marks.DEPENDENCIES] = None
+            return
+        try:
+            needed = dependencies.within(spec.resource.namespace, await self._interpreters.dependencies(template))
+        except InterpreterError as error:
+            raise Unbindable("GetDependenciesFailed", str(error)) from None
+        # One that the template has dropped stays listed until no copy runs the revision that used it.
+        listed = dependencies.dependencies_of(bound.binding)
+        if any(dependency not in needed for dependency in listed):
+            bound.needed = needed
+        if any(dependency not in listed for dependency in needed):
+            bound.annotations[marks.DEPENDENCIES] = dependencies.annotation_for([*listed, *needed])
+
+    async def _schedule(self, bound: Bound, spec: BindingSpec, template: Object, stored: Binding | None) -> BindingSpec:
+        ours = (spec.scheduler_name or DEFAULT_SCHEDULER) == self._host.config.scheduler.name
+        if not ours or (spec.suspension and spec.suspension.scheduling):
+            return spec
+        verdict = await self._scheduler.place(spec.resource.ref, template, spec, stored)
+        bound.annotations.update(verdict.annotations)
+        bound.scheduled = Scheduled(verdict.reason, verdict.message, verdict.affinity_name)
+        bound.moved = verdict.clusters != spec.clusters
+        for note in verdict.notes:
+            self._host.recorder.warning(Subject.of(template), "SchedulingNote", note)
+        placed = replace(spec, clusters=verdict.clusters)
+        graceful = verdict.graceful and self._host.gates.graceful_eviction
+        return departures.with_rescheduled(placed, spec.clusters, clock.now()) if graceful else placed
+
+    def _without_leavers(self, spec: BindingSpec) -> BindingSpec:
+        """Even where nothing else fits, a leaving cluster keeps no share. Its copy stays unless it is being emptied."""
+        present = bindings.footprint(spec)
+        if emptied := {
+            name for name in present if (each := self._fleet.cluster(name)) and clusters.is_being_emptied(each)
+        }:
+            spec = bindings.with_departures(bindings.without_clusters(spec, emptied), present, clock.now())
+        return bindings.without_clusters(spec, {name for name in present if self._fleet.has_left(name)})
+
+    async def _save(self, key: Ref, binding: Binding, template: Object) -> Binding:
+        try:
+            return await self._caches.bindings.save(binding)
+        except BaseException as error:
+            self._scheduler.abandon(key)
+            if isinstance(error, ApiError) and not (
+                isinstance(error, Conflict) or error.has_cause("NamespaceTerminating")
+            ):
+                self._host.recorder.warning(Subject.of(template), "ApplyPolicyFailed", f"Cannot bind it: {error}")
+            raise

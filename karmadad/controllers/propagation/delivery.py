@@ -1,0 +1,178 @@
+"""The third step: give each cluster in the binding its Work, and end the evictions and departures that are done."""
+
+import anyio
+from msgspec.structs import replace
+
+from karmadad.api import marks
+from karmadad.api.binding import Binding, BindingSpec
+from karmadad.api.objects import Object, labels_of, with_value
+from karmadad.api.work import Work
+from karmadad.controllers.caches.bindings import template_of
+from karmadad.controllers.caches.caches import Caches
+from karmadad.controllers.fleet.members import Fleet
+from karmadad.controllers.host import Host
+from karmadad.controllers.propagation.binder import Bound
+from karmadad.controllers.propagation.copies import Copies
+from karmadad.controllers.propagation.ledger import Copy, Pass, version_of
+from karmadad.controllers.propagation.prerequisites import Prerequisites
+from karmadad.core import bindings, departures, dependencies, works
+from karmadad.core.overrides.apply import OverrideError, apply_overrides
+from karmadad.core.rendering import render_work
+from karmadad.core.works import Removal
+from karmadad.errors import KarmadadError
+from karmadad.interpret.chain import Interpreters
+from karmadad.interpret.hooks import InterpreterError
+from karmadad.interpret.workload import share_of
+from karmadad.runtime import clock
+
+
+class Delivery:
+    def __init__(
+        self,
+        host: Host,
+        caches: Caches,
+        fleet: Fleet,
+        interpreters: Interpreters,
+        copies: Copies,
+        prerequisites: Prerequisites,
+    ) -> None:
+        self._host = host
+        self._caches = caches
+        self._fleet = fleet
+        self._interpreters = interpreters
+        self._copies = copies
+        self._prerequisites = prerequisites
+
+    async def deliver(self, run: Pass, bound: Bound, required: set[str]) -> None:
+        """`required` names the clusters where a workload needs the object up to date, whatever its own policy does."""
+        binding, spec = bound.binding, bound.binding.spec
+        known, targets = self._copies.known(run.key, binding), bindings.targets(spec)
+        if any(cluster not in known for cluster in targets):
+            await self._caches.overrides.catch_up(run.since)
+        self._copies.forget(run.key, but=bindings.footprint(spec))
+
+        failures: list[KarmadadError] = []
+        for cluster in targets:
+            try:
+                await self._deliver_to(run, bound, cluster, known.get(cluster), cluster in required)
+            except KarmadadError as error:  # one cluster's failure does not stop the others
+                failures.append(error)
+        for cluster in bindings.footprint(spec).difference(targets):
+            try:
+                await self._see_off(run, binding, cluster, known.get(cluster))
+            except KarmadadError as error:
+                failures.append(error)
+
+        record = self._copies.ledger.open(run.key)
+        record.binding_version, record.scheduled = version_of(binding), bound.scheduled
+        record.announce |= bound.moved
+        record.awaits_reports = bool(spec.departures or spec.graceful_eviction_tasks) or bound.needed is not None
+        record.updated_at = anyio.current_time()
+        if failures:
+            raise failures[0]
+
+    async def advance(self, run: Pass, bound: Bound) -> None:
+        """Writes down what the members have confirmed. That write leads to another pass."""
+        binding, spec, now = bound.binding, bound.binding.spec, clock.now()
+        states = self._copies.states(run.key)
+        placed = bound.scheduled is None or bound.scheduled.succeeded
+        timeout = self._host.config.failover.graceful_timeout
+        tasks = [
+            replace(task, creation_timestamp=task.creation_timestamp or now)
+            for task in spec.graceful_eviction_tasks
+            if not departures.has_ended(task, spec, states, placed=placed, timeout=timeout, now=now)
+        ]
+        remaining = [each for each in spec.departures if not self._copies.is_erased(run.key, each.cluster)]
+        ended = [t.from_cluster for t in spec.graceful_eviction_tasks if t.purge_mode != "Directly"]
+        wanted = bindings.with_departures(
+            replace(spec, graceful_eviction_tasks=tasks, departures=remaining), ended, now
+        )
+
+        annotations = binding.metadata.annotations
+        if bound.needed is not None and departures.all_up_to_date(spec, states):
+            annotations = {key: value for key, value in annotations.items() if key != marks.DEPENDENCIES}
+            if listed := dependencies.annotation_for(bound.needed):
+                annotations[marks.DEPENDENCIES] = listed
+        if (wanted, annotations) == (spec, binding.metadata.annotations):
+            return
+        metadata = replace(binding.metadata, annotations=annotations)
+        await self._caches.bindings.save(replace(binding, metadata=metadata, spec=wanted))
+        self._copies.forget(run.key, but=self._still_present(run, wanted))
+        for cluster in {t.from_cluster for t in spec.graceful_eviction_tasks} - {t.from_cluster for t in tasks}:
+            message = f"Evicted from cluster {cluster}"
+            self._host.recorder.normal(template_of(binding), "EvictWorkloadFromClusterSucceed", message)
+
+    def _still_present(self, run: Pass, spec: BindingSpec) -> set[str]:
+        return {cluster for cluster in bindings.footprint(spec) if not self._copies.is_erased(run.key, cluster)}
+
+    async def _deliver_to(self, run: Pass, bound: Bound, cluster: str, previous: Work | None, required: bool) -> None:
+        binding, template = bound.binding, run.template
+        if template is None:
+            await self._copies.hold(run, binding, cluster, previous, "the template is gone")
+        elif problem := self._obstacle(bound, cluster):
+            await self._copies.hold(run, binding, cluster, previous, problem, is_problem=True)
+        elif reason := _why_held(binding, cluster, previous, required):
+            await self._copies.hold(run, binding, cluster, previous, reason)
+        else:
+            try:
+                work = await self._render(run, template, binding, cluster, previous)
+            except (OverrideError, InterpreterError) as error:
+                event = "ApplyOverridePolicyFailed" if isinstance(error, OverrideError) else "SyncWorkFailed"
+                self._host.recorder.warning(template_of(binding), event, f"For cluster {cluster}: {error}")
+                await self._copies.hold(run, binding, cluster, previous, str(error), is_problem=True)
+                if isinstance(error, InterpreterError):  # a webhook may come back; an override changes only by an edit
+                    raise
+            else:
+                await self._send_in_turn(run, binding, cluster, work, previous)
+
+    def _obstacle(self, bound: Bound, cluster: str) -> str:
+        if bound.failure:
+            return str(bound.failure)
+        if self._fleet.cluster(cluster) is None or self._fleet.has_left(cluster):
+            return "the cluster is not in the fleet"
+        if departures.awaits_purge(bound.binding.spec):
+            return "the evicted copy must be gone first, as purgeMode is Directly"
+        return ""
+
+    async def _render(self, run: Pass, template: Object, binding: Binding, cluster: str, previous: Work | None) -> Work:
+        target = self._fleet.cluster(cluster)
+        assert target is not None
+        share = await share_of(template, binding.spec, cluster, self._interpreters)
+        obj, annotations = apply_overrides(share, target, self._caches.overrides.index)
+        if self._host.gates.stateful_failover_injection and (state := departures.preserved_labels(binding.spec)):
+            obj = with_value(obj, ("metadata", "labels"), labels_of(obj) | state)
+        name = previous.metadata.name if previous else self._copies.work_name(run.key, binding, cluster)
+        return render_work(obj, binding, cluster, name, annotations=annotations, previous=previous, now=clock.now())
+
+    async def _send_in_turn(self, run: Pass, binding: Binding, cluster: str, work: Work, previous: Work | None) -> None:
+        unchanged = previous is not None and works.content_hash(previous) == works.content_hash(work)
+        unmet = None if unchanged else self._prerequisites.first_unmet(self._prerequisites.of(binding), cluster)
+        if unmet is None or work.spec.suspend_dispatching:
+            await self._copies.send(run, cluster, work)
+            return
+        self._copies.ledger.put(run.key, cluster, Copy(previous, f"it waits for {unmet}", waits_for=unmet))
+        self._prerequisites.wait(run.key, run.priority, unmet)
+
+    async def _see_off(self, run: Pass, binding: Binding, cluster: str, previous: Work | None) -> None:
+        spec = binding.spec
+        directly = departures.is_purged_directly(spec, cluster)
+        if all(departure.cluster != cluster for departure in spec.departures):
+            if not directly:
+                await self._copies.hold(run, binding, cluster, previous, "it is being evicted")
+        elif (
+            directly
+            or (previous is not None and works.removal_of(previous))
+            or departures.replacement_applied(spec, self._copies.states(run.key))
+        ):
+            await self._copies.remove(run, binding, cluster, previous, Removal.MOVE)
+        else:
+            await self._copies.hold(run, binding, cluster, previous, "it stays until its replacement is applied")
+
+
+def _why_held(binding: Binding, cluster: str, previous: Work | None, required: bool) -> str:
+    if required:
+        return ""
+    if any(target.name == cluster for target in binding.spec.clusters):
+        return binding.metadata.annotations.get(marks.HELD, "")
+    # A dependency that appears late is delivered once, even to a workload that is held.
+    return "no policy selects the workloads that need it" if previous and not works.removal_of(previous) else ""

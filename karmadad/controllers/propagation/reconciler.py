@@ -1,0 +1,157 @@
+"""Takes one template from the caches to the members: claim, bind, deliver. No step waits for the echo of another's."""
+
+import anyio
+from msgspec.structs import replace
+
+from karmadad.api.binding import Binding
+from karmadad.api.objects import Object, Ref
+from karmadad.controllers.caches.caches import Caches
+from karmadad.controllers.dispatch import Dispatcher
+from karmadad.controllers.fleet.members import Fleet
+from karmadad.controllers.host import Host
+from karmadad.controllers.propagation.binder import Binder, Bound
+from karmadad.controllers.propagation.claiming import Claimer
+from karmadad.controllers.propagation.copies import Copies
+from karmadad.controllers.propagation.delivery import Delivery
+from karmadad.controllers.propagation.ledger import Pass
+from karmadad.controllers.propagation.prerequisites import Prerequisites
+from karmadad.controllers.propagation.retirement import Retirement, is_departing
+from karmadad.controllers.scheduler import Scheduler
+from karmadad.core import bindings, departures
+from karmadad.core.changes import asks_else, differs
+from karmadad.core.scheduling.division import Strategy
+from karmadad.interpret.chain import Interpreters
+from karmadad.kube.errors import Conflict, Unreachable
+from karmadad.runtime import clock
+from karmadad.runtime.metrics import timed
+from karmadad.runtime.queue import Priority, WorkQueue
+from karmadad.runtime.signal import Signal
+
+
+class Propagation:
+    def __init__(
+        self,
+        host: Host,
+        caches: Caches,
+        fleet: Fleet,
+        interpreters: Interpreters,
+        strategies: dict[str, Strategy],
+        dispatcher: Dispatcher,
+    ) -> None:
+        # A lane for each kind, so that one whose webhook is slow holds up no other.
+        self.queue: WorkQueue[Ref] = host.queue("propagation", lane=lambda key: key.group_kind)
+        self.passed = Signal[[Ref, Priority]]()
+        self.copies = Copies(fleet, caches.works, dispatcher)
+        self.claimer = Claimer(host, caches)
+        self.scheduler = Scheduler(
+            host.config, strategies, host.metrics, fleet.clusters, fleet.capacity, self._wake_later
+        )
+        self.prerequisites = Prerequisites(host.skips, caches, self.copies, self.queue)
+        self.retirement = Retirement(host, caches, fleet, self.claimer, self.copies)
+        self._host = host
+        self._caches = caches
+        self._binder = Binder(host, caches, fleet, interpreters, self.scheduler, self.copies)
+        self._delivery = Delivery(host, caches, fleet, interpreters, self.copies, self.prerequisites)
+        self._changed_at: dict[Ref, float] = {}
+        self._running: dict[Ref, Pass] = {}
+
+    async def run(self) -> None:
+        await self.queue.run(self._reconcile)
+
+    def wake(self, key: Ref, priority: Priority) -> None:
+        """Something that the template's copies depend on has changed."""
+        self._changed_at[key] = anyio.current_time()
+        self.queue.add(key, priority, self.rank(key))
+
+    def disturb(self, key: Ref, priority: Priority) -> None:
+        """The template or its binding has changed. If a pass is under way, that is likely to be its own write."""
+        if run := self._running.get(key):
+            run.disturbed = True
+        else:
+            self.wake(key, priority)
+
+    def _wake_later(self, key: Ref, delay: float) -> None:
+        self.queue.add_after(key, delay, Priority.BACKLOG, self.rank(key))
+
+    def rank(self, key: Ref) -> int:
+        """The template's place in the queue, from its PriorityClass."""
+        if binding := self._caches.bindings.get(key):
+            return binding.spec.schedule_priority.priority if binding.spec.schedule_priority else 0
+        template = self._caches.templates.get(key)
+        policy = self.claimer.choose(template)[0] if template and self._host.gates.priority_based_scheduling else None
+        named = policy.spec.schedule_priority if policy else None
+        return (self._caches.priority_classes.get("", named.priority_class_name) or 0) if named else 0
+
+    async def _reconcile(self, key: Ref, priority: Priority) -> None:
+        templates, stored = self._caches.templates, self._caches.bindings
+        if templates.is_loading(key.group_kind):
+            return  # it is queued again when its kind has loaded
+        since = max(self._changed_at.pop(key, 0.0), templates.loaded_at(key.group_kind))
+        run = self._running[key] = Pass(key, priority, since, templates.get(key), stored.get(key))
+        try:
+            await self._pass(run)
+            self.copies.ledger.failing.discard(key)
+        except Exception as error:
+            self._changed_at.setdefault(key, since)
+            if not isinstance(error, Conflict | Unreachable):
+                self.copies.ledger.failing.add(key)
+            raise
+        finally:
+            del self._running[key]
+            if run.disturbed and (differs(run.template, templates.get(key)) or asks_else(run.binding, stored.get(key))):
+                self.wake(key, Priority.LIVE)
+            self.prerequisites.progressed(key)
+            self.passed(key, priority)
+
+    async def _pass(self, run: Pass) -> None:
+        run.binding = run.binding or await self.retirement.remake(run.key)
+        if run.binding and not run.binding.metadata.deletion_timestamp and is_departing(run.template, run.binding):
+            if not run.binding.metadata.owner_references:
+                await self._keep_orphaned(run, run.binding)
+                return
+            run.binding = await self.retirement.condemn(run, run.binding)
+            if run.binding and not run.binding.metadata.deletion_timestamp:
+                return  # the cache is behind, or the template's API is away
+        if run.binding and run.binding.metadata.deletion_timestamp:
+            await self.retirement.finish(run, run.binding)
+        elif run.template and (run.binding or "deletionTimestamp" not in run.template["metadata"]):
+            await self._propagate(run, run.template)
+        else:
+            self.copies.forget(run.key)
+
+    async def _propagate(self, run: Pass, template: Object) -> None:
+        claimed = await self.claimer.claim(template, run.binding)
+        run.template = claimed.template
+        needs = self._caches.requirements.of(claimed.template, run.binding)
+        if not (run.binding or claimed.active or needs.required_by):
+            self.copies.forget(run.key)
+            return
+        with timed(self._host.metrics.resource_apply_policy_duration):
+            bound = await self._binder.bind(run.key, claimed, needs, run.binding)
+        run.binding = bound.binding
+        with timed(self._host.metrics.binding_sync_work_duration):
+            await self._deliver(run, bound, needs.following)
+        if bound.failure:
+            raise bound.failure
+
+    async def _deliver(self, run: Pass, bound: Bound, required: set[str]) -> None:
+        await self._delivery.deliver(run, bound, required)
+        spec = bound.binding.spec
+        if spec.graceful_eviction_tasks or spec.departures or bound.needed is not None:
+            await self._delivery.advance(run, bound)
+        for task in spec.graceful_eviction_tasks:
+            due = departures.deadline(task, self._host.config.failover.graceful_timeout)
+            if due and due > (now := clock.now()):
+                self._wake_later(run.key, (due - now).total_seconds())
+
+    async def _keep_orphaned(self, run: Pass, binding: Binding) -> None:
+        """After `kubectl delete --cascade=orphan` the copies stay, and a new template of that name takes them over."""
+        if run.template is None or "deletionTimestamp" in run.template["metadata"]:
+            run.template, template = None, run.template
+            await self._deliver(run, Bound(binding), set())
+            run.template = template
+            return
+        fresh = bindings.new_binding(run.template, binding.metadata.name)
+        metadata = replace(binding.metadata, owner_references=fresh.metadata.owner_references)
+        spec = replace(binding.spec, resource=fresh.spec.resource)
+        await self._caches.bindings.save(replace(binding, metadata=metadata, spec=spec))

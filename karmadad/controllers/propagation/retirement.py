@@ -1,0 +1,153 @@
+"""The end of a binding: its copies are deleted only on positive evidence that this is what a user meant."""
+
+from enum import Enum, auto
+
+import anyio
+from msgspec.structs import replace
+
+from karmadad.api.binding import Binding, BindingStatus
+from karmadad.api.meta import ObjectMeta
+from karmadad.api.objects import Object, Ref
+from karmadad.api.resources import NAMESPACE
+from karmadad.controllers.caches.caches import Caches
+from karmadad.controllers.fleet.members import Fleet
+from karmadad.controllers.host import Host
+from karmadad.controllers.propagation.claiming import Claimer
+from karmadad.controllers.propagation.copies import Copies
+from karmadad.controllers.propagation.ledger import Pass, version_of
+from karmadad.core import bindings
+from karmadad.core.claims import Claim
+from karmadad.core.works import Removal
+from karmadad.kube.errors import Forbidden, KubeError, NotFound
+
+
+class _Evidence(Enum):
+    MEANT = auto()  # the template is gone, or no policy holds it
+    STILL_WANTED = auto()
+    UNINSTALLING = auto()
+    INCONCLUSIVE = auto()
+
+
+def is_departing(template: Object | None, binding: Binding) -> bool:
+    """Whether the binding's template is gone, or waits only for its dependents to go."""
+    if template is None or template["metadata"]["uid"] != binding.spec.resource.uid:
+        return True
+    return "deletionTimestamp" in template["metadata"] and "foregroundDeletion" in template["metadata"].get(
+        "finalizers", ()
+    )
+
+
+class Retirement:
+    def __init__(self, host: Host, caches: Caches, fleet: Fleet, claimer: Claimer, copies: Copies) -> None:
+        self._host = host
+        self._caches = caches
+        self._fleet = fleet
+        self._claimer = claimer
+        self._copies = copies
+        self._seen_deleted: set[Ref] = set()
+        self._remaking: dict[Ref, Binding] = {}
+
+    def saw_deletion(self, key: Ref) -> None:
+        if self._caches.bindings.get(key):
+            self._seen_deleted.add(key)
+
+    async def condemn(self, run: Pass, binding: Binding) -> Binding | None:
+        """Deletes the binding of a template that the cache has lost, once a live read agrees.
+
+        The garbage collector would too, but it can take half a minute to notice a new kind.
+        """
+        served, live = await self._read_template(run.key)
+        if is_departing(live, binding) and (served or run.key in self._seen_deleted):
+            return await self._caches.bindings.delete(binding)
+        return binding
+
+    async def finish(self, run: Pass, binding: Binding) -> None:
+        """Sees a terminating binding to its end."""
+        if not set(bindings.OUR_FINALIZERS).intersection(binding.metadata.finalizers):
+            return
+        record = self._copies.ledger.open(run.key)
+        if not record.condemned:
+            evidence = await self._evidence(run, binding)
+            if evidence is _Evidence.STILL_WANTED:
+                self._remaking[run.key] = binding
+            if evidence in (_Evidence.STILL_WANTED, _Evidence.UNINSTALLING):
+                await self._release(run, binding)
+            if evidence is not _Evidence.MEANT:
+                return
+        record.condemned, record.awaits_reports = True, True
+        record.binding_version, record.updated_at = version_of(binding), anyio.current_time()
+
+        known = self._copies.known(run.key, binding)
+        clusters = {each for each in bindings.footprint(binding.spec).union(known) if not self._fleet.has_left(each)}
+        # Whatever holds data goes only with its template.
+        how = Removal.DELETE if is_departing(run.template, binding) else Removal.MOVE
+        for cluster in clusters:
+            await self._copies.remove(run, binding, cluster, known.get(cluster), how)
+        remaining = {cluster for cluster in clusters if not self._copies.is_erased(run.key, cluster)}
+        if remaining and not self._may_hand_over(run, binding, remaining):
+            return
+        if remaining or self._caches.requirements.let_go(binding):
+            await self._release(run, binding)
+            self._copies.forget(run.key, but=remaining or None)
+            record.condemned = False
+
+    async def remake(self, key: Ref) -> Binding | None:
+        """Puts back, as it was, a binding that was deleted while its template is still wanted."""
+        if (old := self._remaking.get(key)) is None:
+            return None
+        metadata = ObjectMeta(
+            name=old.metadata.name,
+            namespace=old.metadata.namespace,
+            labels=old.metadata.labels,
+            annotations=old.metadata.annotations,
+            owner_references=old.metadata.owner_references,
+            finalizers=[each for each in old.metadata.finalizers if each in bindings.OUR_FINALIZERS],
+        )
+        try:
+            remade = await self._caches.bindings.save(replace(old, metadata=metadata, status=BindingStatus()))
+        except (Forbidden, NotFound):
+            remade = None  # its namespace or its CRD has gone
+        del self._remaking[key]
+        return remade
+
+    async def _release(self, run: Pass, binding: Binding) -> None:
+        await self._caches.bindings.release(binding)
+        self._seen_deleted.discard(run.key)
+
+    async def _evidence(self, run: Pass, binding: Binding) -> _Evidence:
+        _, live = await self._read_template(run.key)
+        if await self._host.is_being_uninstalled(bindings.resource_of(binding)):
+            return _Evidence.UNINSTALLING
+        if live is None or is_departing(live, binding):
+            return _Evidence.MEANT if is_departing(run.template, binding) else _Evidence.INCONCLUSIVE
+        if not (Claim.on(live) or self._caches.requirements.of(live, binding).required_by):
+            return _Evidence.MEANT
+        # A namespace is emptied kind by kind, so the template's turn may be yet to come.
+        namespace = await self._host.client.find(NAMESPACE, "", run.key.namespace) if run.key.namespace else None
+        if any("deletionTimestamp" in each["metadata"] for each in (live, namespace) if each):
+            return _Evidence.INCONCLUSIVE
+        return _Evidence.STILL_WANTED
+
+    async def _read_template(self, key: Ref) -> tuple[bool, Object | None]:
+        """Whether the host serves the kind, and the template as the host has it now."""
+        discovery = self._host.discovery
+        if resource := discovery.preferred(key.group_kind):
+            try:
+                return True, await self._host.client.get(resource, key.namespace, key.name)
+            except NotFound as error:
+                if error.is_object:
+                    return True, None
+        await discovery.refresh()
+        if discovery.preferred(key.group_kind) or key.group in discovery.broken_groups:
+            raise KubeError(f"cannot tell whether {key} exists, as discovery of its API is unsettled")
+        return False, None
+
+    def _may_hand_over(self, run: Pass, binding: Binding, remaining: set[str]) -> bool:
+        """A template made anew must not wait for a dead member. Its binding takes over the copies still to remove."""
+        successor = run.template
+        return (
+            successor is not None
+            and successor["metadata"]["uid"] != binding.spec.resource.uid
+            and all(map(self._fleet.silence, remaining))
+            and self._claimer.choose(successor)[0] is not None
+        )

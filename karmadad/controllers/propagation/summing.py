@@ -1,0 +1,59 @@
+"""Gives a template the status that its copies add up to, unless the host's own controllers write it."""
+
+from collections.abc import Sequence
+
+from karmadad.api.binding import AggregatedStatusItem, Binding
+from karmadad.api.objects import Resource
+from karmadad.api.resources import NODE
+from karmadad.controllers.caches.bindings import template_of
+from karmadad.controllers.caches.templates import Templates
+from karmadad.controllers.host import Host
+from karmadad.interpret.chain import Interpreters
+from karmadad.interpret.hooks import InterpreterError, Operation
+from karmadad.kube.errors import Forbidden, Invalid, NotFound
+from karmadad.runtime.logs import get_logger
+
+_REPLICA_SET = Resource("apps", "v1", "ReplicaSet", "replicasets", True)
+_log = get_logger(__name__)
+
+
+class TemplateStatuses:
+    def __init__(self, host: Host, templates: Templates, interpreters: Interpreters) -> None:
+        self.host_runs_workloads = False
+        self._host = host
+        self._templates = templates
+        self._interpreters = interpreters
+
+    async def inspect_host(self) -> None:
+        """A bare API server has no nodes, and nothing that makes ReplicaSets."""
+        if self.host_runs_workloads:
+            return
+        try:
+            nodes = await self._host.client.list(NODE, metadata_only=True, limit=1)
+            replica_sets = await self._host.client.list(_REPLICA_SET, metadata_only=True, limit=20)
+        except (Forbidden, NotFound):
+            return
+        if nodes or any(each["metadata"].get("ownerReferences") for each in replica_sets):
+            self.host_runs_workloads = True
+            _log.warning("the host runs workloads itself: templates will run there too, and their status is left alone")
+
+    async def sum_up(self, binding: Binding, items: Sequence[AggregatedStatusItem]) -> None:
+        key = binding.spec.resource.ref
+        template, resource = self._templates.get(key), self._templates.resource(key.group_kind)
+        served = self._host.discovery.details(resource) if resource else None
+        if self.host_runs_workloads or template is None or served is None or "status" not in served.subresources:
+            return
+        if not self._interpreters.handles(template, Operation.AGGREGATE_STATUS):
+            return
+        try:
+            summed = await self._interpreters.aggregate_status(template, items)
+            if summed is not None and summed != template.get("status", {}):
+                version = template["metadata"]["resourceVersion"]
+                patch = [
+                    {"op": "replace", "path": "/metadata/resourceVersion", "value": version},
+                    {"op": "add", "path": "/status", "value": summed},
+                ]
+                await self._templates.patch(template, patch, subresource="status")
+        except (InterpreterError, Invalid, Forbidden) as error:
+            self._host.recorder.warning(template_of(binding), "AggregateStatusFailed", str(error))
+            raise

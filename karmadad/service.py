@@ -1,0 +1,187 @@
+"""What the daemon and the agent share: a host connection, a listener, and terms of office under a Lease."""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from types import TracebackType
+from typing import Generic, Protocol, Self, TypeVar
+
+import anyio
+
+from karmadad.config import Config, Member
+from karmadad.controllers.fleet.members import Fleet
+from karmadad.controllers.host import Host
+from karmadad.kube.client import Client
+from karmadad.kube.credentials import Credentials, InClusterCredentials, KubeconfigCredentials
+from karmadad.kube.election import Election
+from karmadad.plugins import Plugins
+from karmadad.runtime.candidate import Candidate, candidacy
+from karmadad.runtime.logs import Outage, get_logger
+from karmadad.runtime.metrics import Metrics
+from karmadad.runtime.server import serve
+from karmadad.runtime.settings import ConfigError
+
+_log = get_logger(__name__)
+
+
+class Plane(Protocol):
+    """Everything that lives for one term. Losing the lease ends it, so nothing decided in a term outlasts it."""
+
+    fleet: Fleet
+    loaded: anyio.Event
+
+    async def observe(self) -> None:
+        """Fills the caches and keeps them warm. It writes nothing."""
+
+    async def lead(self) -> None: ...
+
+
+PlaneT = TypeVar("PlaneT", bound=Plane)
+
+
+class Service(ABC, Generic[PlaneT]):
+    _client_type: type[Client] = Client
+
+    def __init__(self, config: Config, plugins: Plugins | None = None) -> None:
+        if config.host is None:
+            raise ConfigError("is needed, to say which API server holds the templates and policies", "host")
+        self.config = config
+        self.metrics = Metrics()
+        self.address = ""  # of the listener, once it is bound
+        self._plugins = plugins or Plugins()
+        self._members: Sequence[Member] = config.members
+        self._plane: PlaneT | None = None
+        self._election: Election | None = None
+        self._exit_stack = AsyncExitStack()
+
+    @abstractmethod
+    def _lease(self) -> tuple[str, str]:
+        """The namespace and name of the Lease."""
+
+    @abstractmethod
+    def _assemble(self, host: Host, before_write: Callable[[], None]) -> PlaneT: ...
+
+    async def __aenter__(self) -> Self:
+        await self._exit_stack.enter_async_context(self._running())
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> bool | None:
+        return await self._exit_stack.__aexit__(kind, error, traceback)
+
+    @property
+    def is_leader(self) -> bool:
+        return self._plane is not None and (self._election is None or self._election.leading)
+
+    def set_members(self, members: Sequence[Member]) -> None:
+        """Replaces the config's member list. One that is left out is cordoned and held; its workloads stay."""
+        self._members = list(members)
+        if self._plane:
+            self._plane.fleet.relist(self._members)
+
+    @asynccontextmanager
+    async def _running(self) -> AsyncIterator[None]:
+        self._plugins.load(self.config.plugins, self.config.directory)
+        async with AsyncExitStack() as stack:
+            self.address = await stack.enter_async_context(serve(self.config.listen, self.metrics, self._why_not_ready))
+            credentials = await stack.enter_async_context(self._host_credentials())
+            credentials.check()
+            candidate = stack.enter_context(candidacy())
+            if self.config.leader_election.enabled:
+                self._election = await stack.enter_async_context(self._standing(credentials, candidate))
+            try:
+                async with anyio.create_task_group() as tasks:
+                    tasks.start_soon(self.metrics.watch_loop_lag)
+                    tasks.start_soon(self._serve, credentials, candidate)
+                    await self._until_ready()
+                    yield
+                    tasks.cancel_scope.cancel()
+            except BaseExceptionGroup as group:
+                # The caller's own exception comes back as it was raised, not wrapped by our task group.
+                if len(group.exceptions) == 1:
+                    raise group.exceptions[0] from group.exceptions[0].__cause__
+                raise
+            finally:
+                self._plane = None
+
+    @asynccontextmanager
+    async def _host_credentials(self) -> AsyncIterator[Credentials]:
+        host = self.config.host
+        assert host is not None
+        if host.kubeconfig:
+            yield KubeconfigCredentials(host.kubeconfig, host.context)
+        elif host.in_cluster:
+            yield InClusterCredentials()
+        else:
+            raise ConfigError("is not supported yet", "host", "embedded")
+
+    @asynccontextmanager
+    async def _standing(self, credentials: Credentials, candidate: Candidate) -> AsyncIterator[Election]:
+        timing = self.config.leader_election
+        async with self._connect(credentials, None) as client:
+            durations = timing.lease_duration, timing.renew_deadline, timing.retry_period
+            election = Election(client, *self._lease(), candidate.identity, *durations)
+            try:
+                yield election
+            finally:
+                if election.leading:
+                    await election.release()
+
+    def _connect(self, credentials: Credentials, before_write: Callable[[], None] | None) -> Client:
+        return self._client_type(
+            credentials,
+            name="host",
+            timeout=self.config.timers.request_timeout,
+            on_response=lambda verb, code: self.metrics.api_requests.labels("host", verb, code).inc(),
+            before_write=before_write,
+        )
+
+    async def _serve(self, credentials: Credentials, candidate: Candidate) -> None:
+        election = self._election
+        before_write = election.check if election else lambda: None
+        while True:
+            async with self._connect(credentials, before_write) as client, anyio.create_task_group() as term:
+                plane = self._plane = self._assemble(Host(self.config, client, self.metrics), before_write)
+                plane.fleet.relist(self._members)
+                term.start_soon(plane.observe)
+                if election:
+                    await self._win(election, candidate)
+                self.metrics.leader.set(1)
+                term.start_soon(plane.lead)
+                await (election.hold() if election else anyio.sleep_forever())
+                term.cancel_scope.cancel()
+            self.metrics.leader.set(0)
+            _log.warning("lost the lease; writing nothing until it is won again", error=election and election.error)
+
+    async def _win(self, election: Election, candidate: Candidate) -> None:
+        predecessors = []
+
+        def is_dead(holder: str) -> bool:
+            predecessors.append(holder)
+            del predecessors[:-1]
+            return candidate.proves_dead(holder)
+
+        await election.acquire(is_dead)
+        for holder in predecessors:
+            candidate.bury(holder)
+        _log.info("leading", identity=candidate.identity)
+
+    def _why_not_ready(self) -> str:
+        election, plane = self._election, self._plane
+        if election and election.error and not election.leading:
+            return f"cannot reach the host: {election.error}"
+        if plane and plane.fleet.clusters.error:
+            return f"cannot watch the host: {plane.fleet.clusters.error}"
+        if plane is None or not plane.loaded.is_set():
+            return "loading from the host"
+        return "waiting for the election" if election and not election.holder else ""
+
+    async def _until_ready(self) -> None:
+        outage = Outage(_log, "reaching the host")
+        while reason := self._why_not_ready():
+            if reason.startswith("cannot"):
+                outage.failed(reason)
+            await anyio.sleep(0.02)
+        outage.recovered()
+        _log.info("serving", listen=self.address, role="leader" if self.is_leader else "standby")
