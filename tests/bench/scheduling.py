@@ -52,8 +52,3 @@ async def _rate(members, nodes, seconds):
         count += 1
         await place(count)
     return count / (time.process_time() - began)
-
-
-if __name__ == "__main__":
-    for row in measure():
-        print("{members:>5} members of {nodes:>4} nodes: {decisions_per_second:>6.0f} decisions/s".format(**row))

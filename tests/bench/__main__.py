@@ -1,0 +1,82 @@
+"""`make bench`: the daemon beside the floor, each on a fresh fleet, in one run. It reads /proc, so it needs Linux."""
+
+import argparse
+import os
+import platform
+import subprocess
+import sys
+import time
+from functools import partial
+from statistics import median
+
+import anyio
+
+from tests.bench import floor, scheduling, subject
+from tests.bench.scenario import fresh_fleet, scenario
+
+
+def on_fresh_fleet(measure, count, *, audited=False, members=3):
+    async def run(fleet, directory):
+        async with scenario(fleet, directory, count, audited=audited) as prepared:
+            return await measure(prepared)
+
+    with fresh_fleet(members) as (fleet, directory):
+        return anyio.run(run, fleet, directory, backend_options={"use_uvloop": True})
+
+
+def one_run(count, profile):
+    least = on_fresh_fleet(floor.measure, count, audited=True)
+    ours = on_fresh_fleet(partial(subject.measure, profile=profile), count)
+    return {
+        "Delivered, s": ours["delivered"],
+        "  the floor, s": least["delivered"],
+        "  delivered, as a multiple of the floor": ours["delivered"] / least["delivered"],
+        "  the daemon's CPU until delivered, s": ours["cpu_delivered"],
+        "Settled, s": ours["settled"],
+        "  the floor settled, s": least["settled"],
+        "  settled, as a multiple of the floor": ours["settled"] / least["settled"],
+        "  the daemon's CPU until settled, s": ours["cpu_settled"],
+        "Edit until seen on all members, median ms": ours["edit"] * 1000,
+        "  the floor's edit, ms": least["edit"] * 1000,
+        "  edit, as a multiple of the floor": ours["edit"] / least["edit"],
+        "Writes per Deployment, events included": ours["writes"],
+        "Writes for one edit": ours["edit_writes"],
+        "Writes for a restart and one edit": ours["restart_writes"],
+        "Edit made at a restart, s": ours["restart_edit"],
+        "  as a share of the floor's delivery": ours["restart_edit"] / least["delivered"],
+        "Peak memory, MiB": ours["memory"],
+    }
+
+
+def help_ratio(runs=15):
+    def fastest(*arguments):
+        times = []
+        for _ in range(runs):
+            began = time.perf_counter()
+            subprocess.run([sys.executable, *arguments], stdout=subprocess.DEVNULL, check=True)
+            times.append(time.perf_counter() - began)
+        return min(times)
+
+    return fastest("-m", "karmadad", "--help") / fastest("-c", "pass")
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
+    parser.add_argument("--deployments", type=int, default=1000)
+    parser.add_argument("--runs", type=int, default=1, help="report the median of this many")
+    parser.add_argument("--profile", metavar="FILE", help="record the daemon's stacks there; needs py-spy")
+    options = parser.parse_args()
+
+    print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
+    print(f"{options.deployments} Deployments to 3 members; the median, then each run\n")
+    runs = [one_run(options.deployments, options.profile) for _ in range(options.runs)]
+    for row in runs[0]:
+        values = [run[row] for run in runs]
+        print(f"{row:<45}{median(values):>9.2f}   {' '.join(f'{value:.2f}' for value in values)}")
+    print(f"\n{'--help, as a multiple of python -c pass':<45}{help_ratio():>9.2f}\n")
+    for row in scheduling.measure():
+        print("{members:>5} members of {nodes:>4} nodes: {decisions_per_second:>6.0f} decisions/s".format(**row))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,101 @@
+"""The floor: a client that watches nothing, decides nothing, and makes only the writes that any implementation must.
+
+Its bodies are built by karmadad's own pure functions before the clock starts, so they are as large as the daemon's.
+"""
+
+import time
+from datetime import UTC, datetime
+from statistics import median
+
+from msgspec.structs import replace
+
+from karmadad.api import marks, names, resources
+from karmadad.api.binding import TargetCluster
+from karmadad.api.meta import to_object
+from karmadad.api.objects import Ref, with_value
+from karmadad.api.placement import Placement, ReplicaScheduling
+from karmadad.api.work import ManifestStatus, WorkStatus, unpack
+from karmadad.core import bindings, status, works
+from karmadad.core.claims import Claim
+from karmadad.core.pods import requirements_of
+from karmadad.core.rendering import render_work
+from tests.bench.scenario import DEPLOYMENT, NAMESPACE, REPLICAS, image_patch, in_parallel, time_edits
+
+
+class _Writes:
+    """Every body that one Deployment needs."""
+
+    def __init__(self, template, clusters):
+        now, key = datetime.now(UTC).replace(microsecond=0), Ref.of(template)
+        claim, share = Claim(NAMESPACE, key.name, template["metadata"]["uid"]), REPLICAS // len(clusters)
+        self.name = key.name
+        self.claim = {"metadata": {"labels": claim.labels, "annotations": claim.annotations}}
+        self.label = {"metadata": {"labels": claim.labels}}
+
+        binding = bindings.new_binding(template, names.binding_name(key))
+        spec = replace(
+            binding.spec,
+            replicas=REPLICAS,
+            replica_requirements=requirements_of(template["spec"]["template"], NAMESPACE),
+            placement=Placement(replica_scheduling=ReplicaScheduling()),
+            clusters=[TargetCluster(name=cluster, replicas=share) for cluster in clusters],
+        )
+        metadata = bindings.with_marks(binding.metadata, claim, {}, {marks.APPLIED_PLACEMENT: "{}"})
+        binding = replace(binding, metadata=metadata, spec=spec)
+        self.binding = to_object(binding)
+
+        copy = with_value(
+            {**template, "metadata": template["metadata"] | self.claim["metadata"]}, ("spec", "replicas"), share
+        )
+        rendered = [
+            render_work(copy, binding, cluster, names.work_name(key), annotations={}, previous=None, now=now)
+            for cluster in clusters
+        ]
+        self.works = [to_object(work) for work in rendered]
+        self.manifests = [unpack(work.spec.workload.manifests[0]) for work in rendered]
+        identifier = works.identifier(0, self.manifests[0], DEPLOYMENT.plural)
+        observed = [ManifestStatus(identifier=identifier, status={"generation": 1}, health="Unhealthy")]
+        applied = works.applied_status(rendered[0], WorkStatus(), observed, [], False, now)
+        self.work_status = to_object(applied)
+        items = [status.item_for(status.CopyState(cluster, works.Outcome.APPLIED, applied)) for cluster in clusters]
+        self.binding_status = to_object(status.binding_status(binding, status.Scheduled(), items, items, now))
+        self.stored_binding = None
+
+
+async def measure(scenario):
+    host, clusters = scenario.host, [member.name for member in scenario.members]
+    for cluster in clusters:
+        await host.create(resources.NAMESPACE, {"metadata": {"name": names.execution_namespace(cluster)}})
+    plan = [_Writes(template, clusters) for template in scenario.templates]
+
+    async def deliver(writes):
+        await host.patch(DEPLOYMENT, NAMESPACE, writes.name, writes.claim)
+        writes.stored_binding = await host.create(resources.RESOURCE_BINDING, writes.binding)
+        for member, manifest in zip(scenario.members, writes.manifests, strict=True):
+            await member.create(DEPLOYMENT, manifest)
+
+    async def put_status(resource, stored, body):
+        address = {key: stored["metadata"][key] for key in ("namespace", "name", "resourceVersion")}
+        await host.replace(resource, {"metadata": address, "status": body}, subresource="status")
+
+    async def settle(writes):
+        for work in writes.works:
+            await put_status(resources.WORK, await host.create(resources.WORK, work), writes.work_status)
+        await host.patch(resources.PROPAGATION_POLICY, NAMESPACE, writes.name, writes.label)
+        await host.patch(
+            DEPLOYMENT, NAMESPACE, writes.name, {"status": {"observedGeneration": 1}}, subresource="status"
+        )
+        await put_status(resources.RESOURCE_BINDING, writes.stored_binding, writes.binding_status)
+
+    async def edit(name, image):
+        await host.patch(DEPLOYMENT, NAMESPACE, name, image_patch(image))
+        await in_parallel(
+            lambda member: member.patch(DEPLOYMENT, NAMESPACE, name, image_patch(image)), scenario.members, 3
+        )
+
+    began = time.perf_counter()
+    await in_parallel(deliver, plan)
+    delivered = time.perf_counter() - began
+    await in_parallel(settle, plan)
+    settled = time.perf_counter() - began
+    return {"delivered": delivered, "settled": settled, "edit": median(await time_edits(scenario, edit))}

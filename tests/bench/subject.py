@@ -1,0 +1,121 @@
+"""The daemon, as a process with default settings, on the same scenario as the floor."""
+
+import os
+import subprocess
+import time
+from contextlib import aclosing, contextmanager
+from pathlib import Path
+from statistics import median
+
+import anyio
+from anyio import to_thread
+
+from karmadad.api import resources
+from karmadad.kube import wire
+from tests.bench.scenario import DEPLOYMENT, NAMESPACE, count, events, image_patch, time_edit, time_edits
+from tests.harness.daemon import SHORT_TIMERS, DaemonProcess
+
+POLL = 0.2
+
+
+@contextmanager
+def default_daemon(scenario, **config):
+    directory = scenario.directory / "daemon"
+    directory.mkdir()
+    daemon = DaemonProcess(scenario.fleet, directory, {**dict.fromkeys(SHORT_TIMERS), **config})
+    try:
+        yield daemon
+    finally:
+        daemon.close()
+
+
+def memory(daemon, field="VmHWM"):
+    """In MiB. The default is the peak resident size."""
+    line = next(line for line in Path(f"/proc/{daemon.pid}/status").read_text().splitlines() if line.startswith(field))
+    return int(line.split()[1]) / 1024
+
+
+def cpu_seconds(daemon):
+    fields = Path(f"/proc/{daemon.pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+async def until_delivered(scenario):
+    for member in scenario.members:
+        while await count(member, DEPLOYMENT) < len(scenario.templates):  # noqa: ASYNC110 - polling is the measure
+            await anyio.sleep(POLL)
+
+
+async def until_settled(scenario):
+    pending = {template["metadata"]["name"] for template in scenario.templates}
+    path = wire.collection_path(resources.RESOURCE_BINDING, NAMESPACE)
+    async with scenario.host.stream(path, {"watch": "1"}) as stream, aclosing(events(stream)) as bindings:
+        async for binding in bindings:
+            conditions = binding.get("status", {}).get("conditions", ())
+            if any(each["type"] == "FullyApplied" and each["status"] == "True" for each in conditions):
+                pending.discard(binding["spec"]["resource"]["name"])
+            if not pending:
+                return
+    raise AssertionError(f"the watch ended with {len(pending)} bindings unsettled")
+
+
+async def until_quiet(daemon):
+    """Until nothing has been queued or under way for a second, so that every write behind has been made."""
+    quiet = 0
+    while quiet < 3:
+        await anyio.sleep(0.5)
+        busy = ("workqueue_depth", "workqueue_unfinished_work_seconds")
+        samples = await to_thread.run_sync(daemon.metrics)
+        quiet = 0 if any(sample.value for sample in samples if sample.name in busy) else quiet + 1
+
+
+def editor(scenario):
+    return lambda name, image: scenario.host.patch(DEPLOYMENT, NAMESPACE, name, image_patch(image))
+
+
+@contextmanager
+def profiled(daemon, output):
+    if output is None:
+        yield
+        return
+    command = ["py-spy", "record", "--nonblocking", "--format", "raw", "--pid", str(daemon.pid), "--output", output]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as spy:
+        try:
+            yield
+        finally:
+            spy.send_signal(2)
+
+
+async def measure(scenario, profile=None):
+    with default_daemon(scenario) as daemon:
+        audit, began = scenario.fleet.audit(), time.perf_counter()
+        daemon.start(wait=False)
+        with profiled(daemon, profile), anyio.fail_after(3600):
+            await until_delivered(scenario)
+            result = {"delivered": time.perf_counter() - began, "cpu_delivered": cpu_seconds(daemon)}
+            await until_settled(scenario)
+            result |= {"settled": time.perf_counter() - began, "cpu_settled": cpu_seconds(daemon)}
+        await until_quiet(daemon)
+        result["writes"] = (len(audit.all()) - len(audit.leases())) / len(scenario.templates)
+        result["memory"] = memory(daemon)
+
+        edit = editor(scenario)
+        result["edit"] = median(await time_edits(scenario, edit))
+        await until_quiet(daemon)
+        audit.mark()
+        await time_edit(scenario, "app-0", "nginx:counted", edit)
+        await until_quiet(daemon)
+        result["edit_writes"] = len(audit.all()) - len(audit.leases())
+
+        async def edit_at_restart(name, image):
+            daemon.start(wait=False)
+            await edit(name, image)
+
+        daemon.stop()
+        audit.mark()
+        last = scenario.templates[-1]["metadata"]["name"]
+        result["restart_edit"] = await time_edit(scenario, last, "nginx:restarted", edit_at_restart)
+        await until_quiet(daemon)
+        result["restart_writes"] = len(audit.all()) - len(audit.leases())
+        result["memory"] = max(result["memory"], memory(daemon))
+        return result
