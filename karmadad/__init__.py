@@ -9,17 +9,19 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from karmadad.api.binding import AggregatedStatusItem, Component, Dependency, NodeClaim, ReplicaRequirements
     from karmadad.config import Config, Embedded, Host, Member
-    from karmadad.core.scheduling.division import Unschedulable, divide
-    from karmadad.daemon import Daemon
+    from karmadad.core.scheduling.division import Candidate, Division, Unschedulable, divide, webster
+    from karmadad.daemon import Daemon, NotReady
     from karmadad.errors import KarmadadError
+    from karmadad.events import Event, MemberChanged, Notice, WorkloadChanged
     from karmadad.interpret.hooks import Interpreter, Replicas
     from karmadad.plugins import Plugins
 
 _MODULES = {
     "api.binding": ("AggregatedStatusItem", "Component", "Dependency", "NodeClaim", "ReplicaRequirements"),
     "config": ("Config", "Embedded", "Host", "Member"),
-    "core.scheduling.division": ("Unschedulable", "divide"),
-    "daemon": ("Daemon",),
+    "core.scheduling.division": ("Candidate", "Division", "Unschedulable", "divide", "webster"),
+    "daemon": ("Daemon", "NotReady"),
+    "events": ("Event", "MemberChanged", "Notice", "WorkloadChanged"),
     "errors": ("KarmadadError",),
     "interpret.hooks": ("Interpreter", "Replicas"),
     "plugins": ("Plugins",),
@@ -27,21 +29,29 @@ _MODULES = {
 
 __all__ = [
     "AggregatedStatusItem",
+    "Candidate",
     "Component",
     "Config",
     "Daemon",
     "Dependency",
+    "Division",
     "Embedded",
+    "Event",
     "Host",
     "Interpreter",
     "KarmadadError",
     "Member",
+    "MemberChanged",
     "NodeClaim",
+    "NotReady",
+    "Notice",
     "Plugins",
     "ReplicaRequirements",
     "Replicas",
     "Unschedulable",
+    "WorkloadChanged",
     "divide",
+    "webster",
 ]
 
 if not TYPE_CHECKING:  # a type checker would take it to mean that any name exists

@@ -5,9 +5,10 @@ Each struct checks itself when it is made, so both ways get the same errors. Dur
 
 import math
 import re
+from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Literal, Self, get_args
+from typing import Any, Literal, Self, get_args
 
 from msgspec import Struct, field
 from msgspec.structs import fields, force_setattr
@@ -15,7 +16,7 @@ from msgspec.structs import fields, force_setattr
 from karmadad.api.objects import Resource
 from karmadad.core.gates import Gates, InvalidGate
 from karmadad.runtime.address import Address, ListenError
-from karmadad.runtime.settings import ConfigError, FileDirectory, Seconds, read_settings
+from karmadad.runtime.settings import ConfigError, FileDirectory, Seconds, read_settings, settings_from
 
 # A member's name must leave room for the prefix of its execution namespace.
 _MEMBER_NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,46}[a-z0-9])?")
@@ -219,6 +220,11 @@ class Config(_Section, frozen=True, kw_only=True):
     def load(cls, path: str | PathLike[str]) -> Self:
         """Read a karmadad.yaml. Paths in it are relative to the file."""
         return read_settings(Path(path), cls)
+
+    @classmethod
+    def from_mapping(cls, settings: Mapping[str, Any]) -> Self:
+        """Build one from the keys and values of a karmadad.yaml."""
+        return settings_from(settings, cls)
 
     @property
     def gates(self) -> Gates:

@@ -15,6 +15,7 @@ from karmadad.kube.client import Client
 from karmadad.kube.credentials import Credentials, InClusterCredentials, KubeconfigCredentials
 from karmadad.kube.election import Election
 from karmadad.plugins import Plugins
+from karmadad.runtime import tracing
 from karmadad.runtime.candidate import Candidate, candidacy
 from karmadad.runtime.logs import Outage, get_logger
 from karmadad.runtime.metrics import Metrics
@@ -61,6 +62,9 @@ class Service(ABC, Generic[PlaneT]):
     @abstractmethod
     def _assemble(self, host: Host, before_write: Callable[[], None]) -> PlaneT: ...
 
+    def _stopped(self) -> None:
+        """Called once everything has stopped."""
+
     async def __aenter__(self) -> Self:
         await self._exit_stack.enter_async_context(self._running())
         return self
@@ -104,6 +108,7 @@ class Service(ABC, Generic[PlaneT]):
                 raise
             finally:
                 self._plane = None
+                self._stopped()
 
     @asynccontextmanager
     async def _host_credentials(self) -> AsyncIterator[Credentials]:
@@ -140,31 +145,35 @@ class Service(ABC, Generic[PlaneT]):
     async def _serve(self, credentials: Credentials, candidate: Candidate) -> None:
         election = self._election
         before_write = election.check if election else lambda: None
-        while True:
-            async with self._connect(credentials, before_write) as client, anyio.create_task_group() as term:
-                plane = self._plane = self._assemble(Host(self.config, client, self.metrics), before_write)
-                plane.fleet.relist(self._members)
-                term.start_soon(plane.observe)
-                if election:
-                    await self._win(election, candidate)
-                self.metrics.leader.set(1)
-                term.start_soon(plane.lead)
-                await (election.hold() if election else anyio.sleep_forever())
-                term.cancel_scope.cancel()
+        async with tracing.exporting(self.config.tracing.endpoint):
+            while True:
+                async with self._connect(credentials, before_write) as client:
+                    self._plane = self._assemble(Host(self.config, client, self.metrics), before_write)
+                    await self._term(self._plane, candidate)
+                _log.warning("lost the lease; writing nothing until it is won again", error=election and election.error)
+
+    async def _term(self, plane: PlaneT, candidate: Candidate) -> None:
+        plane.fleet.relist(self._members)
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(plane.observe)
+            if self._election:
+                await self._win(self._election, candidate)
+            self.metrics.leader.set(1)
+            tasks.start_soon(plane.lead)
+            await (self._election.hold() if self._election else anyio.sleep_forever())
             self.metrics.leader.set(0)
-            _log.warning("lost the lease; writing nothing until it is won again", error=election and election.error)
+            tasks.cancel_scope.cancel()
 
     async def _win(self, election: Election, candidate: Candidate) -> None:
-        predecessors = []
+        predecessor = ""
 
         def is_dead(holder: str) -> bool:
-            predecessors.append(holder)
-            del predecessors[:-1]
+            nonlocal predecessor
+            predecessor = holder
             return candidate.proves_dead(holder)
 
         await election.acquire(is_dead)
-        for holder in predecessors:
-            candidate.bury(holder)
+        candidate.bury(predecessor)
         _log.info("leading", identity=candidate.identity)
 
     def _why_not_ready(self) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 import anyio
 
 from karmadad.api.binding import Binding
+from karmadad.api.objects import Ref
 from karmadad.controllers.caches.caches import Caches
 from karmadad.controllers.dispatch import Dispatcher
 from karmadad.controllers.fleet.heartbeats import Heartbeats
@@ -26,6 +27,7 @@ from karmadad.controllers.propagation.reporting import Reporter
 from karmadad.controllers.propagation.summing import TemplateStatuses
 from karmadad.controllers.propagation.triggers import Triggers
 from karmadad.core.bindings import footprint
+from karmadad.kube.watch import ordinal
 from karmadad.member.member import Member
 from karmadad.plugins import Plugins
 from karmadad.runtime.informer import Informer
@@ -47,7 +49,7 @@ class ControlPlane:
         self.caches = caches = Caches(host, fleet)
         self._heartbeats = heartbeats = Heartbeats(host)
         dispatcher = Dispatcher(fleet, caches.works)
-        propagation = Propagation(host, caches, fleet, chain, plugins.strategies, dispatcher)
+        self._propagation = propagation = Propagation(host, caches, fleet, chain, plugins.strategies, dispatcher)
         pacing = Pacing(propagation.queue, fleet, host.config.concurrency.host)
         self._statuses = TemplateStatuses(host, caches.templates, chain)
         reporter = Reporter(host, caches, fleet, heartbeats, dispatcher, propagation.copies, self._statuses, pacing)
@@ -77,6 +79,14 @@ class ControlPlane:
 
     async def lead(self) -> None:
         await run_all(self._installer.run, self.host.recorder.run, self._control)
+
+    def has_caught_up(self, key: Ref, version: str) -> bool:
+        """Whether that version of the template, or a later one, has reached all its clusters and is healthy there."""
+        template = self.caches.templates.get(key)
+        if template is None or (ordinal(template["metadata"]["resourceVersion"]) or 0) < (ordinal(version) or 0):
+            return False
+        states = self._propagation.copies.states(key).values()
+        return not self._propagation.is_due(key) and all(state.healthy for state in states)
 
     async def _load(self) -> None:
         await self._installer.installed()

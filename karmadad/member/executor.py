@@ -21,6 +21,7 @@ from karmadad.member.execution import Execution
 from karmadad.member.identity import Identity
 from karmadad.member.objects import ManagedObjects
 from karmadad.member.remover import Remover
+from karmadad.runtime import tracing
 from karmadad.runtime.index import Index
 from karmadad.runtime.metrics import Metrics
 from karmadad.runtime.queue import Priority, WorkQueue
@@ -35,6 +36,7 @@ class _Entry:
     refs: tuple[Ref, ...]
     status: WorkStatus
     changed_at: float | None  # when the change that the Work carries was first seen; None once it has been tried
+    trace: tracing.Parent  # of that change
     tried: bool = False
     failing: bool = False
 
@@ -64,6 +66,7 @@ class Executor:
         self.queue.pause()
         self.paused = False
         self._enabled = False
+        self._cluster = client.name
         self._discovery = discovery
         self._identity = identity
         self._metrics = metrics
@@ -90,7 +93,9 @@ class Executor:
             return
         refs = tuple(Ref.of(unpack(manifest)) for manifest in work.spec.workload.manifests)
         self._holders.refile(name, old.refs if old else (), refs)
-        self._entries[name] = _Entry(work, refs, old.status if old else stored or WorkStatus(), changed_at)
+        self._entries[name] = _Entry(
+            work, refs, old.status if old else stored or WorkStatus(), changed_at, tracing.current()
+        )
         if not self.queue.busy:
             self._progressed_at = anyio.current_time()
         self.queue.add(name, priority)
@@ -170,11 +175,12 @@ class Executor:
             return
         began, entry.failing = anyio.current_time(), True
         try:
-            await self._identity.confirm()
-            if removal:
-                result = await self._execution.remove(entry.work, entry.status, removal)
-            else:
-                result = await self._execution.apply(entry.work, entry.status, paused=self.paused)
+            with tracing.span("remove" if removal else "apply", entry.trace, cluster=self._cluster, work=name):
+                await self._identity.confirm()
+                if removal:
+                    result = await self._execution.remove(entry.work, entry.status, removal)
+                else:
+                    result = await self._execution.apply(entry.work, entry.status, paused=self.paused)
             entry.failing = result.retry is not None
         finally:
             outcome = "error" if entry.failing else "success"
@@ -183,7 +189,7 @@ class Executor:
         if entry.changed_at and not entry.failing and result.status.applied_hash != entry.status.applied_hash:
             self._metrics.propagation_latency.observe(self._progressed_at - entry.changed_at)
         news = not entry.tried or result.status != entry.status
-        entry.tried, entry.changed_at = True, None
+        entry.tried, entry.changed_at, entry.trace = True, None, None
         # A newer Work may have taken the entry's place meanwhile, and inherits what was learnt.
         if current := self._entries.get(name):
             current.status = result.status

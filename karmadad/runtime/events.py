@@ -23,6 +23,7 @@ from karmadad.kube.errors import AlreadyExists, ApiError, NotFound
 from karmadad.runtime.logs import get_logger
 from karmadad.runtime.metrics import Metrics
 from karmadad.runtime.queue import Priority, WorkQueue
+from karmadad.runtime.signal import Signal
 
 REPEAT_INTERVAL = 300.0
 # As in client-go, an object gets a burst of 25 new events of a type, and then one every five minutes.
@@ -93,6 +94,7 @@ class Recorder:
         self, client: Client, metrics: Metrics, component: str = "karmadad", *, repeat_interval: float = REPEAT_INTERVAL
     ) -> None:
         self.queue = WorkQueue[Event]("events", metrics, workers=4)
+        self.recorded = Signal[[Event]]()  # each new event, but not its repeats
         self._client = client
         self._component = component
         self._repeat_interval = repeat_interval
@@ -116,6 +118,8 @@ class Recorder:
         if series is None:
             if len(self._unwritten) >= MAX_UNWRITTEN or not (event in self._written or self._admit(event)):
                 return
+            if event not in self._written:
+                self.recorded(event)
             series = self._unwritten[event] = self._written.pop(event, _Series(now, now))
             self.queue.add_after(event, series.next_write - monotonic(), Priority.BACKLOG)
         series.unwritten += 1

@@ -4,6 +4,7 @@ msgspec could convert the values, but it knows no lines, durations or relative p
 """
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from types import UnionType
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
@@ -49,6 +50,11 @@ def read_settings(path: Path, struct: type[S]) -> S:
         while location and location not in lines:  # a missing key is reported at the map that lacks it
             location = location[:-1]
         raise ConfigError(f"{path}:{lines.get(location, 1)}: {error}") from None
+
+
+def settings_from(value: Mapping[str, Any], struct: type[S]) -> S:
+    """From what a file would have held. Paths are relative to the working directory."""
+    return _Converter(Path.cwd()).struct(dict(value), struct, ())
 
 
 def _expand(path: Path) -> Path:

@@ -22,7 +22,7 @@ from karmadad.core.changes import asks_else, differs
 from karmadad.core.scheduling.division import Strategy
 from karmadad.interpret.chain import Interpreters
 from karmadad.kube.errors import Conflict, Unreachable
-from karmadad.runtime import clock
+from karmadad.runtime import clock, tracing
 from karmadad.runtime.metrics import timed
 from karmadad.runtime.queue import Priority, WorkQueue
 from karmadad.runtime.signal import Signal
@@ -54,6 +54,7 @@ class Propagation:
         self._delivery = Delivery(host, caches, fleet, interpreters, self.copies, self.prerequisites)
         self._changed_at: dict[Ref, float] = {}
         self._running: dict[Ref, Pass] = {}
+        self._unfinished: dict[Ref, tracing.Parent] = {}
 
     async def run(self) -> None:
         await self.queue.run(self._reconcile)
@@ -69,6 +70,10 @@ class Propagation:
             run.disturbed = True
         else:
             self.wake(key, priority)
+
+    def is_due(self, key: Ref) -> bool:
+        """Whether a change has been seen that has not been acted on."""
+        return key in self._changed_at or key in self._running or self.copies.ledger.get(key) is None
 
     def _wake_later(self, key: Ref, delay: float) -> None:
         self.queue.add_after(key, delay, Priority.BACKLOG, self.rank(key))
@@ -86,10 +91,11 @@ class Propagation:
         templates, stored = self._caches.templates, self._caches.bindings
         if templates.is_loading(key.group_kind):
             return  # it is queued again when its kind has loaded
-        since = max(self._changed_at.pop(key, 0.0), templates.loaded_at(key.group_kind))
+        changed_at = self._changed_at.pop(key, 0.0)
+        since = max(changed_at, templates.loaded_at(key.group_kind))
         run = self._running[key] = Pass(key, priority, since, templates.get(key), stored.get(key))
         try:
-            await self._pass(run)
+            await (self._traced_pass(run) if self._is_worth_tracing(run, changed_at) else self._pass(run))
             self.copies.ledger.failing.discard(key)
         except Exception as error:
             self._changed_at.setdefault(key, since)
@@ -102,6 +108,22 @@ class Propagation:
                 self.wake(key, Priority.LIVE)
             self.prerequisites.progressed(key)
             self.passed(key, priority)
+
+    def _is_worth_tracing(self, run: Pass, changed_at: float) -> bool:
+        """A resync is not, and neither are the many objects of a watched kind that no policy selects."""
+        if not tracing.is_on():
+            return False
+        if run.binding:
+            return bool(changed_at) or run.key in self._unfinished
+        return run.template is not None and self.claimer.choose(run.template)[0] is not None
+
+    async def _traced_pass(self, run: Pass) -> None:
+        """One trace follows a change, through any wait for a namespace or a dependency."""
+        with tracing.trace("propagate", self._unfinished.pop(run.key, None), object=run.key):
+            await self._pass(run)
+            record, current = self.copies.ledger.get(run.key), tracing.current()
+            if current and record and any(copy.waits_for for copy in record.copies.values()):
+                self._unfinished[run.key] = current
 
     async def _pass(self, run: Pass) -> None:
         run.binding = run.binding or await self.retirement.remake(run.key)
@@ -120,16 +142,17 @@ class Propagation:
             self.copies.forget(run.key)
 
     async def _propagate(self, run: Pass, template: Object) -> None:
-        claimed = await self.claimer.claim(template, run.binding)
+        with tracing.span("claim"):
+            claimed = await self.claimer.claim(template, run.binding)
         run.template = claimed.template
         needs = self._caches.requirements.of(claimed.template, run.binding)
         if not (run.binding or claimed.active or needs.required_by):
             self.copies.forget(run.key)
             return
-        with timed(self._host.metrics.resource_apply_policy_duration):
+        with timed(self._host.metrics.resource_apply_policy_duration), tracing.span("schedule"):
             bound = await self._binder.bind(run.key, claimed, needs, run.binding)
         run.binding = bound.binding
-        with timed(self._host.metrics.binding_sync_work_duration):
+        with timed(self._host.metrics.binding_sync_work_duration), tracing.span("render"):
             await self._deliver(run, bound, needs.following)
         if bound.failure:
             raise bound.failure

@@ -1,0 +1,117 @@
+"""What a program that embeds the daemon can be told, and the streams that tell it."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+
+import anyio
+from anyio.abc import ObjectReceiveStream
+from anyio.streams.memory import MemoryObjectSendStream
+
+from karmadad.api import conditions
+from karmadad.api.binding import Binding, ObjectReference
+from karmadad.api.cluster import Cluster
+from karmadad.api.resources import CLUSTER
+from karmadad.core.bindings import targets
+from karmadad.core.clusters import silence
+from karmadad.runtime import events as recorded
+from karmadad.runtime.queue import Priority
+
+BUFFER = 4096
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Event:
+    """Something has happened to an object on the host. Later releases may add subclasses and fields."""
+
+    api_version: str
+    kind: str
+    namespace: str
+    name: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class MemberChanged(Event):
+    """A member has become ready, has stopped being ready, or has left. The object is its Cluster."""
+
+    ready: bool
+    reason: str  # why it is not ready, in CamelCase
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class WorkloadChanged(Event):
+    """A template's placement or readiness has changed. Once its copies are gone, it has no clusters."""
+
+    clusters: dict[str, int]  # the replicas in each
+    ready: bool
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Notice(Event):
+    """A Kubernetes event that the daemon has recorded."""
+
+    warning: bool
+    reason: str
+    message: str
+
+
+class Subscribers:
+    def __init__(self) -> None:
+        self._streams: list[MemoryObjectSendStream[Event]] = []
+
+    @asynccontextmanager
+    async def subscribe(self) -> AsyncIterator[ObjectReceiveStream[Event]]:
+        send, receive = anyio.create_memory_object_stream[Event](BUFFER)
+        with send, receive:
+            self._streams.append(send)
+            try:
+                yield receive
+            finally:
+                self._streams.remove(send)
+
+    def end(self) -> None:
+        for stream in self._streams:
+            stream.close()
+
+    def cluster_changed(self, old: Cluster | None, new: Cluster | None, _: Priority) -> None:
+        if self._streams and (cluster := new or old) and silence(old) != (reason := silence(new)):
+            address = {"api_version": CLUSTER.api_version, "kind": CLUSTER.kind, "name": cluster.metadata.name}
+            self._publish(MemberChanged(**address, namespace="", ready=not reason, reason=reason))
+
+    def binding_changed(self, old: Binding | None, new: Binding | None, _: Priority) -> None:
+        if self._streams and (binding := new or old) and _standing(old) != _standing(new):
+            template, (clusters, ready) = binding.spec.resource, _standing(new)
+            self._publish(WorkloadChanged(**_address(template), clusters=clusters, ready=ready))
+
+    def recorded(self, event: recorded.Event) -> None:
+        if self._streams:
+            warning = event.type == "Warning"
+            self._publish(
+                Notice(**_address(event.subject), warning=warning, reason=event.reason, message=event.message)
+            )
+
+    def _publish(self, event: Event) -> None:
+        for stream in self._streams:
+            # A reader that falls behind misses events. It must never hold up the daemon.
+            with suppress(anyio.WouldBlock, anyio.ClosedResourceError, anyio.BrokenResourceError):
+                stream.send_nowait(event)
+
+
+def shares(binding: Binding) -> dict[str, int]:
+    return dict.fromkeys(targets(binding.spec), 0) | {each.name: each.replicas for each in binding.spec.clusters}
+
+
+def is_ready(binding: Binding) -> bool:
+    """As stored. A status that was written for an earlier placement does not count."""
+    status = binding.status
+    scheduled = conditions.find(status.conditions, conditions.SCHEDULED)
+    current = scheduled is None or status.scheduler_observed_generation == binding.metadata.generation
+    return current and conditions.is_true(status.conditions, conditions.READY)
+
+
+def _standing(binding: Binding | None) -> tuple[dict[str, int], bool]:
+    return (shares(binding), is_ready(binding)) if binding else ({}, False)
+
+
+def _address(obj: ObjectReference | recorded.Subject) -> dict[str, str]:
+    return {"api_version": obj.api_version, "kind": obj.kind, "namespace": obj.namespace, "name": obj.name}
