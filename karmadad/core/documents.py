@@ -9,6 +9,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import yaml
@@ -66,6 +67,35 @@ def load_located(data: bytes, source: str) -> tuple[Any, dict[Location, int]]:
     """One document and the line of each key and item in it. This is for settings, so a repeated key is an error."""
     lines: dict[Location, int] = {}
     return _only(_YamlReader(source, lines).read(_decode(data, source)), source), lines
+
+
+class Lines:
+    """Finds the line of a value in a stream that `load_documents` has accepted. Only an error pays for the search."""
+
+    def __init__(self, data: bytes, source: str) -> None:
+        self.source = source
+        self._data = data
+
+    def find(self, document_line: int, location: Location) -> int:
+        """The line of the value, or of the nearest one around it that is there."""
+        line, node = document_line, self._roots.get(document_line) if location else None
+        for step in location:
+            if isinstance(node, yaml.MappingNode) and (found := [pair for pair in node.value if pair[0].value == step]):
+                key, node = found[-1]
+            elif isinstance(node, yaml.SequenceNode) and isinstance(step, int):
+                key = node = node.value[step]
+            else:
+                break
+            line = key.start_mark.line + 1
+        return line
+
+    @cached_property
+    def _roots(self) -> dict[int, yaml.Node]:
+        try:
+            roots = yaml.compose_all(_decode(self._data, self.source), yaml.CBaseLoader)
+            return {root.start_mark.line + 1: root for root in roots}
+        except yaml.YAMLError:  # a stream of JSON is not YAML
+            return {}
 
 
 def dump_yaml(value: Any) -> str:

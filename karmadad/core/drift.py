@@ -52,14 +52,14 @@ _Found = Iterator[tuple[_Path, Any, Any]]
 
 def deviation(manifest: Object, live: Object) -> str:
     """Empty if the member has all that the manifest sets, else a digest of where it differs and what it has there."""
-    found = {_spell(path): value for path, _, value in _compare(_as_stored(manifest), live, ())}
+    found = {_spell(path): value for path, _, value in _compare(as_stored(manifest), live, ())}
     return hashlib.sha256(msgspec.json.encode(found, order="sorted")).hexdigest()[:16] if found else ""
 
 
 def differences(manifest: Object, live: Object) -> list[Difference]:
     """The fields behind a deviation, sorted by path and fit to show: a Secret's values are masked."""
     found = []
-    for path, *values in _compare(_as_stored(manifest), live, ()):
+    for path, *values in _compare(as_stored(manifest), live, ()):
         # Tools copy whole Secrets into annotations.
         if _is_secret(manifest) and (path[0] == "data" or path[:2] == ("metadata", "annotations")):
             values = [None if value is None else MASK for value in values]
@@ -71,7 +71,7 @@ def _is_secret(obj: Object) -> bool:
     return obj.get("kind") == "Secret" and obj.get("apiVersion") == "v1"
 
 
-def _as_stored(manifest: Object) -> Object:
+def as_stored(manifest: Object) -> Object:
     """A Secret's stringData is write-only: the server folds it into data."""
     if "stringData" not in manifest or not _is_secret(manifest):
         return manifest

@@ -14,6 +14,7 @@ HOLDS_DATA = frozenset(
     {NAMESPACE, DEFINITION, GroupKind("", "PersistentVolumeClaim"), GroupKind("", "PersistentVolume")}
 )
 
+_PUSH = "push/"
 _KARMADA_MANAGERS = ("karmada-controller-manager", "karmada-agent")
 _LABELS = (*CLAIM_LABELS, marks.MANAGED, marks.BINDING_ID, marks.CLUSTER_BINDING_ID, marks.WORK_ID)
 _ANNOTATIONS = (
@@ -38,12 +39,21 @@ def is_managed(obj: Object) -> bool:
     return labels_of(obj).get(marks.MANAGED) == "true"
 
 
+def push_fleet(name: str) -> str:
+    """The stamp of a push. No daemon can have it, since a config's fleet is a label value."""
+    return _PUSH + name
+
+
 def foreign_owner(obj: Object, fleet: str) -> str:
-    """Why the object is not this fleet's; empty if it is. One that Karmada left has no stamp, and is ours to adopt."""
+    """Why the object is not this fleet's; empty if it is. One that Karmada left has no stamp, and is a daemon's."""
     if not is_managed(obj):
         return "is not managed by karmadad"
-    owner = annotations_of(obj).get(marks.FLEET, fleet)
-    return "" if owner == fleet else f"belongs to the fleet {owner!r}"
+    owner = annotations_of(obj).get(marks.FLEET)
+    if owner is None:
+        return "is managed by Karmada" if fleet.startswith(_PUSH) else ""
+    if owner == fleet:
+        return ""
+    return f"belongs to the {'push' if owner.startswith(_PUSH) else 'fleet'} {owner.removeprefix(_PUSH)!r}"
 
 
 def may_overwrite(manifest: Object, work: Work) -> bool:

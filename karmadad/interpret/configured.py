@@ -1,6 +1,6 @@
 """The sources that Kubernetes objects configure, put in their places in the chain, for a host or for files."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Self
 
 import anyio
@@ -26,6 +26,7 @@ class ConfiguredInterpreters:
         self.lua = LuaSource()
         self.webhooks = WebhookSource(find_service)
         self.scale = ScaleSource()
+        self.loaded: Sequence[Object] = ()  # what `load` was last given
         self.chain = Interpreters(
             python, configured=[self.lua, self.webhooks], fallback=[self.scale], components=components
         )
@@ -38,9 +39,10 @@ class ConfiguredInterpreters:
             await self.lua.aclose()
             await self.webhooks.aclose()
 
-    def load(self, objects: Iterable[Object]) -> None:
+    def load(self, objects: Sequence[Object]) -> None:
         """Use the customizations, webhook configurations and CRDs among the objects, in place of earlier ones."""
         customizations, configurations = [], []
+        self.loaded = objects
         self.scale.clear()
         for obj in objects:
             kind = GroupKind.of(obj)

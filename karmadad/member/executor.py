@@ -51,6 +51,7 @@ class Executor:
         config: Config,
         metrics: Metrics,
         *,
+        fleet: str,
         trouble: Callable[[Object], str],
         on_status: Callable[[Work], None],
     ) -> None:
@@ -70,13 +71,13 @@ class Executor:
         self._discovery = discovery
         self._identity = identity
         self._metrics = metrics
-        self._fleet = config.fleet
+        self._fleet = fleet
         self._on_status = on_status
         self._entries: dict[str, _Entry] = {}
         self._holders = Index[Ref, str]()
         self._progressed_at = 0.0
-        applier = Applier(client, self.objects, interpreters, metrics, config.fleet, self._is_applied_by)
-        remover = Remover(client, discovery, metrics, config.fleet)
+        applier = Applier(client, self.objects, interpreters, metrics, fleet, self._is_applied_by)
+        remover = Remover(client, discovery, metrics, fleet)
         self._execution = Execution(discovery, self.objects, applier, remover, interpreters, trouble)
         discovery.subscribe(self._kinds_changed)
 

@@ -44,7 +44,10 @@ class Member:
         metrics: Metrics,
         hooks: Hooks,
         client_type: type[Client] = Client,
+        *,
+        fleet: str = "",
     ) -> None:
+        """`fleet` is stamped on the objects in place of the config's."""
         self.name = name
         self._config = config
         self._hooks = hooks
@@ -75,6 +78,7 @@ class Member:
             interpreters,
             config,
             metrics,
+            fleet=fleet or config.fleet,
             trouble=self.capacity.trouble,
             on_status=lambda work: hooks.reported(name, work),
         )

@@ -22,6 +22,9 @@ Logger = structlog.stdlib.BoundLogger
 _ROOT = "karmadad"
 _NEEDS_QUOTES = re.compile(r'^$|[\s"=\\]')
 
+# Or the standard library would print warnings in a program that has not asked for logs.
+logging.getLogger(_ROOT).addHandler(logging.NullHandler())
+
 
 def get_logger(name: str, **fields: object) -> Logger:
     """A logger under "karmadad" that adds the fields to every line."""
