@@ -7,12 +7,15 @@ from collections.abc import Iterator
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
 from karmadad.core.text import printable, suggestion
 from karmadad.errors import KarmadadError
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
 
 # The command NAME is the attribute NAME of the module karmadad.cli.NAME.
 SECTIONS = {
@@ -83,6 +86,12 @@ class _LazyGroup(click.Group):
             if rows := [(name.ljust(width), summary) for name, summary in section.items() if name in COMMANDS]:
                 with formatter.section(heading):
                     formatter.write_dl(rows)
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list["CompletionItem"]:
+        from click.shell_completion import CompletionItem
+
+        names = [CompletionItem(name, help=text) for name, text in COMMANDS.items() if name.startswith(incomplete)]
+        return names + click.Command.shell_complete(self, ctx, incomplete)  # the group's own imports every command
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

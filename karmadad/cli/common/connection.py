@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -54,3 +54,13 @@ def connect(target: Target) -> AbstractAsyncContextManager[Session]:
     from karmadad.cli.common.session import open_session
 
     return open_session(target)
+
+
+def run_connected(target: Target, work: Callable[[Session], Awaitable[None]]) -> None:
+    import anyio
+
+    async def main() -> None:
+        async with connect(target) as session:
+            await work(session)
+
+    anyio.run(main)

@@ -1,5 +1,7 @@
 """Options and value types that several commands have."""
 
+from pathlib import Path
+
 import click
 
 
@@ -37,3 +39,20 @@ clusters_option = click.option(
     help="The members to ask. By default all.",
 )
 dry_run_option = click.option("--dry-run", is_flag=True, help="Say what would change, and change nothing.")
+selector_option = click.option(
+    "-l", "--selector", "--labels", metavar="SELECTOR", default="", help="Only what has these labels, as in app=web."
+)
+all_namespaces_option = click.option("-A", "--all-namespaces", is_flag=True, help="Look in every namespace.")
+scope_option = click.option(
+    "-s",
+    "--operation-scope",
+    "scope",
+    type=click.Choice(["members", "karmada", "all"]),
+    help="Ask the members, the host or both.  [default: members, and karmada for Karmada's own kinds]",
+)
+cluster_kubeconfig_option = click.option(
+    "--cluster-kubeconfig", type=click.Path(dir_okay=False, path_type=Path), help="A kubeconfig for the member."
+)
+cluster_context_option = click.option(
+    "--cluster-context", metavar="NAME", default="", help="Its context.  [default: the member's name, else current]"
+)

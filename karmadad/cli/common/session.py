@@ -114,8 +114,17 @@ class Session:
         """A client that is closed with the session."""
         return await self._stack.enter_async_context(Client(credentials, name=name, timeout=self.host.timeout))
 
-    def kubeconfigs(self) -> list[Path]:
-        """The files in which a member's context is looked for."""
+    async def open_context(self, name: str, kubeconfig: Path | None, context: str) -> Client:
+        """A client for the member that `--cluster-kubeconfig` and `--cluster-context` point at."""
+        if kubeconfig:
+            credentials = context_named(context or name, [kubeconfig]) or KubeconfigCredentials(kubeconfig, context)
+        elif found := context_named(context or name, self._kubeconfigs()):
+            credentials = found
+        else:
+            raise CredentialsError(f'no kubeconfig has a context "{context or name}"; give --cluster-kubeconfig')
+        return await self.open(credentials, name)
+
+    def _kubeconfigs(self) -> list[Path]:
         return self._own_kubeconfig + usual_kubeconfigs()
 
     async def _reach(self, cluster: Cluster) -> Client | None:
@@ -130,7 +139,7 @@ class Session:
                 return await self.open(TokenCredentials(*login_from(cluster.spec, secret)), name)
             except (Forbidden, NotFound) as error:
                 failure = CredentialsError(f"cannot read Secret {reference.namespace}/{reference.name}: {error}")
-        if credentials := context_named(name, self.kubeconfigs()):
+        if credentials := context_named(name, self._kubeconfigs()):
             client = await self.open(credentials, name)
             # Only the name ties the context to this member, and names such as "prod" recur.
             if recorded_id(cluster):

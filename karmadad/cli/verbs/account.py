@@ -1,0 +1,73 @@
+"""The ServiceAccount through which karmadad manages a member that has joined."""
+
+import base64
+from contextlib import suppress
+
+import anyio
+
+from karmadad.api import marks
+from karmadad.api.objects import Object, Resource, dig
+from karmadad.api.resources import NAMESPACE, SECRET
+from karmadad.errors import KarmadadError
+from karmadad.kube.client import Client
+from karmadad.kube.errors import AlreadyExists
+
+SERVICE_ACCOUNT = Resource("", "v1", "ServiceAccount", "serviceaccounts", True)
+ROLE_BINDING = Resource("rbac.authorization.k8s.io", "v1", "ClusterRoleBinding", "clusterrolebindings", False)
+POLL = 0.2
+
+
+def account_name(member: str, host_id: str) -> str:
+    """It holds the host's id, so that to leave one fleet takes nothing from another."""
+    return f"karmadad-{member}-{host_id[:8]}"
+
+
+async def ensure_namespace(client: Client, name: str, labels: dict[str, str]) -> None:
+    if await client.find(NAMESPACE, "", name) is None:
+        with suppress(AlreadyExists):
+            await client.create(NAMESPACE, {"metadata": {"name": name, "labels": labels}})
+
+
+def owned_by(owner: Object) -> list[Object]:
+    metadata = owner["metadata"]
+    return [
+        {"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": metadata["name"], "uid": metadata["uid"]}
+    ]
+
+
+async def grant(member: Client, namespace: str, name: str, wait: float) -> str:
+    """Makes the account, or finds it made, and returns its token.
+
+    The binding owns the rest. So one delete revokes it all, and the account can send that delete itself.
+    """
+    labels = {marks.SYSTEM: "true"}
+    await ensure_namespace(member, namespace, labels)
+    binding = {
+        "metadata": {"name": name, "labels": labels},
+        "roleRef": {"apiGroup": ROLE_BINDING.group, "kind": "ClusterRole", "name": "cluster-admin"},
+        "subjects": [{"kind": SERVICE_ACCOUNT.kind, "namespace": namespace, "name": name}],
+    }
+    owner = owned_by(await member.apply(ROLE_BINDING, binding))
+    metadata = {"name": name, "namespace": namespace, "labels": labels, "ownerReferences": owner}
+    await member.apply(SERVICE_ACCOUNT, {"metadata": metadata})
+    request = {
+        "metadata": {**metadata, "annotations": {"kubernetes.io/service-account.name": name}},
+        "type": "kubernetes.io/service-account-token",
+    }
+    with anyio.move_on_after(wait):
+        while True:
+            # Applied each time, as a token controller that has yet to hear of the account deletes the Secret.
+            if token := dig(await member.apply(SECRET, request), "data", "token"):
+                return base64.b64decode(token).decode()
+            await anyio.sleep(POLL)
+    raise KarmadadError(
+        f"{member.name} put no token in Secret {namespace}/{name} in {wait:g}s; is its controller manager running?"
+    )
+
+
+async def revoke(member: Client, name: str) -> bool:
+    """Whether there was such an account."""
+    binding = await member.find(ROLE_BINDING, "", name)
+    if binding:
+        await member.delete(ROLE_BINDING, "", name, uid=binding["metadata"]["uid"])
+    return binding is not None

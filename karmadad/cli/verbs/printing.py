@@ -1,0 +1,104 @@
+"""Prints the rows of many servers as one table, list or stream."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+import click
+
+from karmadad.api import marks
+from karmadad.api.objects import Object, labels_of, with_value, without
+from karmadad.api.resources import POD
+from karmadad.cli.common.kinds import type_name
+from karmadad.cli.common.output import Table, print_data, print_line
+from karmadad.cli.verbs.rows import HOST, NAME, Column, Row
+from karmadad.core.ownership import is_managed
+
+CLUSTER_ANNOTATION = f"{marks.OWN_PREFIX}cluster"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layout:
+    output: str | None
+    headers: bool
+    namespaces: bool
+    kinds: bool
+    labels: bool
+    label_columns: Sequence[str]
+    managed_fields: bool
+    events: bool
+
+
+class Printer:
+    def __init__(self, layout: Layout) -> None:
+        self.prints_data = layout.output in ("json", "yaml")
+        self._layout = layout
+        self._table = Table()
+        self._columns: list[Column] = []
+
+    def print_all(self, rows: Sequence[Row]) -> None:
+        if self.prints_data:
+            items = [self._object(row) for row in rows]
+            print_data({"apiVersion": "v1", "kind": "List", "items": items}, str(self._layout.output))
+            return
+        kinds = [list(group) for _, group in groupby(rows, lambda row: row.resource.group_kind)]
+        for index, group in enumerate(kinds):
+            if index and self._layout.headers and self._layout.output != "name":
+                click.echo()
+            self._table, self._columns = Table(), []
+            self._print_rows([("", row) for row in group], kinds=self._layout.kinds or len(kinds) > 1)
+
+    def print_changes(self, changes: Sequence[tuple[str, Row]]) -> None:
+        if not self.prints_data:
+            self._print_rows(changes, kinds=self._layout.kinds)
+            return
+        for event, row in changes:
+            if self._layout.output == "yaml":
+                click.echo("---")
+            obj = self._object(row)
+            print_data({"type": event, "object": obj} if self._layout.events else obj, str(self._layout.output))
+
+    def _print_rows(self, changes: Sequence[tuple[str, Row]], *, kinds: bool) -> None:
+        if self._layout.output == "name":
+            for _, row in changes:
+                print_line(f"{type_name(row.resource)}/{row.name}")
+            return
+        first = not self._columns
+        if first:
+            self._columns = self._choose_columns([row for _, row in changes])
+        lines = [self._line(event, row, kinds) for event, row in changes]
+        headers = [[header for header, _ in lines[0]]] if lines and first and self._layout.headers else []
+        self._table.print([*headers, *([cell for _, cell in line] for line in lines)])
+
+    def _choose_columns(self, rows: Sequence[Row]) -> list[Column]:
+        """Servers of different versions can have different columns. The fullest table sets the order."""
+        shapes = sorted(dict.fromkeys(tuple(row.cells) for row in rows), key=len, reverse=True)
+        columns = dict.fromkeys(column for shape in shapes for column in shape)
+        return [column for column in columns if self._layout.output == "wide" or not column.wide]
+
+    def _line(self, event: str, row: Row, kinds: bool) -> list[tuple[str, str]]:
+        """Each cell with its header."""
+        layout, labels = self._layout, labels_of(row.obj)
+        cells = row.cells | {NAME: f"{type_name(row.resource)}/{row.name}"} if kinds else row.cells
+        line = [(column.name, _text(cells.get(column, "<unknown>"))) for column in self._columns]
+        line.insert(1, ("CLUSTER", row.cluster))
+        # As in karmadactl: a managed workload's pods are not themselves managed, and a column of Ns would mislead.
+        if row.resource.group_kind != POD.group_kind or layout.output == "wide":
+            line.append(("ADOPTION", "-" if row.cluster == HOST else "Y" if is_managed(row.obj) else "N"))
+        if layout.events:
+            line.insert(0, ("EVENT", event))
+        if layout.namespaces and row.resource.namespaced:
+            line.insert(0, ("NAMESPACE", row.namespace))
+        line += [(key.rpartition("/")[2].upper(), labels.get(key, "")) for key in layout.label_columns]
+        if layout.labels:
+            line.append(("LABELS", ",".join(f"{key}={labels[key]}" for key in sorted(labels)) or "<none>"))
+        return line
+
+    def _object(self, row: Row) -> Object:
+        obj = row.obj if self._layout.managed_fields else without(row.obj, "metadata", "managedFields")
+        return with_value(obj, ("metadata", "annotations", CLUSTER_ANNOTATION), row.cluster)
+
+
+def _text(cell: object) -> str:
+    return "" if cell is None else cell if isinstance(cell, str) else json.dumps(cell)

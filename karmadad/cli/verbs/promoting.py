@@ -1,0 +1,215 @@
+"""`promote`: makes a template of a member's object, having made sure that to adopt it changes nothing there."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from karmadad.api import names
+from karmadad.api import resources as kinds
+from karmadad.api.cluster import Cluster
+from karmadad.api.meta import decode
+from karmadad.api.objects import Object, Ref, Resource, dig, without
+from karmadad.api.override import OverridePolicy
+from karmadad.api.policy import PropagationPolicy
+from karmadad.cli.common.kinds import Wanted, find_kind, type_name
+from karmadad.cli.common.output import print_data, print_line, print_outcome
+from karmadad.cli.common.session import Session, verify
+from karmadad.cli.verbs.account import ensure_namespace
+from karmadad.cli.verbs.label_query import label_query
+from karmadad.config import Skip
+from karmadad.core import ownership
+from karmadad.core.claims import Claim
+from karmadad.core.dependencies import within
+from karmadad.core.matching import P, PolicyIndex, choose
+from karmadad.core.overrides.apply import apply_overrides
+from karmadad.core.pruning import prune, without_allocations
+from karmadad.core.skipping import Skips
+from karmadad.errors import KarmadadError
+from karmadad.interpret.configured import ConfiguredInterpreters
+from karmadad.kube import wire
+from karmadad.kube.client import Client
+from karmadad.kube.discovery import Discovery
+
+
+@dataclass(frozen=True, kw_only=True)
+class Promotion:
+    wanted: Wanted
+    namespace: str
+    cluster: str
+    kubeconfig: Path | None
+    context: str
+    dependencies: bool
+    with_policy: bool
+    policy_name: str
+
+
+class _New(NamedTuple):
+    """An object to create on the host."""
+
+    resource: Resource
+    body: Object
+
+    @property
+    def ref(self) -> Ref:
+        return Ref.of(self.body)
+
+
+async def promote_object(session: Session, promotion: Promotion, output: str | None, *, dry_run: bool) -> None:
+    cluster = await session.cluster(promotion.cluster)
+    member = await _reach(session, cluster, promotion)
+    served = Discovery(member)
+    await served.refresh()
+    await session.discovery.refresh()
+    resource = find_kind(served.served(), promotion.wanted.type)
+    live = await member.get(resource, promotion.namespace or session.namespace, promotion.wanted.name)
+    if objection := _objection(session, live):
+        raise KarmadadError(f"{Ref.of(live)} cannot be promoted: {objection}")
+    template = _New(resource, _template(live))
+    if await session.host.find(resource, template.ref.namespace, template.ref.name):
+        raise KarmadadError(f"{template.ref} is already on the host")
+    needed = await _dependencies(session, member, served, live) if promotion.dependencies else []
+    policies = [_policy(template, promotion)] if promotion.with_policy else []
+    # The policy goes first, or a broader one would claim the template. The workload goes after all that it needs.
+    plan = [*policies, *needed, template]
+    if output:
+        print_data({"apiVersion": "v1", "kind": "List", "items": [new.body for new in plan]}, output)
+        return
+    if policies:
+        await _check_claims(session.host, policies[0], template, needed)
+        await _check_overrides(session.host, cluster, [*needed, template])
+    if not dry_run:
+        await _create(session.host, plan)
+    for new in plan:
+        print_outcome(f"{type_name(new.resource)}/{new.ref.name} created", dry_run=dry_run)
+
+
+async def _reach(session: Session, cluster: Cluster, promotion: Promotion) -> Client:
+    if promotion.kubeconfig or promotion.context:
+        member = await session.open_context(promotion.cluster, promotion.kubeconfig, promotion.context)
+        await verify(cluster, member)
+        return member
+    if found := await session.member(cluster, verified=True):
+        return found
+    raise KarmadadError(f"there are no credentials for {promotion.cluster}; give --cluster-kubeconfig")
+
+
+def _objection(session: Session, live: Object) -> str:
+    skip = session.config.skip if session.config else Skip()
+    owners = [owner for owner in dig(live, "metadata", "ownerReferences", default=()) if owner.get("controller")]
+    if ownership.is_managed(live):
+        return "it is managed already"
+    if owners:
+        return f"it belongs to {owners[0]['kind']} {owners[0]['name']}; promote that instead"
+    if "deletionTimestamp" in live["metadata"]:
+        return "it is being deleted"
+    if Skips(skip.namespaces, skip.apis).object(live):
+        return "karmadad skips its kind or its namespace"
+    if session.discovery.resource(live["apiVersion"], live["kind"]) is None:
+        return f"the host does not serve {live['apiVersion']} {live['kind']}; give it the CRD first"
+    return ""
+
+
+def _template(live: Object) -> Object:
+    return prune(without_allocations(live))
+
+
+async def _dependencies(session: Session, member: Client, served: Discovery, workload: Object) -> list[_New]:
+    async with ConfiguredInterpreters() as sources:
+        sources.load(await session.host.list(kinds.INTERPRETER_CUSTOMIZATION))
+        dependencies = within(Ref.of(workload).namespace, await sources.chain.dependencies(workload))
+    needed: dict[Ref, _New] = {}
+    for each in dependencies:
+        resource = served.resource(each.api_version, each.kind)
+        if resource is None:
+            continue
+        if each.name:
+            found = [obj] if (obj := await member.find(resource, each.namespace, each.name)) else []
+        else:
+            selector = each.label_selector
+            found = await member.list(resource, each.namespace, labels=label_query(selector)) if selector else []
+        for live in found:
+            if await _is_to_be_promoted(session, resource, live):
+                needed[Ref.of(live)] = _New(resource, _template(live))
+    return [needed[ref] for ref in sorted(needed)]
+
+
+async def _is_to_be_promoted(session: Session, resource: Resource, live: Object) -> bool:
+    ref = Ref.of(live)
+    if stored := await session.host.find(resource, ref.namespace, ref.name):
+        if not ownership.is_managed(live) and _content(stored) != _content(live):
+            raise KarmadadError(f"{ref} is already on the host with other content, which would replace the member's")
+        return False
+    if objection := _objection(session, live):
+        print_line(f"warning: {ref} is left out: {objection}", err=True)
+    return not objection and ownership.is_contents(live, any_owner=True)
+
+
+def _content(obj: Object) -> Object:
+    return without(_template(obj), "metadata")
+
+
+def _policy(template: _New, promotion: Promotion) -> _New:
+    ref = template.ref
+    resource = kinds.PROPAGATION_POLICY if ref.namespace else kinds.CLUSTER_PROPAGATION_POLICY
+    name = promotion.policy_name or names.binding_name(ref)
+    body = {
+        "apiVersion": resource.api_version,
+        "kind": resource.kind,
+        "metadata": {"name": name, "namespace": ref.namespace} if ref.namespace else {"name": name},
+        "spec": {
+            "resourceSelectors": [{"apiVersion": template.resource.api_version, "kind": ref.kind, "name": ref.name}],
+            "placement": {"clusterAffinity": {"clusterNames": [promotion.cluster]}},
+            "conflictResolution": "Overwrite",
+            "preserveResourcesOnDeletion": True,
+            **({"propagateDeps": True} if promotion.dependencies else {}),
+        },
+    }
+    return _New(resource, body)
+
+
+async def _check_claims(host: Client, policy: _New, template: _New, needed: list[_New]) -> None:
+    both = kinds.PROPAGATION_POLICY, kinds.CLUSTER_PROPAGATION_POLICY
+    index = await _policies(host, both, policy.ref.namespace, PropagationPolicy)
+    if index.get(policy.ref.namespace, policy.ref.name):
+        raise KarmadadError(f"{policy.ref} already exists; choose another name with --policy-name")
+    ours = decode(policy.body, PropagationPolicy)
+    index.add(ours)
+    for new in (template, *needed):
+        winner = choose(index.matching(new.body), None, preemption=False)
+        if winner and winner is not ours:
+            raise KarmadadError(
+                f"{Claim.by(winner)} would claim {new.ref} and place it by its own rules; "
+                "if that is what you want, give --auto-create-policy=false"
+            )
+
+
+async def _check_overrides(host: Client, cluster: Cluster, templates: list[_New]) -> None:
+    both = kinds.OVERRIDE_POLICY, kinds.CLUSTER_OVERRIDE_POLICY
+    index = await _policies(host, both, templates[0].ref.namespace, OverridePolicy)
+    for new in templates:
+        if _content(apply_overrides(new.body, cluster, index).obj) != _content(new.body):
+            policies = ", ".join(match.policy.metadata.name for match in index.matching(new.body))
+            raise KarmadadError(
+                f"overrides ({policies}) would change {new.ref} on {cluster.metadata.name}, which may restart pods; "
+                "if that is what you want, apply what -o yaml prints"
+            )
+
+
+async def _policies(host: Client, resources: tuple[Resource, ...], namespace: str, model: type[P]) -> PolicyIndex[P]:
+    index: PolicyIndex[P] = PolicyIndex()
+    for resource in resources:
+        if namespace or not resource.namespaced:
+            for obj in await host.list(resource, namespace):
+                index.add(decode(obj, model))
+    return index
+
+
+async def _create(host: Client, plan: list[_New]) -> None:
+    """The host is asked about all of them first, so that one which it refuses does not leave the others behind."""
+    if namespace := plan[0].ref.namespace:
+        await ensure_namespace(host, namespace, {})
+    for new in plan:
+        path = wire.collection_path(new.resource, namespace)
+        await host.request("POST", path, params={"dryRun": "All"}, body=new.body)
+    for new in plan:
+        await host.create(new.resource, new.body)

@@ -1,0 +1,31 @@
+"""`karmadad version`."""
+
+import platform
+
+import click
+
+from karmadad.cli.common.output import output_option, print_data, print_line
+
+KARMADA_VERSION = "v1.19"  # whose APIs karmadad serves
+
+
+@click.command()
+@output_option
+def version(output: str | None) -> None:
+    """Print the version of this program. No cluster is asked.
+
+    \b
+    Example:
+      karmadad version -o json
+    """
+    from importlib import metadata
+
+    try:
+        own = metadata.version("karmadad")
+    except metadata.PackageNotFoundError:  # a checkout that was never installed
+        own = "unknown"
+    python, system = platform.python_version(), f"{platform.system().lower()}/{platform.machine()}"
+    if output:
+        print_data({"version": own, "karmadaAPI": KARMADA_VERSION, "python": python, "platform": system}, output)
+    else:
+        print_line(f"karmadad {own} (Karmada API {KARMADA_VERSION}, Python {python}, {system})")
