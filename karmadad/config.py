@@ -13,8 +13,8 @@ from typing import Any, Literal, Self, get_args
 from msgspec import Struct, field
 from msgspec.structs import fields, force_setattr
 
-from karmadad.api.objects import Resource
 from karmadad.core.gates import Gates, InvalidGate
+from karmadad.core.skipping import InvalidSkip, Skips
 from karmadad.runtime.address import Address, ListenError
 from karmadad.runtime.settings import ConfigError, FileDirectory, Seconds, read_settings, settings_from
 
@@ -24,7 +24,6 @@ _LABEL_VALUE = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
 _LABEL_RULE = "at most 63 letters, digits, '-', '_' or '.', with a letter or digit at each end"
 _DOMAIN = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?(?:\.[a-z0-9](?:[-a-z0-9]*[a-z0-9])?)*"
 _LABEL_KEY = re.compile(rf"(?:(?=[^/]{{1,253}}/){_DOMAIN}/)?{_LABEL_VALUE.pattern}")
-_API = re.compile(rf"(?:v1|(?P<group>{_DOMAIN})(?:/(?P<version>v[a-z0-9]+)|$))(?:/(?P<kinds>[A-Z]\w*(?:,[A-Z]\w*)*))?")
 
 
 class _Section(Struct, frozen=True, kw_only=True, rename="camel"):
@@ -123,25 +122,12 @@ class Skip(_Section, frozen=True, kw_only=True):
     apis: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        for index, pattern in enumerate(self.namespaces):
-            try:
-                re.compile(pattern)
-            except (re.error, OverflowError, RecursionError) as error:
-                raise ConfigError(f"is not a regular expression: {error}", "namespaces", index) from None
-        for index, api in enumerate(self.apis):
-            forms = "GROUP, GROUP/VERSION, GROUP/VERSION/Kind or v1/Kind"
-            self._require(_API.fullmatch(api), "apis", f'"{api}" must have the form {forms}', index)
-
-    def covers_namespace(self, name: str) -> bool:
-        return any(re.fullmatch(pattern, name) for pattern in self.namespaces)
-
-    def covers_api(self, resource: Resource) -> bool:
-        for match in filter(None, map(_API.fullmatch, self.apis)):
-            group, version = (match["group"], match["version"] or resource.version) if match["group"] else ("", "v1")
-            kinds = (match["kinds"] or resource.kind).split(",")
-            if (group, version) == (resource.group, resource.version) and resource.kind in kinds:
-                return True
-        return False
+        for key, entries in (("namespaces", self.namespaces), ("apis", self.apis)):
+            for index, entry in enumerate(entries):
+                try:
+                    Skips(**{key: [entry]})
+                except InvalidSkip as error:
+                    raise ConfigError(str(error), key, index) from None
 
 
 class Concurrency(_Section, frozen=True, kw_only=True):

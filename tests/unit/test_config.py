@@ -5,8 +5,7 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from karmadad.api.objects import Resource
-from karmadad.config import Config, ConfigError, Health, Host, Log, Member, Skip
+from karmadad.config import Config, ConfigError, Health, Host, Log, Member
 from karmadad.core.gates import ATTRIBUTES, UNSUPPORTED, Gates
 from karmadad.errors import KarmadadError
 
@@ -106,8 +105,11 @@ MEMBER = "members:\n- name: a\n  kubeconfig: k\n"
         ("timers: {statusDelay: -1s}", "1: timers.statusDelay: must be 0 or greater"),
         ("concurrency: {host: true}", "1: concurrency.host: expected a whole number"),
         ("leaderElection: {leaseDuration: 5s}", "1: leaderElection.leaseDuration: must exceed renewDeadline"),
-        ("skip:\n  namespaces:\n  - a\n  - '*'", "4: skip.namespaces[1]: is not a regular expression"),
-        ("skip: {apis: [Secret]}", '1: skip.apis[0]: "Secret" must have the form'),
+        (
+            "skip:\n  namespaces:\n  - a\n  - '*'",
+            "4: skip.namespaces[1]: skipped namespace '*' is not a regular expression",
+        ),
+        ("skip: {apis: [Secret]}", "1: skip.apis[0]: skipped API 'Secret' is not GROUP"),
         ("featureGates:\n  FailOver: true", '2: featureGates.FailOver: unknown feature gate "FailOver"; did you'),
         ("listen: localhost", '1: listen: "localhost" is not an address'),
         ("listen: :70000", '1: listen: ":70000" is not an address'),
@@ -138,26 +140,3 @@ def test_a_config_built_in_code_is_checked_too():
         Log(level="loud")
     with pytest.raises(ConfigError, match="interval: must be greater than 0"):
         Health(interval=float("nan"))
-
-
-@pytest.mark.parametrize(
-    ("api", "covered"),
-    [
-        ("apps", {"Deployment"}),
-        ("apps/v1", {"Deployment"}),
-        ("apps/v2", set()),
-        ("apps/v1/StatefulSet", set()),
-        ("v1/Secret,ConfigMap", {"Secret"}),
-        ("v1", {"Secret", "Service"}),
-        ("v1.example.com/v1/Widget", {"Widget"}),
-    ],
-)
-def test_skipped_apis(api, covered):
-    kinds = {"Deployment": "apps", "Secret": "", "Service": "", "Widget": "v1.example.com"}
-    skip = Skip(apis=[api])
-    assert {kind for kind, group in kinds.items() if skip.covers_api(Resource(group, "v1", kind, "", True))} == covered
-
-
-def test_skipped_namespaces_match_whole_names():
-    assert Skip().covers_namespace("kube-system")
-    assert not Skip().covers_namespace("my-kube-system")
