@@ -9,19 +9,8 @@ import time
 from functools import partial
 from statistics import median
 
-import anyio
-
 from tests.bench import floor, scheduling, subject
-from tests.bench.scenario import fresh_fleet, scenario
-
-
-def on_fresh_fleet(measure, count, *, audited=False, members=3):
-    async def run(fleet, directory):
-        async with scenario(fleet, directory, count, audited=audited) as prepared:
-            return await measure(prepared)
-
-    with fresh_fleet(members) as (fleet, directory):
-        return anyio.run(run, fleet, directory, backend_options={"use_uvloop": True})
+from tests.bench.scenario import on_fresh_fleet
 
 
 def one_run(count, profile):

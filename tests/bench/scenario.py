@@ -47,8 +47,11 @@ def fresh_fleet(members=3):
 
 
 @asynccontextmanager
-async def scenario(fleet, directory, count, *, audited=False):
-    """With `audited`, the clients are the daemon's user, so that their writes cost the servers what the daemon's do."""
+async def scenario(fleet, directory, count, *, audited=False, clusters=None):
+    """With `audited`, the clients are the daemon's user, so that their writes cost the servers what the daemon's do.
+
+    `clusters` gives the names of the clusters for the Deployment of each number. Otherwise it is divided among all.
+    """
     async with AsyncExitStack() as stack:
 
         async def connect(api, audited):
@@ -60,12 +63,24 @@ async def scenario(fleet, directory, count, *, audited=False):
         async def load(number):
             template = deployment(f"app-{number}", NAMESPACE, REPLICAS, requests={"cpu": "10m", "memory": "16Mi"})
             divided = {"replicaScheduling": {"replicaSchedulingType": "Divided"}}
-            await loader.create(resources.PROPAGATION_POLICY, policy(template, placement=divided))
+            await loader.create(
+                resources.PROPAGATION_POLICY,
+                policy(template, clusters=clusters and clusters(number), placement=divided),
+            )
             templates.append(await loader.create(DEPLOYMENT, template))
 
         await in_parallel(load, range(count))
         host, *members = [await connect(api, audited) for api in fleet.clusters]
         yield Scenario(fleet, directory, host, members, templates)
+
+
+def on_fresh_fleet(measure, count, *, members=3, **options):
+    async def run(fleet, directory):
+        async with scenario(fleet, directory, count, **options) as prepared:
+            return await measure(prepared)
+
+    with fresh_fleet(members) as (fleet, directory):
+        return anyio.run(run, fleet, directory, backend_options={"use_uvloop": True})
 
 
 async def in_parallel(function, items, workers=CONNECTIONS):

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import tempfile
 import time
 from contextlib import aclosing, contextmanager
 from pathlib import Path
@@ -19,10 +20,9 @@ POLL = 0.2
 
 
 @contextmanager
-def default_daemon(scenario, **config):
-    directory = scenario.directory / "daemon"
-    directory.mkdir()
-    daemon = DaemonProcess(scenario.fleet, directory, {**dict.fromkeys(SHORT_TIMERS), **config})
+def default_daemon(scenario, command="run", **config):
+    directory = Path(tempfile.mkdtemp(dir=scenario.directory))
+    daemon = DaemonProcess(scenario.fleet, directory, {**dict.fromkeys(SHORT_TIMERS), **config}, command=command)
     try:
         yield daemon
     finally:
@@ -40,9 +40,10 @@ def cpu_seconds(daemon):
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
-async def until_delivered(scenario):
+async def until_delivered(scenario, copies=None):
+    """`copies` is the number on each member, if that is not all of them."""
     for member in scenario.members:
-        while await count(member, DEPLOYMENT) < len(scenario.templates):  # noqa: ASYNC110 - polling is the measure
+        while await count(member, DEPLOYMENT) < (copies or len(scenario.templates)):  # noqa: ASYNC110 - polling is the measure
             await anyio.sleep(POLL)
 
 
@@ -71,6 +72,17 @@ async def until_quiet(daemon):
 
 def editor(scenario):
     return lambda name, image: scenario.host.patch(DEPLOYMENT, NAMESPACE, name, image_patch(image))
+
+
+async def time_edit_at_restart(scenario, daemon):
+    """The edit is made as the process starts, so the time includes Python's start and the loading of every cache."""
+
+    async def edit(name, image):
+        daemon.start(wait=False)
+        await editor(scenario)(name, image)
+
+    daemon.stop()
+    return await time_edit(scenario, scenario.templates[-1]["metadata"]["name"], "nginx:restarted", edit)
 
 
 @contextmanager
@@ -107,14 +119,8 @@ async def measure(scenario, profile=None):
         await until_quiet(daemon)
         result["edit_writes"] = len(audit.all()) - len(audit.leases())
 
-        async def edit_at_restart(name, image):
-            daemon.start(wait=False)
-            await edit(name, image)
-
-        daemon.stop()
         audit.mark()
-        last = scenario.templates[-1]["metadata"]["name"]
-        result["restart_edit"] = await time_edit(scenario, last, "nginx:restarted", edit_at_restart)
+        result["restart_edit"] = await time_edit_at_restart(scenario, daemon)
         await until_quiet(daemon)
         result["restart_writes"] = len(audit.all()) - len(audit.leases())
         result["memory"] = max(result["memory"], memory(daemon))

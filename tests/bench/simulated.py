@@ -1,0 +1,210 @@
+"""SIMULATED members: one light process that answers for any number of clusters, for sizes that real ones cannot reach.
+
+It knows only the requests that the daemon makes for Deployments, and validates and defaults nothing.
+"""
+
+import asyncio
+import itertools
+import subprocess
+import sys
+import urllib.request
+import uuid
+from collections import defaultdict
+from contextlib import contextmanager
+
+import orjson
+import uvloop
+import yaml
+from aiohttp import web
+
+from karmadad.sandbox.processes import free_ports
+from tests.harness.waiting import eventually
+
+KINDS = {
+    "": {"namespaces": "Namespace", "nodes": "Node", "pods": "Pod", "resourcequotas": "ResourceQuota"},
+    "apps": {"deployments": "Deployment"},
+}
+versions = itertools.count(2)
+
+
+class Cluster:
+    def __init__(self):
+        self.uid = str(uuid.uuid4())
+        self.settings = {"nodes": 10, "pods": 0, "delay": 0, "throttled": False}
+        self.deployments = {}
+        self.watches = defaultdict(set)
+
+    def publish(self, plural, event, obj):
+        line = orjson.dumps({"type": event, "object": obj}) + b"\n"
+        for queue in self.watches[plural]:
+            queue.put_nowait(line)
+
+    def page(self, plural, start, limit):
+        if plural == "deployments":
+            return list(self.deployments.values())[start : start + limit], len(self.deployments)
+        total, make = self.settings.get(plural, 0), {"nodes": node, "pods": self.pod}.get(plural)
+        return [make(index) for index in range(start, min(total, start + limit))], total
+
+    def pod(self, index, version=1, cpu="100m"):
+        app = f"app-{index % 500}"
+        container = {
+            "name": "main",
+            "image": f"example/{app}:1",
+            "env": [{"name": f"SETTING_{number}", "value": "x" * 40} for number in range(20)],
+            "resources": {"requests": {"cpu": cpu, "memory": "128Mi"}},
+        }
+        owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": f"{app}-abc", "uid": app, "controller": True}
+        metadata = {"namespace": f"team-{index % 50}", "labels": {"app": app}, "ownerReferences": [owner]}
+        return {
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": identity(f"{app}-abc-{index}", version) | metadata,
+            "spec": {"nodeName": f"node-{index % self.settings['nodes']}", "containers": [container]},
+            "status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]},
+        }
+
+
+def identity(name, version=1):
+    return {"name": name, "uid": str(uuid.uuid5(uuid.NAMESPACE_OID, name)), "resourceVersion": str(version)}
+
+
+def node(index):
+    status = {
+        "allocatable": {"cpu": "32", "memory": "128Gi", "pods": "110"},
+        "conditions": [{"type": "Ready", "status": "True"}],
+    }
+    name = f"node-{index}"
+    return {"metadata": identity(name) | {"labels": {"kubernetes.io/hostname": name}}, "spec": {}, "status": status}
+
+
+def discovery(group):
+    verbs = ["get", "list", "watch", "patch", "delete"]
+    resources = [
+        {"resource": plural, "responseKind": {"kind": kind}, "verbs": verbs, "scope": scope}
+        for plural, kind in KINDS[group].items()
+        for scope in ["Cluster" if plural in ("namespaces", "nodes") else "Namespaced"]
+    ]
+    item = {"metadata": {"name": group}, "versions": [{"version": "v1", "resources": resources}]}
+    return {"kind": "APIGroupDiscoveryList", "items": [item]}
+
+
+def reply(body, status=200, **headers):
+    return web.Response(body=orjson.dumps(body), status=status, content_type="application/json", headers=headers)
+
+
+async def handle(request):
+    name, *path = request.path.strip("/").split("/")
+    cluster = request.app["clusters"][name]
+    await asyncio.sleep(cluster.settings["delay"])
+    match path:
+        case ["settings"]:
+            cluster.settings |= await request.json()
+            return reply({"deployments": len(cluster.deployments)})
+        case ["churn"]:
+            for index in range(0, cluster.settings["pods"], 100):
+                version = next(versions)
+                cluster.publish("pods", "MODIFIED", cluster.pod(index, version, f"{100 + version % 97}m"))
+            return reply({})
+        case ["readyz"] | ["version"]:
+            return reply({"gitVersion": "v1.34.0-simulated"})
+        case ["api"] | ["apis"]:
+            return reply(discovery("" if path == ["api"] else "apps"))
+        case ["api", "v1", "namespaces", namespace]:
+            return reply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace, "uid": cluster.uid}})
+        case ["apis", "apps", "v1", "namespaces", _, "deployments", key]:
+            return await deployment(request, cluster, key)
+        case [*_, plural] if request.query.get("watch"):
+            return await watch(request, cluster.watches[plural])
+        case [*_, plural]:
+            start, limit = int(request.query.get("continue", 0)), int(request.query.get("limit", 500))
+            items, total = cluster.page(plural, start, limit)
+            more = {"continue": str(start + limit)} if start + limit < total else {}
+            return reply({"items": items, "metadata": {"resourceVersion": str(next(versions)), **more}})
+
+
+async def deployment(request, cluster, key):
+    old = cluster.deployments.get(key)
+    if request.method == "GET":
+        return reply(old) if old else reply({"kind": "Status", "details": {"name": key}}, 404)
+    if cluster.settings["throttled"]:
+        return reply({"kind": "Status"}, 429, **{"Retry-After": "1"})
+    new = cluster.deployments[key] = orjson.loads(await request.read())
+    new["metadata"] |= identity(key, next(versions)) | {"generation": old["metadata"]["generation"] + 1 if old else 1}
+    cluster.publish("deployments", "MODIFIED" if old else "ADDED", new)
+    return reply(new)
+
+
+async def watch(request, queues):
+    response, queue = web.StreamResponse(), asyncio.Queue()
+    queues.add(queue)
+    try:
+        await response.prepare(request)
+        while True:
+            await response.write(await queue.get())
+    finally:
+        queues.remove(queue)
+
+
+class Simulation:
+    def __init__(self, directory, port):
+        self._directory, self._url = directory, f"http://127.0.0.1:{port}"
+
+    def member(self, name, **settings):
+        """An entry for the config's `members`."""
+        self.post(name, "settings", settings)
+        kubeconfig = self._directory / f"{name}.kubeconfig"
+        kubeconfig.write_text(
+            yaml.safe_dump(
+                {
+                    "current-context": name,
+                    "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
+                    "clusters": [{"name": name, "cluster": {"server": f"{self._url}/{name}"}}],
+                    "users": [{"name": name, "user": {"token": "simulated"}}],
+                }
+            )
+        )
+        return {"name": name, "kubeconfig": kubeconfig}
+
+    def deployments(self, name):
+        return self.post(name, "settings", {})["deployments"]
+
+    def post(self, name, action, body=None):
+        with _LOOPBACK.open(f"{self._url}/{name}/{action}", orjson.dumps(body), timeout=60) as response:
+            return orjson.loads(response.read())
+
+
+_LOOPBACK = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+@contextmanager
+def simulation(directory):
+    port = free_ports(1)[0]
+    with subprocess.Popen([sys.executable, "-m", __name__, str(port)]) as server:
+        try:
+            simulated = Simulation(directory, port)
+            eventually(lambda: _answers(simulated))
+            yield simulated
+        finally:
+            server.kill()
+
+
+def _answers(simulated):
+    try:
+        return simulated.post("probe", "readyz")
+    except OSError:
+        return False
+
+
+if __name__ == "__main__":
+    application = web.Application()
+    application["clusters"] = defaultdict(Cluster)
+    application.router.add_route("*", "/{path:.*}", handle)
+    web.run_app(
+        application,
+        host="127.0.0.1",
+        port=int(sys.argv[1]),
+        print=None,
+        backlog=4096,
+        handler_cancellation=True,
+        loop=uvloop.new_event_loop(),
+    )
