@@ -38,14 +38,18 @@ def start(order: Order) -> None:
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
+        env={**os.environ, "PYINSTALLER_RESET_ENVIRONMENT": "1"},  # the single file's libraries go when we exit
         start_new_session=True,
     )
     assert owner.stdin and owner.stdout
+    answer = ""
     try:
         with owner.stdin, owner.stdout:
             owner.stdin.write(msgspec.json.encode(order))
             owner.stdin.close()
-            answer = owner.stdout.read().decode().strip().rpartition("\n")[2]
+            for line in owner.stdout:
+                if (answer := line.decode(errors="replace").strip() or answer) == _READY:
+                    break
     except BaseException:
         owner.terminate()
         owner.wait()
@@ -79,7 +83,7 @@ def _own(order: Order) -> None:
         if order.daemon:
             _start_daemon(sandbox)
         print(_READY, flush=True)
-        with (sandbox.layout.logs / "sandbox.log").open("w") as log:  # closing the pipe lets the starter return
+        with (sandbox.layout.logs / "sandbox.log").open("w") as log:  # nobody reads the pipe any more
             os.dup2(log.fileno(), sys.stdout.fileno())
             os.dup2(log.fileno(), sys.stderr.fileno())
         while True:
@@ -95,8 +99,7 @@ def _start_daemon(sandbox: Sandbox) -> None:
         except (OSError, http.client.HTTPException):
             return False
 
-    argv = [sys.executable, "-m", "karmadad", "run", "--config", str(sandbox.layout.config)]
-    daemon = sandbox.processes.add("karmadad", argv)
+    daemon = sandbox.processes.add_module("karmadad", "karmadad", "run", "--config", sandbox.layout.config)
     daemon.start()
     daemon.wait_until(is_ready, START_TIMEOUT)
 

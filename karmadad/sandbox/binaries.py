@@ -15,6 +15,8 @@ from karmadad.sandbox.errors import SandboxError
 KUBERNETES_VERSION = "1.34"
 FOLDER_VARIABLE = "KARMADAD_BINARIES"
 
+_COMPLETE = ".complete"  # written last, so that an interrupted fetch is taken up again
+
 
 @dataclass(frozen=True)
 class Binaries:
@@ -23,8 +25,15 @@ class Binaries:
     @classmethod
     def locate(cls, folder: Path | None = None, version: str = KUBERNETES_VERSION) -> Self:
         """The programs in the folder or in $KARMADAD_BINARIES, or else the cached ones, fetched if need be."""
-        named = folder or os.environ.get(FOLDER_VARIABLE)
-        return cls(Path(named).resolve() if named else _cached(version))
+        return cls.at_hand(folder, version) or cls(_fetched(version))
+
+    @classmethod
+    def at_hand(cls, folder: Path | None, version: str) -> Self | None:
+        """The same, or None if they would have to be fetched."""
+        if named := folder or os.environ.get(FOLDER_VARIABLE):
+            return cls(Path(named).resolve())
+        prefix = _prefix(version)
+        return cls(prefix / "bin") if os.access(prefix / _COMPLETE, os.F_OK) else None
 
     def program(self, name: str) -> Path:
         path = self.directory / name
@@ -33,22 +42,24 @@ class Binaries:
         return path
 
 
-def _cached(version: str) -> Path:
+def _prefix(version: str) -> Path:
     if not re.fullmatch(r"1\.[0-9]+(\.[0-9]+)?", version):
         raise SandboxError(f"{version!r} is not a Kubernetes version, such as {KUBERNETES_VERSION}")
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "karmadad"
-    prefix = cache / f"kubernetes-{version}"
-    complete = prefix / ".complete"  # written last, so that an interrupted fetch is taken up again
-    if not complete.exists():
-        try:
-            cache.mkdir(parents=True, exist_ok=True)
-            with (cache / "fetch.lock").open("w") as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX)
-                if not complete.exists():
-                    anyio.run(_fetch, version, prefix, cache / "packages")
-                    complete.touch()
-        except OSError as error:
-            raise SandboxError(f"{cache}: {error.strerror}") from error
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "karmadad" / f"kubernetes-{version}"
+
+
+def _fetched(version: str) -> Path:
+    prefix = _prefix(version)
+    cache = prefix.parent
+    try:
+        cache.mkdir(parents=True, exist_ok=True)
+        with (cache / "fetch.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not (prefix / _COMPLETE).exists():
+                anyio.run(_fetch, version, prefix, cache / "packages")
+                (prefix / _COMPLETE).touch()
+    except OSError as error:
+        raise SandboxError(f"{cache}: {error.strerror}") from error
     return prefix / "bin"
 
 

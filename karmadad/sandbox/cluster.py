@@ -14,8 +14,9 @@ from karmadad.api.objects import Object
 from karmadad.sandbox import commands
 from karmadad.sandbox.binaries import Binaries
 from karmadad.sandbox.errors import SandboxError
+from karmadad.sandbox.files import write_private
 from karmadad.sandbox.layout import Layout
-from karmadad.sandbox.pki import LOOPBACK_NAMES, Authority, write_kubeconfig, write_private, write_signing_key
+from karmadad.sandbox.pki import LOOPBACK_NAMES, Authority, write_kubeconfig, write_signing_key
 from karmadad.sandbox.processes import Process, ProcessGroup
 from karmadad.sandbox.spec import HOST, Member
 

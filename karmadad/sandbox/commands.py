@@ -57,10 +57,11 @@ def api_server(
     signing_key: Path,
     service_range: str,
     disabled_admission: Sequence[str],
+    bind: str = "127.0.0.1",
 ) -> list[str]:
     return [
         str(binaries.program("kube-apiserver")),
-        "--bind-address=127.0.0.1",
+        f"--bind-address={bind}",
         "--advertise-address=127.0.0.1",
         f"--secure-port={port}",
         f"--tls-cert-file={serving.certificate}",

@@ -1,12 +1,12 @@
 """Where a sandbox keeps its files, and the lock that says whether it is running."""
 
-import fcntl
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
 from karmadad.sandbox.errors import SandboxError
+from karmadad.sandbox.files import try_lock
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Layout:
             lock = self.lock.open("a")
         except OSError as error:
             raise SandboxError(f"{self.root}: {error.strerror}") from error
-        if not _try_lock(lock):
+        if not try_lock(lock):
             lock.close()
             raise SandboxError(f"a sandbox is already running in {self.root}")
         lock.truncate(0)
@@ -64,7 +64,7 @@ class Layout:
         if not self.lock.exists():
             return False
         with self.lock.open() as lock:
-            return not _try_lock(lock)
+            return not try_lock(lock)
 
     def clear(self) -> None:
         """Delete what a sandbox wrote here, and nothing that a user put beside it."""
@@ -72,11 +72,3 @@ class Layout:
             path.unlink(missing_ok=True)
         for directory in (self.state, self.logs):
             shutil.rmtree(directory, ignore_errors=True)
-
-
-def _try_lock(file: IO[str]) -> bool:
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True

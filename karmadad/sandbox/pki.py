@@ -2,8 +2,8 @@
 
 import base64
 import ipaddress
-import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -14,6 +14,9 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+from karmadad.sandbox.errors import SandboxError
+from karmadad.sandbox.files import write_private
 
 LOOPBACK_NAMES = ("127.0.0.1", "localhost")
 YEAR = timedelta(days=365)
@@ -33,11 +36,15 @@ class KeyPair:
 
 
 class Authority:
-    """A certificate authority, which keeps its own files and those it issues in one directory."""
+    """A certificate authority, which keeps its own files and those it issues in one directory.
+
+    A key that is already there is kept and signs itself anew, so what trusted the authority goes on trusting it.
+    """
 
     def __init__(self, directory: Path, name: str) -> None:
         self._directory = directory
-        self._key = _new_key()
+        own = KeyPair.at(directory, "ca")
+        self._key = _read_key(own.key) if own.key.exists() else _new_key()
         self._name = _subject(name)
         signs_only = x509.KeyUsage(
             digital_signature=True,
@@ -57,10 +64,12 @@ class Authority:
         )
         self.certificate = self._sign("ca", draft, self._key).certificate
 
-    def issue(self, name: str, *, groups: Sequence[str] = (), hosts: Sequence[str] = ()) -> KeyPair:
+    def issue(
+        self, name: str, *, groups: Sequence[str] = (), hosts: Sequence[str] = (), life: timedelta = YEAR
+    ) -> KeyPair:
         """A client certificate for a user in some groups. With hosts, it is also a server's certificate for those."""
         key = _new_key()
-        draft = self._draft(_subject(name, groups), key, YEAR)
+        draft = self._draft(_subject(name, groups), key, life)
         usages = [ExtendedKeyUsageOID.CLIENT_AUTH]
         if hosts:
             usages.append(ExtendedKeyUsageOID.SERVER_AUTH)
@@ -111,13 +120,11 @@ def write_kubeconfig(path: Path, name: str, server: str, authority: Path, user: 
     return write_private(path, yaml.safe_dump(kubeconfig, sort_keys=False).encode())
 
 
-def write_private(path: Path, data: bytes) -> Path:
-    """Replace a file in one step with one that only its owner can read."""
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.new")
-    with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-        file.write(data)
-    return draft.replace(path)
+def _read_key(path: Path) -> ec.EllipticCurvePrivateKey:
+    with suppress(ValueError, TypeError):
+        if isinstance(key := serialization.load_pem_private_key(path.read_bytes(), None), ec.EllipticCurvePrivateKey):
+            return key
+    raise SandboxError(f"{path} is not an elliptic-curve private key")
 
 
 def _new_key() -> ec.EllipticCurvePrivateKey:

@@ -5,12 +5,14 @@ import random
 import signal
 import socket
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
 from karmadad.sandbox.errors import SandboxError
+from karmadad.sandbox.files import private_opener
 
 # The leader of the group waits for its input to close, which the kernel does however the parent ends, and then kills
 # the group. It ignores the hang-up that an orphaned group gets when one of its processes is frozen.
@@ -18,6 +20,13 @@ _REAPER = "trap '' HUP; read _; kill -s KILL 0"
 
 # Below the range that the kernel lends to outgoing connections, which could take a stopped server's port.
 _PORTS = range(15000, 32000)
+
+# etcd takes settings from the first two, and it and the API server would tell systemd that karmadad is ready.
+_NOT_INHERITED = ("ETCD_", "ETCDCTL_", "NOTIFY_SOCKET", "WATCHDOG_")
+
+
+def inherited_environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
 
 
 class Process:
@@ -46,14 +55,14 @@ class Process:
     def start(self) -> None:
         if self.running:
             return
-        with self.log.open("ab") as log:
+        with open(self.log, "ab", opener=private_opener) as log:
             try:
                 self._child = subprocess.Popen(
                     self.argv,
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
-                    env={**os.environ, **self._env},
+                    env={**inherited_environment(), **self._env},
                     process_group=self._group,
                 )
             except OSError as error:
@@ -62,11 +71,15 @@ class Process:
     def wait_until(self, ready: Callable[[], bool], timeout: float) -> None:
         deadline = time.monotonic() + timeout
         while not ready():
-            if not self.running:
-                raise SandboxError(f"{self.name} exited with {self.exit_code}: {self._last_words()} (see {self.log})")
-            if time.monotonic() > deadline:
-                raise SandboxError(f"{self.name} is not ready after {timeout:g} s (see {self.log})")
+            self.check_starting(timeout, deadline)
             time.sleep(0.1)
+
+    def check_starting(self, timeout: float, deadline: float) -> None:
+        """Raise if it is no use to go on waiting for the process."""
+        if not self.running:
+            raise SandboxError(f"{self.name} exited with {self.exit_code}: {self.last_words()} (see {self.log})")
+        if time.monotonic() > deadline:
+            raise SandboxError(f"{self.name} is not ready after {timeout:g} s (see {self.log})")
 
     def signal(self, number: signal.Signals) -> None:
         if self._child:
@@ -87,15 +100,18 @@ class Process:
             self._child.kill()
             self._child.wait()
 
-    def _last_words(self) -> str:
-        return self.log.read_text(errors="replace").strip().rpartition("\n")[2][:300]
+    def last_words(self) -> str:
+        try:
+            return self.log.read_text(errors="replace").strip().rpartition("\n")[2][:300]
+        except OSError:
+            return ""
 
 
 class ProcessGroup:
     """Processes that end when the group is closed or this process dies, even by SIGKILL."""
 
     def __init__(self, logs: Path) -> None:
-        logs.mkdir(parents=True, exist_ok=True)
+        logs.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._logs = logs
         self._processes: list[Process] = []
         self._reaper = subprocess.Popen(
@@ -112,6 +128,12 @@ class ProcessGroup:
         self._processes.append(process)
         return process
 
+    def add_module(self, name: str, module: str, *arguments: str | Path) -> Process:
+        """A module of karmadad. The single file understands `-m` too, and shares its unpacked libraries."""
+        unpacked = getattr(sys, "_MEIPASS", None)
+        env = {"LD_LIBRARY_PATH": unpacked} if unpacked else {}
+        return self.add(name, [sys.executable, "-m", module, *arguments], env)
+
     def close(self) -> None:
         for process in reversed(self._processes):
             process.kill()
@@ -123,6 +145,11 @@ class ProcessGroup:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def free_ports(count: int) -> list[int]:

@@ -1,8 +1,6 @@
 """A host and its members on loopback, for as long as a `with` block lasts. Their data is disposable."""
 
 import os
-import socket
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,7 +12,7 @@ from karmadad.sandbox.binaries import Binaries
 from karmadad.sandbox.cluster import GO_TUNING, START_TIMEOUT, Cluster, Site
 from karmadad.sandbox.layout import Layout
 from karmadad.sandbox.pki import LOOPBACK_NAMES, Authority
-from karmadad.sandbox.processes import ProcessGroup, free_ports
+from karmadad.sandbox.processes import ProcessGroup, free_ports, is_listening
 from karmadad.sandbox.spec import Member
 
 _ETCD_TUNING = [
@@ -56,7 +54,7 @@ class Sandbox:
 
     def start(self) -> None:
         self.etcd.start()
-        self.etcd.wait_until(lambda: _is_listening(self._etcd_port), START_TIMEOUT)
+        self.etcd.wait_until(lambda: is_listening(self._etcd_port), START_TIMEOUT)
         clusters = [self.host, *self.members.values()]
         for cluster in clusters:
             cluster.api_server.start()
@@ -65,7 +63,7 @@ class Sandbox:
             cluster.register_nodes()
         if self._running_pods:
             kubeconfigs = [cluster.kubeconfig for cluster in self._running_pods]
-            self.processes.add("kubelet", [sys.executable, "-m", "karmadad.sandbox.kubelet", *kubeconfigs]).start()
+            self.processes.add_module("kubelet", "karmadad.sandbox.kubelet", *kubeconfigs).start()
 
     def _write_config(self) -> None:
         def relative(cluster: Cluster) -> str:
@@ -92,8 +90,3 @@ def run_sandbox(
             sandbox = Sandbox(layout, members, binaries, processes, audit)
             sandbox.start()
             yield sandbox
-
-
-def _is_listening(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0

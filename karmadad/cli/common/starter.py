@@ -1,0 +1,111 @@
+"""The first karmadad.yaml: a member for each context of the user's kubeconfigs. No cluster is contacted."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import yaml
+
+from karmadad.api.names import MAX_CLUSTER_NAME_LENGTH
+from karmadad.api.objects import dig
+from karmadad.core.documents import load_documents
+from karmadad.core.text import printable
+from karmadad.kube.errors import CredentialsError
+from karmadad.kube.files import Files
+from karmadad.kube.kubeconfig import Kubeconfig
+
+_HEAD = """\
+# Settings for karmadad. Paths are relative to this file. docs/configuration.md has every key.
+
+# The API server to which you apply workloads and policies.
+host:
+"""
+_EMBEDDED = """\
+  embedded:                     # karmadad runs it, and writes admin.kubeconfig in stateDir
+    stateDir: {state_dir}
+    # listen: 0.0.0.0:5443      # to serve other machines; by default a free port on 127.0.0.1
+    # names: [bastion.example.com]
+"""
+_MEMBERS = """
+# The clusters that run the workloads. Each gets the host's namespaces, so remove any that should be left alone.
+# For policies to select, a member can also have `labels: {env: prod}`, `provider`, `region` and `zones`.
+members:
+"""
+_TAIL = """
+fleet: default                  # stamped on member objects; give each host that shares a member its own
+listen: 127.0.0.1:8080          # /metrics, /healthz and /readyz
+"""
+
+
+class Context(NamedTuple):
+    name: str
+    path: Path
+    server: str = ""
+    problem: str = ""  # why it cannot be a member
+
+
+def read_contexts(paths: Sequence[Path]) -> dict[str, Context]:
+    """As in kubectl, the first file to define a name wins."""
+    contexts: dict[str, Context] = {}
+    for path in paths:
+        kubeconfig = Kubeconfig(path, Files())
+        entries = dig(load_documents(Files().read(path, "kubeconfig"), str(path))[0].value, "contexts")
+        for entry in entries if isinstance(entries, list) else ():
+            if (name := str(dig(entry, "name", default=""))) and name not in contexts:
+                try:
+                    contexts[name] = Context(name, path, kubeconfig.profile(name).login.server.rstrip("/"))
+                except CredentialsError as error:
+                    contexts[name] = Context(name, path, problem=str(error))
+    return contexts
+
+
+def without_repeats(contexts: Sequence[Context], host: Context | None) -> Iterator[Context]:
+    """Contexts often differ only by user or namespace, and a cluster can be a member just once."""
+    seen = {host.server: "the host"} if host else {}
+    for context in contexts:
+        if not context.problem and context.server in seen:
+            context = context._replace(problem=f"it is the same cluster as {seen[context.server]}")
+        seen.setdefault(context.server, context.name)
+        yield context
+
+
+def render(members: Sequence[Context], host: Context | None, state_dir: Path, directory: Path) -> str:
+    def path_of(path: Path) -> str:
+        absolute = path.absolute()
+        return _scalar(str(absolute.relative_to(directory) if absolute.is_relative_to(directory) else absolute))
+
+    text = _HEAD
+    if host:
+        text += f"  kubeconfig: {path_of(host.path)}\n  context: {_scalar(host.name)}\n"
+    else:
+        text += _EMBEDDED.format(state_dir=path_of(state_dir))
+    text += _MEMBERS
+    taken: set[str] = set()
+    for context in members:
+        if context.problem:
+            text += f"  # {_scalar(context.name)} is left out: {printable(context.problem)}\n"
+        else:
+            taken.add(name := member_name(context.name, taken))
+            text += f"  - name: {_scalar(name)}\n"
+            text += f"    kubeconfig: {path_of(context.path)}\n    context: {_scalar(context.name)}\n"
+    return text + _TAIL
+
+
+def member_name(context: str, taken: set[str]) -> str:
+    """EKS names a context ARN/CLUSTER, and kubeadm USER@CLUSTER."""
+    cluster = context.rpartition("/" if context.startswith("arn:") else "@")[2]
+    stem = re.sub("[^a-z0-9]+", "-", cluster.lower()).strip("-") or "member"
+    name, number = stem[:MAX_CLUSTER_NAME_LENGTH].rstrip("-"), 1
+    while name in taken:
+        number += 1
+        name = f"{stem[: MAX_CLUSTER_NAME_LENGTH - len(str(number)) - 1].rstrip('-')}-{number}"
+    return name
+
+
+def _scalar(text: str) -> str:
+    """Quoted unless every dialect of YAML reads it as this text."""
+    if re.fullmatch(r"[A-Za-z/][-A-Za-z0-9_./@]{5,}", text):  # the words for true, false and null are shorter
+        return text
+    return yaml.safe_dump(text, default_style='"', width=math.inf).strip()

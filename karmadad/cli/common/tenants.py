@@ -1,0 +1,110 @@
+"""Access to one namespace of the host. It rests on a service account because a certificate cannot be revoked."""
+
+import base64
+import re
+
+import orjson
+
+from karmadad.api import names
+from karmadad.api.objects import Object, Resource
+from karmadad.api.resources import NAMESPACE
+from karmadad.errors import KarmadadError
+from karmadad.kube import wire
+from karmadad.kube.access import Login
+from karmadad.kube.client import Client
+
+ROLE = "karmadad:tenant"
+
+_RBAC = "rbac.authorization.k8s.io"
+_ACCOUNT = Resource("", "v1", "ServiceAccount", "serviceaccounts", True)
+_CLUSTER_ROLE = Resource(_RBAC, "v1", "ClusterRole", "clusterroles", False)
+_ROLE_BINDING = Resource(_RBAC, "v1", "RoleBinding", "rolebindings", True)
+
+# The daemon acts on bindings, roles, quotas and status with its own rights, so a tenant writes none of them.
+_WRITABLE = {
+    "": ["configmaps", "persistentvolumeclaims", "pods", "secrets", "serviceaccounts", "services"],
+    "apps": ["daemonsets", "deployments", "replicasets", "statefulsets"]
+    + [f"{kind}/scale" for kind in ("deployments", "replicasets", "statefulsets")],
+    "autoscaling": ["horizontalpodautoscalers"],
+    "batch": ["cronjobs", "jobs"],
+    "networking.k8s.io": ["ingresses", "networkpolicies"],
+    "policy": ["poddisruptionbudgets"],
+    "policy.karmada.io": ["overridepolicies", "propagationpolicies"],
+}
+_READABLE = {
+    "": ["events", "limitranges", "resourcequotas"],
+    "events.k8s.io": ["events"],
+    "work.karmada.io": ["resourcebindings"],
+}
+_READ = ["get", "list", "watch"]
+_WRITE = [*_READ, "create", "update", "patch", "delete", "deletecollection"]
+
+
+class Tenant:
+    def __init__(self, user: str, namespace: str) -> None:
+        if len(user) > 63 or not re.fullmatch(names.DNS_SUBDOMAIN, user):
+            raise KarmadadError(f'the user "{user}" must be at most 63 lower-case letters, digits, "-" or "."')
+        if len(namespace) > 63 or not re.fullmatch(names.DNS_LABEL, namespace):
+            raise KarmadadError(f'the namespace "{namespace}" must be at most 63 lower-case letters, digits or "-"')
+        if names.is_reserved_namespace(namespace) or namespace.startswith("kube-"):
+            raise KarmadadError(f"the namespace {namespace} belongs to the system, and would give away the whole fleet")
+        self.user = user
+        self.namespace = namespace
+        # The account is kept where the namespace's other users cannot touch it, and no policy can propagate it.
+        self._account = {"namespace": names.SYSTEM_NAMESPACE, "name": f"{namespace}.{user}"}
+        self._binding = {"namespace": namespace, "name": f"{ROLE}:{user}"}
+
+    async def grant(self, host: Client, seconds: float) -> tuple[str, str]:
+        """A token, and when it expires."""
+        await host.apply(_ACCOUNT, {"metadata": self._account})
+        await host.apply(_CLUSTER_ROLE, {"metadata": {"name": ROLE}, "rules": _rules()})
+        if not await host.find(NAMESPACE, "", self.namespace):
+            await host.create(NAMESPACE, {"metadata": {"name": self.namespace}})
+        binding = {
+            "metadata": self._binding,
+            "roleRef": {"apiGroup": _RBAC, "kind": _CLUSTER_ROLE.kind, "name": ROLE},
+            "subjects": [{"kind": _ACCOUNT.kind, **self._account}],
+        }
+        await host.apply(_ROLE_BINDING, binding)
+        path = wire.object_path(_ACCOUNT, self._account["namespace"], self._account["name"], "token")
+        reply = await host.request("POST", path, body={"spec": {"expirationSeconds": int(seconds)}})
+        status = orjson.loads(reply)["status"]
+        return status["token"], status["expirationTimestamp"]
+
+    async def revoke(self, host: Client) -> bool:
+        """Ends every token that was given out. False if there was no access."""
+        revoked = False
+        for resource, address in ((_ROLE_BINDING, self._binding), (_ACCOUNT, self._account)):
+            if found := await host.find(resource, **address):
+                await host.delete(resource, address["namespace"], address["name"], uid=found["metadata"]["uid"])
+                revoked = True
+        return revoked
+
+    def kubeconfig(self, login: Login, server: str, token: str) -> Object:
+        """Of the administrator's login, only what identifies the server is passed on."""
+        cluster: Object = {"server": server}
+        if login.tls.ca:
+            cluster["certificate-authority-data"] = base64.b64encode(login.tls.ca).decode()
+        if login.tls.insecure:
+            cluster["insecure-skip-tls-verify"] = True
+        if login.server_name:
+            cluster["tls-server-name"] = login.server_name
+        name = f"{self.user}@{self.namespace}"
+        return {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": "karmadad", "cluster": cluster}],
+            "users": [{"name": name, "user": {"token": token}}],
+            "contexts": [{"name": name, "context": {"cluster": "karmadad", "user": name, "namespace": self.namespace}}],
+            "current-context": name,
+        }
+
+
+def _rules() -> list[Object]:
+    # Bound in a namespace, "get" on namespaces reaches that one alone.
+    tables = ((_WRITABLE, _WRITE), (_READABLE, _READ), ({"": ["namespaces"]}, ["get"]))
+    return [
+        {"apiGroups": [group], "resources": kinds, "verbs": verbs}
+        for table, verbs in tables
+        for group, kinds in table.items()
+    ]

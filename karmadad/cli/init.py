@@ -1,0 +1,76 @@
+"""`karmadad init`."""
+
+import shlex
+from pathlib import Path
+
+import click
+
+from karmadad.core.text import printable, suggestion
+from karmadad.errors import KarmadadError
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+@click.command()
+@click.option("--kubeconfig", type=_FILE, help="Where the clusters are.  [default: $KUBECONFIG or ~/.kube/config]")
+@click.option("--context", "chosen", metavar="NAME", multiple=True, help="A member; repeat it. By default all.")
+@click.option("--host-context", metavar="NAME", help="Use this API server as the host, and embed none.")
+@click.option("--state-dir", type=Path, metavar="DIR", help="For the embedded host.  [default: state, beside the file]")
+@click.option("-o", "--output", type=_FILE, default="karmadad.yaml", show_default=True, help="The file, or - to print.")
+@click.option("--force", is_flag=True, help="Replace the file if it exists.")
+def init(
+    kubeconfig: Path | None,
+    chosen: tuple[str, ...],
+    host_context: str | None,
+    state_dir: Path | None,
+    output: Path,
+    force: bool,
+) -> None:
+    """Write a commented karmadad.yaml, with a member for each context of a kubeconfig.
+
+    \b
+    Example:
+      karmadad init --context prod-eu --context prod-us
+    """
+    from karmadad.cli.common import starter
+    from karmadad.cli.common.kubeconfigs import usual_kubeconfigs
+
+    if host_context and state_dir:
+        raise click.UsageError("--state-dir is for an embedded host, and --host-context names another")
+    paths = [kubeconfig] if kubeconfig else usual_kubeconfigs()
+    if not paths:
+        raise KarmadadError("there is no kubeconfig in $KUBECONFIG or ~/.kube/config; give --kubeconfig")
+    contexts = starter.read_contexts(paths)
+    if not contexts:
+        raise KarmadadError(f"{paths[0]} has no contexts")
+    for name in filter(None, (*chosen, host_context)):
+        if name not in contexts:
+            raise KarmadadError(f'there is no context named "{name}"; {suggestion(name, contexts)}')
+        if contexts[name].problem:
+            raise KarmadadError(contexts[name].problem)
+    host = contexts[host_context] if host_context else None
+    wanted = [contexts[name] for name in dict.fromkeys(chosen or contexts) if name != host_context]
+    members = list(starter.without_repeats(wanted, host))
+
+    directory = output.absolute().parent
+    text = starter.render(members, host, state_dir or directory / "state", directory)
+    if str(output) == "-":
+        click.echo(text, nl=False)
+        return
+    _write(output, text, force)
+    for member in members:
+        if member.problem:
+            click.echo(printable(f"warning: {member.name} is left out: {member.problem}"), err=True)
+    count = sum(not member.problem for member in members)
+    click.echo(f"Wrote {output} with {count} member{'s' * (count != 1)}. Look it over, then start the daemon:\n")
+    click.echo(f"  karmadad run --config {shlex.quote(str(output))}")
+
+
+def _write(path: Path, text: str, force: bool) -> None:
+    try:
+        with path.open("w" if force else "x", encoding="utf-8") as file:
+            file.write(text)
+    except FileExistsError:
+        raise KarmadadError(f"{path} exists; --force replaces it") from None
+    except OSError as error:
+        raise KarmadadError(f"cannot write {path}: {error.strerror}") from None

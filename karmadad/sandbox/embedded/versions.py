@@ -1,0 +1,42 @@
+"""Which Kubernetes serves a host. It moves one minor version at a time, and only when told to."""
+
+import re
+
+import anyio
+
+from karmadad.config import Embedded
+from karmadad.runtime.logs import get_logger
+from karmadad.sandbox.binaries import KUBERNETES_VERSION, Binaries
+from karmadad.sandbox.embedded.state import Record, file_errors
+from karmadad.sandbox.errors import SandboxError
+
+_log = get_logger(__name__)
+
+
+async def binaries_for(settings: Embedded, record: Record) -> Binaries:
+    version = settings.kubernetes_version or record.kubernetes or KUBERNETES_VERSION
+    if binaries := Binaries.at_hand(settings.binaries, version):
+        return binaries
+    _log.info("fetching Kubernetes and etcd from conda-forge", version=version)
+    return await anyio.to_thread.run_sync(Binaries.locate, None, version, abandon_on_cancel=True)
+
+
+async def checked_version(binaries: Binaries, record: Record) -> str:
+    """The minor version of the programs, if it may serve this host."""
+    program = binaries.program("kube-apiserver")
+    with file_errors(program):
+        result = await anyio.run_process([program, "--version"], check=False)
+    match = re.search(rb"Kubernetes v(1\.[0-9]+)\.", result.stdout)
+    if not match:
+        raise SandboxError(f"{program} does not say which version of Kubernetes it is")
+    version = match[1].decode()
+    check_step(record.kubernetes or version, version)
+    return version
+
+
+def check_step(last: str, wanted: str) -> None:
+    before, after = (int(version.partition(".")[2]) for version in (last, wanted))
+    if after < before:
+        raise SandboxError(f"the host has run Kubernetes {last} and cannot go back to {wanted}; restore a backup")
+    if after > before + 1:
+        raise SandboxError(f"the host last ran Kubernetes {last}; run 1.{before + 1} before {wanted}")
