@@ -80,6 +80,10 @@ def interpret(
     """Run an interpreter operation on local files, with no cluster.
 
     What -f and --plugin do not cover is answered by the built-in rules.
+
+    \b
+    Example:
+      karmadad interpret -f customization.yaml --operation InterpretHealth --observed-file web.yaml
     """
     definitions = [obj for file in files for obj in _read_objects(file)]
     if check:

@@ -27,7 +27,13 @@ _directory_option = click.option(
 
 @click.group()
 def sandbox() -> None:
-    """Run a host and members on this machine."""
+    """Run a host and members on this machine.
+
+    \b
+    Examples:
+      karmadad sandbox up --daemon
+      karmadad sandbox down
+    """
 
 
 @sandbox.command()
@@ -61,7 +67,12 @@ def up(
     kubernetes_version: str,
     folder: Path | None,
 ) -> None:
-    """Start a sandbox in the background, and return once it serves."""
+    """Start a sandbox in the background, and return once it serves.
+
+    \b
+    Example:
+      karmadad sandbox up --members 2 --nodes count=1,cpu=4
+    """
     members = _with_nodes(numbered_members(count, controllers=controllers), node_groups)
     binaries = Binaries.locate(folder, kubernetes_version)
     names = [HOST, *(member.name for member in members)]
@@ -81,7 +92,12 @@ def up(
 @sandbox.command()
 @_directory_option
 def down(directory: Path) -> None:
-    """Stop a sandbox and delete its data."""
+    """Stop a sandbox and delete its data.
+
+    \b
+    Example:
+      karmadad sandbox down --dir .sandbox
+    """
     click.echo("The sandbox is down." if background.stop(Layout(directory)) else f"There is no sandbox in {directory}.")
 
 
