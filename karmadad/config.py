@@ -3,6 +3,7 @@
 Each struct checks itself when it is made, so both ways get the same errors. Durations are in seconds.
 """
 
+import ipaddress
 import math
 import re
 from collections.abc import Mapping
@@ -46,9 +47,36 @@ class _Section(Struct, frozen=True, kw_only=True, rename="camel"):
 
 class Embedded(_Section, frozen=True, kw_only=True):
     state_dir: Path
+    listen: str = ""
+    names: list[str] = field(default_factory=list)
+    binaries: Path | None = None
+    kubernetes_version: str = ""
+    certificate_lifetime: Seconds = 365 * 86400.0
 
     def __post_init__(self) -> None:
         self._accept_text_as_path("state_dir")
+        self._accept_text_as_path("binaries")
+        try:
+            binds = not self.listen or ((at := Address.parse(self.listen)).port and _is_ip(at.host or "0.0.0.0"))
+        except ListenError:
+            binds = False
+        self._require(binds, "listen", "must be an IP address and a port, such as 0.0.0.0:5443")
+        for index, name in enumerate(self.names):
+            is_host = _is_ip(name) or re.fullmatch(_DOMAIN, name)
+            self._require(is_host, "names", f'"{name}" must be an IP address or a lower-case DNS name', index)
+        is_version = re.fullmatch(r"(1\.[0-9]+(\.[0-9]+)?)?", self.kubernetes_version)
+        self._require(is_version, "kubernetes_version", 'must be a version such as "1.34"')
+        self._require(not (self.binaries and self.kubernetes_version), "binaries", "excludes kubernetesVersion")
+        is_sane = 10 <= self.certificate_lifetime <= 5 * 365 * 86400
+        self._require(is_sane, "certificate_lifetime", "must be between 10s and five years")
+
+
+def _is_ip(text: str) -> bool:
+    try:
+        ipaddress.ip_address(text)
+    except ValueError:
+        return False
+    return True
 
 
 class Host(_Section, frozen=True, kw_only=True):

@@ -116,17 +116,22 @@ class Service(ABC, Generic[PlaneT]):
         assert host is not None
         if host.kubeconfig:
             yield KubeconfigCredentials(host.kubeconfig, host.context)
-        elif host.in_cluster:
-            yield InClusterCredentials()
+        elif host.embedded:
+            from karmadad.sandbox.embedded.host import embedded_host  # its libraries cost memory that others can save
+
+            async with embedded_host(host.embedded) as kubeconfig:
+                yield KubeconfigCredentials(kubeconfig)
         else:
-            raise ConfigError("is not supported yet", "host", "embedded")
+            yield InClusterCredentials()
 
     @asynccontextmanager
     async def _standing(self, credentials: Credentials, candidate: Candidate) -> AsyncIterator[Election]:
         timing = self.config.leader_election
         async with self._connect(credentials, None) as client:
             durations = timing.lease_duration, timing.renew_deadline, timing.retry_period
-            election = Election(client, *self._lease(), candidate.identity, *durations)
+            # One process at a time can run an embedded host, so a lease in this name is ours, even after a reboot.
+            embedded = self.config.host and self.config.host.embedded
+            election = Election(client, *self._lease(), "embedded-host" if embedded else candidate.identity, *durations)
             try:
                 yield election
             finally:
@@ -174,7 +179,7 @@ class Service(ABC, Generic[PlaneT]):
 
         await election.acquire(is_dead)
         candidate.bury(predecessor)
-        _log.info("leading", identity=candidate.identity)
+        _log.info("leading", identity=election.identity)
 
     def _why_not_ready(self) -> str:
         election, plane = self._election, self._plane

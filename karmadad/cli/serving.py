@@ -10,6 +10,7 @@ import anyio
 from karmadad.config import Config
 from karmadad.errors import KarmadadError
 from karmadad.runtime import logs
+from karmadad.runtime.systemd import Notifier
 from karmadad.service import Service
 
 # Caches are large and live long, and nearly all garbage is freed by reference counts, so collect less often.
@@ -32,27 +33,41 @@ def serve_until_signalled(service: Service[Any], path: Path) -> None:
 
 
 async def _main(service: Service[Any], path: Path) -> None:
+    systemd = Notifier()
     with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(_serve, service)
+            serving = anyio.Event()
+            tasks.start_soon(systemd.watchdog)
+            tasks.start_soon(_serve, service, serving, systemd)
             async for received in signals:
                 if received != signal.SIGHUP:
                     break
-                _reload(service, path)
+                if serving.is_set():
+                    systemd.reloading()
+                systemd.status(_reload(service, path))
+                if serving.is_set():
+                    systemd.ready()
             _log.info("stopping")
+            systemd.stopping()
             tasks.cancel_scope.cancel()
 
 
-async def _serve(service: Service[Any]) -> None:
+async def _serve(service: Service[Any], serving: anyio.Event, systemd: Notifier) -> None:
+    systemd.status("Waiting for the host")
     async with service:
+        serving.set()
+        systemd.status("Serving")
+        systemd.ready()
         await anyio.sleep_forever()
 
 
-def _reload(service: Service[Any], path: Path) -> None:
+def _reload(service: Service[Any], path: Path) -> str:
+    """Returns what happened, for `systemctl status`."""
     try:
         members = load_with_host(path).members
     except KarmadadError as error:
         _log.error("not reloaded; the member list stays as it was", error=error)
-    else:
-        service.set_members(members)
-        _log.info("reloaded the member list", members=len(members))
+        return f"Not reloaded: {error}"
+    service.set_members(members)
+    _log.info("reloaded the member list", members=len(members))
+    return f"Reloaded; members in the file: {len(members)}"

@@ -26,12 +26,13 @@ _BOOTSTRAP = "import sys; sys.path[:] = sys.argv[1:]; from karmadad.interpret.lu
 
 async def start_worker() -> Process:
     """The one place that knows how to run the worker, from source or from a frozen executable."""
-    if getattr(sys, "frozen", False):
-        command = [sys.executable, "interpret", "--lua-worker"]
-    else:
-        command = [sys.executable, "-I", "-c", _BOOTSTRAP, *sys.path]
     # Nothing is inherited but what the executable may need to find its own libraries.
     loader = {name: value for name, value in os.environ.items() if name.startswith(("LD_LIBRARY_PATH", "_PYI_"))}
+    if unpacked := getattr(sys, "_MEIPASS", None):
+        command = [sys.executable, "interpret", "--lua-worker"]
+        loader["LD_LIBRARY_PATH"] = unpacked
+    else:
+        command = [sys.executable, "-I", "-c", _BOOTSTRAP, *sys.path]
     # Its own session keeps a terminal's Ctrl-C from failing a script that the daemon is still waiting for.
     return await anyio.open_process(command, env=loader, stderr=DEVNULL, start_new_session=True)
 
