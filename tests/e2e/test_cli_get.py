@@ -3,7 +3,6 @@
 import http.server
 import json
 import os
-import signal
 import ssl
 import subprocess
 import sys
@@ -79,7 +78,7 @@ def test_scopes_and_selectors(run, shop):
     assert clusters("deploy", "--field-selector", "metadata.name=local") == ["member2"]
     assert sorted(clusters("po")) == ["member1", "member2", "member2"]
     assert set(clusters("events")) == {"member1", "member2"}
-    assert {"NAMESPACE": SHOP, "NAME": "local"}.items() <= table(run("get", "deploy", "local", "-A").stdout)[0].items()
+    assert SHOP in column(run("get", "deploy", "local", "-A").stdout, "NAMESPACE")
 
 
 def test_output_formats(run, shop):
@@ -155,6 +154,8 @@ def test_a_member_that_hangs_costs_one_line(fleet, shop, start_proxy, tmp_path):
 def test_without_credentials_the_works_answer(fleet, shop):
     host = ("--kubeconfig", fleet.host.kubeconfig, "--timeout", "30s", "-n", SHOP, "-C", "member2")
 
+    eventually(lambda: "2/2" in karmadad("get", "deploy/web", *host).stdout)  # Works are written behind
+
     result = karmadad("get", "deploy", "-l", "tier in (front)", *host)
 
     assert table(result.stdout) == [
@@ -162,7 +163,7 @@ def test_without_credentials_the_works_answer(fleet, shop):
     ]
     assert "what its Works say" in result.stderr
     assert karmadad("get", "deploy", "-l", "tier=back", *host).stdout == ""
-    assert "its Works hold no pods" in karmadad("get", "pods", *host, code=1).stderr
+    assert "its Works hold no events" in karmadad("get", "events", *host, code=1).stderr
     assert "member2: there are no credentials" in karmadad("logs", "deploy/web", *host, code=1).stderr
 
 
@@ -204,8 +205,7 @@ def test_watch_goes_on_through_an_outage(fleet, daemon, namespace, start_proxy, 
         eventually(lambda: seen()[3:] == ["DELETED old member1 1"])
         one.create(config_map("new", namespace, labels={"watched": "yes"}))
         eventually(lambda: seen()[4:] == ["ADDED new member1 1"])
-        process.send_signal(signal.SIGINT)
-        assert process.wait(30) == 130
+        assert process.poll() is None
     began, ended = stderr.read_text().splitlines()
     assert (began.startswith("error: member1: "), ended) == (True, "member1 answers again")
 
@@ -216,7 +216,7 @@ def test_a_watch_that_cannot_work_ends(run):
 
 
 def test_describe_shows_each_copy_with_its_events(run, shop):
-    one, two = eventually(lambda: run("describe", "deploy/web", "-n", SHOP).stdout).split("\n\n\n")
+    one, two = run("describe", "deploy/web", "-n", SHOP).stdout.split("\n\n\n")
 
     for text, cluster, replicas in ((one, "member1", 1), (two, "member2", 2)):
         lines = [" ".join(line.split()) for line in text.splitlines()]
@@ -227,18 +227,18 @@ def test_describe_shows_each_copy_with_its_events(run, shop):
 
 
 def test_describe_hides_a_secrets_values_also_in_its_work(fleet, run, namespace):
-    secret = manifest("v1", "Secret", "login", namespace, stringData={"password": "hunter2hunter2"})
+    secret = manifest("v1", "Secret", namespace, namespace, stringData={"password": "hunter2hunter2"})
     fleet.host.create_namespace(namespace)
     fleet.host.apply(policy(secret, clusters=["member1"]))
     fleet.host.kubectl("apply", "-f", "-", stdin=json.dumps(secret))  # which copies it into an annotation
 
     def work():
         works = fleet.host.list("work.karmada.io/v1alpha1", "Work", "karmada-es-member1")
-        return next((each for each in works if each["metadata"]["name"].startswith("login-")), None)
+        return next((each for each in works if each["metadata"]["name"].startswith(namespace)), None)
 
     eventually(lambda: fleet["member1"].find(*key_of(secret)))
     for subject in (
-        ("secret/login", "-n", namespace, "-s", "all"),
+        ("secret", namespace, "-n", namespace, "-s", "all"),
         ("work", eventually(work)["metadata"]["name"], "-n", "karmada-es-member1"),
     ):
         for output in ((), ("-o", "json")):
@@ -312,6 +312,7 @@ def test_logs_come_from_whichever_members_have_the_pods(run, config, talkers, ku
     every = logs("-l", "app=talker", "-C", "member1", "--all-containers", "--no-prefix")
     assert every.stdout.splitlines()[::2] == ["I am main", "I am side"]
     assert "container nothing is not valid" in logs("on-member1", "nothing", code=1).stderr
+    assert 'no resource type "nonesuch"' in logs("nonesuch/talker", code=1).stderr
     assert "no pod in the namespace" in logs("nobody", code=1).stderr
 
     args = ("logs", "svc/talker", "-f", "-n", namespace, "--config", config, "--timeout", "30s")

@@ -53,9 +53,10 @@ async def print_logs(session: Session, names: Sequence[str], request: LogRequest
         return [_Log(client, Ref.of(pod), container) for pod in pods for container in _containers(pod, request)]
 
     found = await session.ask(await session.clusters(names), find)
-    failed = list(found.errors)
-    for name, error in found.errors.items():
-        print_line(f"error: {name}: {error}", err=True)
+    # A custom kind need not be on every member.
+    failed = [name for name, error in found.errors.items() if not (found.values and isinstance(error, UnknownType))]
+    for name in failed:
+        print_line(f"error: {name}: {found.errors[name]}", err=True)
     logs = [log for member in found.values.values() for log in member]
     if not logs and not failed:
         raise KarmadadError(f'no pod in the namespace {namespace} matches "{request.subject or request.selector}"')
@@ -86,10 +87,7 @@ async def _pods(client: Client, namespace: str, request: LogRequest) -> list[Obj
         text, name = one_object([name])
         discovery = Discovery(client)
         await discovery.refresh()
-        try:
-            resource = find_kind(discovery.served(), text)
-        except UnknownType:
-            return []
+        resource = find_kind(discovery.served(), text)
     obj = await client.find(resource, namespace, name)
     if obj is None or resource == POD:
         return [obj] if obj else []
