@@ -12,7 +12,11 @@ from typing import IO
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """A new private file, which takes the path's place on disk if the block succeeds."""
-    descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    try:
+        descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    except OSError as error:
+        error.filename = path  # the draft's name means nothing to a user
+        raise
     draft = Path(name)
     try:
         with os.fdopen(descriptor, "wb") as file:

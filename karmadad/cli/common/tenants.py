@@ -20,11 +20,11 @@ _ACCOUNT = Resource("", "v1", "ServiceAccount", "serviceaccounts", True)
 _CLUSTER_ROLE = Resource(_RBAC, "v1", "ClusterRole", "clusterroles", False)
 _ROLE_BINDING = Resource(_RBAC, "v1", "RoleBinding", "rolebindings", True)
 
+_SCALABLE = ("deployments", "replicasets", "statefulsets")
 # The daemon acts on bindings, roles, quotas and status with its own rights, so a tenant writes none of them.
 _WRITABLE = {
     "": ["configmaps", "persistentvolumeclaims", "pods", "secrets", "serviceaccounts", "services"],
-    "apps": ["daemonsets", "deployments", "replicasets", "statefulsets"]
-    + [f"{kind}/scale" for kind in ("deployments", "replicasets", "statefulsets")],
+    "apps": ["daemonsets", *_SCALABLE, *(f"{kind}/scale" for kind in _SCALABLE)],
     "autoscaling": ["horizontalpodautoscalers"],
     "batch": ["cronjobs", "jobs"],
     "networking.k8s.io": ["ingresses", "networkpolicies"],

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 
@@ -24,7 +25,9 @@ class Record(msgspec.Struct, frozen=True, rename="camel"):
     """What a host remembers from one start to the next."""
 
     format: int = FORMAT
-    kubernetes: str = ""  # the minor version that last served it
+    kubernetes: Annotated[str, msgspec.Meta(pattern=r"^(1\.[0-9]{1,3})?$")] = (
+        ""  # the minor version that last served it
+    )
     port: int = 0  # of the API server, which is in every kubeconfig that was given out
     etcd_port: int = 0  # for a backup while it runs
 

@@ -1,0 +1,13 @@
+# karmadad in a cluster; docs/kubernetes.md says how to use it.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - rbac.yaml
+  - deployment.yaml
+configMapGenerator:
+  - name: karmadad
+    namespace: karmada-system
+    files: [karmadad.yaml]
+images:
+  - name: karmadad
+    newTag: 0.1.0  # add newName for your registry

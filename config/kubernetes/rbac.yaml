@@ -1,0 +1,187 @@
+# What the daemon may do on the host. To propagate another kind, add it to karmadad-templates.
+apiVersion: v1
+kind: Namespace
+metadata: {name: karmada-system}
+---
+apiVersion: v1
+kind: Namespace
+metadata: {name: karmada-cluster}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: karmadad, namespace: karmada-system}
+---
+# Templates are watched, claimed with a patch and given their status. None is created.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: karmadad-templates}
+rules:
+  - apiGroups: [""]
+    resources: [configmaps, limitranges, persistentvolumeclaims, resourcequotas, secrets, serviceaccounts, services]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [apps]
+    resources: [daemonsets, deployments, replicasets, statefulsets]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [autoscaling]
+    resources: [horizontalpodautoscalers]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [batch]
+    resources: [cronjobs, jobs]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [networking.k8s.io]
+    resources: [ingresses, networkpolicies]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [get, list, watch, patch]
+  - apiGroups: ["", apps, autoscaling, batch, networking.k8s.io, policy]
+    resources:
+      - cronjobs/status
+      - daemonsets/status
+      - deployments/status
+      - horizontalpodautoscalers/status
+      - ingresses/status
+      - jobs/status
+      - persistentvolumeclaims/status
+      - poddisruptionbudgets/status
+      - replicasets/status
+      - resourcequotas/status
+      - services/status
+      - statefulsets/status
+    verbs: [patch]
+  - apiGroups: [batch]  # ttlSecondsAfterFinished
+    resources: [jobs]
+    verbs: [delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: karmadad-templates}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: karmadad-templates}
+subjects: [{kind: ServiceAccount, name: karmadad, namespace: karmada-system}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: karmadad}
+rules:
+  - apiGroups: [work.karmada.io]
+    resources: [clusterresourcebindings, resourcebindings, works]
+    verbs: [get, list, watch, create, update, patch, delete]
+  - apiGroups: [cluster.karmada.io]
+    resources: [clusters]
+    verbs: [get, list, watch, create, update, patch]
+  - apiGroups: [policy.karmada.io]  # patched for their permanent id and finalizer
+    resources: [clusterpropagationpolicies, propagationpolicies]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [policy.karmada.io, config.karmada.io]
+    resources:
+      - clusteroverridepolicies
+      - clustertaintpolicies
+      - overridepolicies
+      - resourceinterpretercustomizations
+      - resourceinterpreterwebhookconfigurations
+    verbs: [get, list, watch]
+  - apiGroups: [apps.karmada.io]  # deleted after their time to live
+    resources: [workloadrebalancers]
+    verbs: [get, list, watch, delete]
+  - apiGroups: [apps.karmada.io, cluster.karmada.io, work.karmada.io]
+    resources:
+      - clusterresourcebindings/status
+      - clusters/status
+      - resourcebindings/status
+      - workloadrebalancers/status
+      - works/status
+    verbs: [update, patch]
+  - apiGroups: [""]  # each member has one for its Works, and the others are templates
+    resources: [namespaces]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [get, create, patch]
+  - apiGroups: [""]  # to tell an ordinary cluster from a bare API server
+    resources: [nodes]
+    verbs: [list]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
+    verbs: [get, list, watch]
+  - apiGroups: [apiextensions.k8s.io, apiregistration.k8s.io]
+    resources: [apiservices, customresourcedefinitions]
+    verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: karmadad}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: karmadad}
+subjects: [{kind: ServiceAccount, name: karmadad, namespace: karmada-system}]
+---
+# The daemon installs and upgrades its own CRDs and admission policies. RBAC cannot limit a create by name.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: karmadad-installer}
+rules:
+  - apiGroups: [admissionregistration.k8s.io, apiextensions.k8s.io]
+    resources: [customresourcedefinitions, validatingadmissionpolicies, validatingadmissionpolicybindings]
+    verbs: [create]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [update]
+    resourceNames:
+      - clusteroverridepolicies.policy.karmada.io
+      - clusterpropagationpolicies.policy.karmada.io
+      - clusterresourcebindings.work.karmada.io
+      - clusters.cluster.karmada.io
+      - clustertaintpolicies.policy.karmada.io
+      - overridepolicies.policy.karmada.io
+      - propagationpolicies.policy.karmada.io
+      - resourcebindings.work.karmada.io
+      - resourceinterpretercustomizations.config.karmada.io
+      - resourceinterpreterwebhookconfigurations.config.karmada.io
+      - workloadrebalancers.apps.karmada.io
+      - works.work.karmada.io
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    verbs: [get, update]
+    resourceNames:
+      - clusterpropagationpolicy-permanent-id.karmadad.io
+      - deletion-protection.karmadad.io
+      - overriders.karmadad.io
+      - propagationpolicy-permanent-id.karmadad.io
+      - resource-models.karmadad.io
+      - selector-namespace.karmadad.io
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: karmadad-installer}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: karmadad-installer}
+subjects: [{kind: ServiceAccount, name: karmadad, namespace: karmada-system}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: karmadad-election, namespace: karmada-system}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [karmadad]
+    verbs: [get, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: karmadad-election, namespace: karmada-system}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: karmadad-election}
+subjects: [{kind: ServiceAccount, name: karmadad, namespace: karmada-system}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: karmadad-heartbeats, namespace: karmada-cluster}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list, watch, create, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: karmadad-heartbeats, namespace: karmada-cluster}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: karmadad-heartbeats}
+subjects: [{kind: ServiceAccount, name: karmadad, namespace: karmada-system}]

@@ -1,0 +1,232 @@
+"""The embedded host, under a real daemon with a real member."""
+
+import http.client
+import os
+import secrets
+import signal
+import ssl
+import stat
+from contextlib import closing
+from datetime import UTC, datetime
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import orjson
+import pytest
+import yaml
+from cryptography import x509
+
+from karmadad.api import marks
+from tests.harness.api import ApiFailure, key_of
+from tests.harness.bastion import PROGRAMS, Bastion, Systemd, api_for, children, is_alive, karmadad
+from tests.harness.builders import config_map, deployment, manifest, policy
+from tests.harness.waiting import consistently, eventually
+
+WORK = ("work.karmada.io/v1alpha1", "Work")
+BINDING = ("work.karmada.io/v1alpha2", "ResourceBinding")
+EXAMPLE = Path(__file__).parents[2] / "examples/bastion"
+
+
+@pytest.fixture(scope="module")
+def bastion(bare_fleet, tmp_path_factory):
+    with Bastion(bare_fleet, tmp_path_factory.mktemp("bastion"), names=["bastion.example.com"]) as bastion:
+        yield bastion.start()
+
+
+@pytest.fixture
+def member(bare_fleet):
+    return bare_fleet["member1"]
+
+
+def deliver(host, member, template):
+    host.create_namespace(template["metadata"]["namespace"])
+    host.apply(template)
+    host.apply(policy(template))
+    return eventually(lambda: member.find(*key_of(template)), timeout=60)
+
+
+def secret(namespace, value):
+    return manifest("v1", "Secret", "password", namespace, stringData={"password": value})
+
+
+def test_secrets_and_works_are_not_readable_on_disk(bastion, member, namespace):
+    host, hidden, plain = bastion.host, secrets.token_hex(16), secrets.token_hex(16)
+    host.create_namespace(namespace)
+    stored = deliver(host, member, secret(namespace, hidden))["data"]["password"]
+    eventually(lambda: stored in str(host.list(*WORK, "karmada-es-member1")))
+    host.apply(config_map("plain", namespace, {"key": plain}))
+
+    disk = b"".join(path.read_bytes() for path in (bastion.state / "etcd").rglob("*") if path.is_file())
+    assert [text for text in (plain, hidden, stored) if text.encode() in disk] == [plain]
+
+
+def test_only_the_owner_can_read_its_files(bastion):
+    paths = [bastion.state, *bastion.state.rglob("*")]
+    assert bastion.state / "logs/etcd.log" in paths
+    assert [path for path in paths if stat.S_IMODE(path.stat().st_mode) & 0o077] == []
+
+
+def test_strangers_are_refused_by_the_api_server_and_by_etcd(bastion):
+    pki, host = bastion.state / "pki", bastion.host
+    etcd_port = orjson.loads((bastion.state / "state.json").read_bytes())["etcdPort"]
+
+    def get(port, path, authority, identity=None):
+        tls = ssl.create_default_context(cafile=authority / "ca.crt")
+        if identity:
+            tls.load_cert_chain(f"{identity}.crt", f"{identity}.key")
+        with closing(http.client.HTTPSConnection("127.0.0.1", port, context=tls, timeout=30)) as connection:
+            connection.request("GET", path)
+            return connection.getresponse().status
+
+    assert urlsplit(host.url).hostname == "127.0.0.1"
+    assert get(urlsplit(host.url).port, "/version", pki) == 401
+    assert get(etcd_port, "/version", pki / "etcd", pki / "etcd/client") == 200
+    for identity in (None, pki / "admin"):
+        with pytest.raises((ssl.SSLError, ConnectionError)):
+            get(etcd_port, "/version", pki / "etcd", identity)
+
+
+def test_a_second_daemon_is_locked_out(bastion, tmp_path):
+    config = tmp_path / "second.yaml"
+    config.write_text(yaml.safe_dump({"host": {"embedded": {"stateDir": str(bastion.state)}}, "listen": ""}))
+    result = karmadad("run", "--config", config)
+    assert (result.returncode, result.stderr) == (1, f"error: {bastion.state} is in use by another karmadad\n")
+
+
+def test_a_colleague_gets_one_namespace(bastion, member, namespace, tmp_path):
+    who = ("--user", "ci", "--namespace", namespace)
+    result = bastion.cli("kubeconfig", *who)
+    assert result.returncode == 0, result.stderr
+    assert "server: https://bastion.example.com:" in result.stdout
+    assert "client-key" not in result.stdout
+    (tmp_path / "ci").write_text(result.stdout.replace("bastion.example.com", "localhost"))
+    ci = api_for(tmp_path / "ci")
+
+    eventually(lambda: ci.kubectl("apply", "-f", EXAMPLE / "web.yaml"))
+    eventually(lambda: member.find("apps/v1", "Deployment", "web", namespace), timeout=60)
+    binding = eventually(lambda: ci.get(*BINDING, "web-deployment", namespace))
+
+    elsewhere = {"spec": {"resource": {"kind": "Secret", "namespace": "karmada-system"}}}
+    admin_role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cluster-admin"}
+    for attempt in (
+        lambda: ci.list(*WORK, "karmada-es-member1"),
+        lambda: ci.list(*WORK, namespace),
+        lambda: ci.list("v1", "Secret", "karmada-system"),
+        lambda: ci.list("v1", "ConfigMap", "default"),
+        lambda: ci.list("v1", "Namespace"),
+        lambda: ci.list(*BINDING),
+        lambda: ci.patch(*key_of(binding), elsewhere),
+        lambda: ci.patch(*key_of(binding), {"status": {}}, subresource="status"),
+        lambda: ci.create(manifest(*BINDING, "mine", namespace, spec=binding["spec"])),
+        lambda: ci.delete(*key_of(binding)),
+        lambda: ci.create(manifest(*WORK, "mine", "karmada-es-member1", spec={})),
+        lambda: ci.create(policy(manifest("v1", "Namespace", "default"))),
+        lambda: ci.create(manifest("rbac.authorization.k8s.io/v1", "RoleBinding", "up", namespace, roleRef=admin_role)),
+        lambda: ci.patch("v1", "Namespace", namespace, "", {"metadata": {"labels": {"a": "b"}}}),
+    ):
+        with pytest.raises(ApiFailure) as refusal:
+            attempt()
+        assert refusal.value.code == 403
+
+    assert bastion.cli("kubeconfig", *who, "--revoke").returncode == 0
+    eventually(lambda: ci.endpoint.send("GET", f"/api/v1/namespaces/{namespace}/secrets")[0] in (401, 403))
+    assert "ci has no access" in bastion.cli("kubeconfig", *who, "--revoke").stderr
+
+
+def test_programs_that_die_are_started_again(bastion, member, namespace):
+    before = bastion.programs()
+    assert set(before) == PROGRAMS
+    for pid in before.values():
+        os.kill(pid, signal.SIGKILL)
+
+    eventually(lambda: set(now := bastion.programs()) == PROGRAMS and not set(now.values()) & set(before.values()))
+    eventually(lambda: "ok" in bastion.host.kubectl("get", "--raw", "/readyz"), timeout=90)
+    deliver(bastion.host, member, config_map("after", namespace))
+
+
+def test_nothing_is_lost_when_the_whole_tree_is_killed(bastion, member, namespace):
+    host, web = bastion.host, deployment("web", namespace, replicas=2)
+    copy = deliver(host, member, web)
+    written = [host.apply(secret(namespace, "kept")), *(host.apply(config_map(f"c{n}", namespace)) for n in range(20))]
+
+    tree = [bastion.pid, *children(bastion.pid)]
+    assert len(tree) > len(PROGRAMS)
+    for pid in tree:  # frozen first, so that none can react to another's end
+        os.kill(pid, signal.SIGSTOP)
+    for pid in reversed(tree):
+        os.kill(pid, signal.SIGKILL)
+    eventually(lambda: not any(map(is_alive, tree)) and not bastion.running)
+    bastion.start()
+
+    assert [host.get(*key_of(obj)) for obj in written] == written  # with the kubeconfig from before
+    host.patch(*key_of(web), {"spec": {"replicas": 5}})
+    eventually(lambda: member.get(*key_of(web))["spec"]["replicas"] == 5, timeout=60)
+    assert member.get(*key_of(web))["metadata"]["uid"] == copy["metadata"]["uid"]
+
+
+def test_a_restored_host_has_the_data_and_is_paused(bastion, member, namespace, tmp_path):
+    host, settings = bastion.host, config_map("settings", namespace, {"key": "old"})
+    deliver(host, member, settings)
+    password = host.apply(secret(namespace, "kept"))
+    live, stopped = tmp_path / "live.tar.gz", tmp_path / "stopped.tar.gz"
+    assert bastion.cli("backup", live).stderr == ""
+    assert stat.S_IMODE(live.stat().st_mode) == 0o600
+    later = host.apply(config_map("later", namespace))
+
+    programs = bastion.programs().values()
+    assert bastion.stop() == 0
+    assert not any(map(is_alive, programs))
+    assert bastion.cli("backup", stopped).stderr == ""
+    assert stopped.stat().st_size > 10_000
+    assert "already holds a host" in bastion.cli("restore", live).stderr
+
+    bastion.state.rename(tmp_path / "lost")
+    member.delete(*key_of(settings))
+    assert bastion.cli("restore", live).stderr == ""
+    audit = member.audit()
+    bastion.start()
+
+    system = ("v1", "Namespace", "karmada-system", "")
+    assert host.get(*system)["metadata"]["annotations"][marks.PAUSED] == "true"
+    assert host.get(*key_of(password)) == password
+    assert host.find(*key_of(later)) is None
+    consistently(lambda: audit.writes() == [], duration=2)
+    host.patch(*system, {"metadata": {"annotations": {marks.PAUSED: None}}})
+    eventually(lambda: member.find(*key_of(settings)), timeout=60)
+
+
+def test_certificates_are_renewed_while_it_runs(bare_fleet, member, namespace, tmp_path):
+    def served():
+        pem = ssl.get_server_certificate(("127.0.0.1", urlsplit(bastion.host.url).port))
+        return x509.load_pem_x509_certificate(pem.encode())
+
+    with Bastion(bare_fleet, tmp_path, certificateLifetime="14s") as bastion:
+        bastion.start()
+        first, programs = served(), bastion.programs()
+        eventually(lambda: datetime.now(UTC) > first.not_valid_after_utc)
+
+        assert served().not_valid_after_utc > first.not_valid_after_utc
+        assert bastion.programs()["kube-apiserver"] == programs["kube-apiserver"]
+        os.kill(programs["etcd"], signal.SIGKILL)  # the API server must then show etcd a current certificate
+        eventually(lambda: bastion.host.create_namespace(namespace), timeout=60)
+        deliver(bastion.host, member, config_map("after", namespace))
+        bastion.host.delete("v1", "Namespace", namespace)
+        eventually(lambda: not bastion.host.find("v1", "ConfigMap", "after", namespace), timeout=60)
+
+
+def test_systemd_hears_each_change_of_state(bare_fleet, start_daemon):
+    with Systemd(f"@karmadad-test-{secrets.token_hex(8)}") as systemd:
+        env = {"NOTIFY_SOCKET": systemd.address, "WATCHDOG_USEC": "3000000"}
+        daemon = start_daemon(bare_fleet, wait=False, env=env)
+        assert "STATUS=Serving" in systemd.until("READY=1")
+        assert daemon.is_ready()
+        systemd.until("WATCHDOG=1")
+
+        daemon.config_path.write_text("members: 3")
+        daemon.signal(signal.SIGHUP)
+        systemd.until("RELOADING=1\nMONOTONIC_USEC=")
+        assert any(message.startswith("STATUS=Not reloaded: ") for message in systemd.until("READY=1"))
+
+        daemon.signal(signal.SIGTERM)
+        systemd.until("STOPPING=1")
+        eventually(lambda: daemon.exit_code == 0)

@@ -1,0 +1,93 @@
+import os
+from pathlib import Path
+
+import pytest
+import yaml
+from click.testing import CliRunner
+from hypothesis import given
+from hypothesis import strategies as st
+
+from karmadad.cli import cli
+from karmadad.cli.common.starter import Context, render
+from karmadad.config import Config
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "kube"))
+
+
+def write_kubeconfig(name, servers, encoding="utf-8"):
+    clusters = [{"name": key, "cluster": {"server": f"https://{key}.invalid"}} for key in servers.values() if key]
+    contexts = [{"name": context, "context": {"cluster": key}} for context, key in servers.items()]
+    Path(name).write_text(yaml.safe_dump({"clusters": clusters, "contexts": contexts}), encoding)
+
+
+def karmadad(*args):
+    return CliRunner().invoke(cli, args)
+
+
+def members(path="karmadad.yaml"):
+    return {member.name: member.context for member in Config.load(path).members}
+
+
+def test_each_cluster_becomes_one_member_of_an_embedded_host(tmp_path):
+    arn = "arn:aws:eks:eu-west-1:123456789012:cluster/Prod"
+    write_kubeconfig("kube", {arn: "a", "admin@prod": "b", "no": "c", "again": "a", "broken": ""}, "utf-16")
+    result = karmadad("init")
+    assert members() == {"prod": arn, "prod-2": "admin@prod", "no": "no"}
+    assert Config.load("karmadad.yaml").host.embedded.state_dir == tmp_path / "state"
+    assert f"again is left out: it is the same cluster as {arn}" in result.stderr
+    assert "broken is left out" in result.stderr
+    assert "with 3 members" in result.stdout
+
+
+def test_contexts_are_chosen_from_several_files(tmp_path, monkeypatch):
+    write_kubeconfig("one", {"hub": "h", "a": "a", "b": "b"})
+    write_kubeconfig("two", {"a": "other", "c": "c"})
+    monkeypatch.setenv("KUBECONFIG", f"one{os.pathsep}two")
+    Path("etc").mkdir()
+    karmadad("init", "--host-context", "hub", "--context", "a", "--context", "c", "-o", "etc/k.yaml")
+    config = Config.load("etc/k.yaml")
+    assert (config.host.kubeconfig, config.host.context) == (tmp_path / "one", "hub")
+    assert [(member.name, member.kubeconfig.name) for member in config.members] == [("a", "one"), ("c", "two")]
+
+
+def test_a_file_is_replaced_only_by_force():
+    write_kubeconfig("kube", {"a": "a"})
+    Path("karmadad.yaml").write_text("mine")
+    assert karmadad("init").stderr == "error: karmadad.yaml exists; --force replaces it\n"
+    printed = karmadad("init", "-o", "-").stdout
+    assert Path("karmadad.yaml").read_text() == "mine"
+    karmadad("init", "--force")
+    assert Path("karmadad.yaml").read_text() == printed
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        (["init", "--context", "prdo"], 'did you mean "prod"?'),
+        (["init", "--kubeconfig", "gone"], "cannot read kubeconfig gone"),
+        (["init", "-o", "gone/k.yaml"], "cannot write gone/k.yaml"),
+        (["kubeconfig", "--user", "ci", "-n", "karmada-es-prod"], "belongs to the system"),
+        (["kubeconfig", "--user", "ci", "-n", "kube-system"], "belongs to the system"),
+        (["kubeconfig", "--user", "../admin", "-n", "shop"], 'the user "../admin" must be'),
+        (["kubeconfig", "--user", "ci", "-n", "shop", "--valid-for", "1m"], "between 10m and"),
+        (["backup", "--config", "plain.yaml", "out"], "plain.yaml has no host.embedded"),
+    ],
+)
+def test_mistakes_are_named(args, message):
+    write_kubeconfig("kube", {"prod": "a"})
+    Path("plain.yaml").write_text("host: {kubeconfig: kube}")
+    result = karmadad(*args)
+    assert result.exit_code in (1, 2)
+    assert message in result.stderr
+
+
+@given(names=st.lists(st.text(min_size=1) | st.sampled_from(["y", "1e3", "null", "A" * 60, "a" * 60]), unique=True))
+def test_any_context_name_reads_back(tmp_path_factory, names):
+    path = tmp_path_factory.getbasetemp() / "init.yaml"
+    contexts = [Context(name, path, problem=problem) for name in names for problem in ("", name)]
+    path.write_text(render(contexts, None, path.parent, path.parent), "utf-8")
+    assert list(members(path).values()) == names
