@@ -14,6 +14,7 @@ from karmadad.api.cluster import Cluster
 from karmadad.api.resources import CLUSTER
 from karmadad.core.bindings import targets
 from karmadad.core.clusters import silence
+from karmadad.core.rollout.progress import read_progress
 from karmadad.runtime import events as recorded
 from karmadad.runtime.queue import Priority
 
@@ -106,6 +107,8 @@ def is_ready(binding: Binding) -> bool:
     status = binding.status
     scheduled = conditions.find(status.conditions, conditions.SCHEDULED)
     current = scheduled is None or status.scheduler_observed_generation == binding.metadata.generation
+    progress = read_progress(binding.metadata.annotations)
+    current = current and (progress is None or progress.phase == "Complete")
     return current and conditions.is_true(status.conditions, conditions.READY)
 
 

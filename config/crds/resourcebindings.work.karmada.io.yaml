@@ -989,6 +989,116 @@ spec:
                         type: integer
                         format: int32
                         description: Moves the workload back once the cluster has been ready this long. karmadad's own field.
+              rollout:
+                description: The policy's rollout. karmadad's own field.
+                type: object
+                properties:
+                  stages:
+                    type: array
+                    items:
+                      description: Clusters that get a change together.
+                      type: object
+                      required:
+                      - name
+                      properties:
+                        name:
+                          type: string
+                          description: The stage's name, unique within the rollout.
+                        clusters:
+                          description: The stage's clusters. Absent means all that remain.
+                          type: object
+                          properties:
+                            labelSelector:
+                              description: Selects clusters by their labels.
+                              type: object
+                              properties:
+                                matchLabels:
+                                  type: object
+                                  additionalProperties:
+                                    type: string
+                                  description: Labels that must have exactly these values.
+                                matchExpressions:
+                                  type: array
+                                  items:
+                                    description: A test of one label or field.
+                                    type: object
+                                    required:
+                                    - key
+                                    - operator
+                                    properties:
+                                      key:
+                                        type: string
+                                        description: The label or field to test.
+                                      operator:
+                                        type: string
+                                        description: In or NotIn; for labels also Exists or DoesNotExist; for nodes also Gt
+                                          or Lt.
+                                      values:
+                                        type: array
+                                        items:
+                                          type: string
+                                        description: What the operator compares with.
+                                  description: Further tests of labels.
+                            fieldSelector:
+                              description: Selects clusters by provider, region or zone.
+                              type: object
+                              properties:
+                                matchExpressions:
+                                  type: array
+                                  items:
+                                    description: A test of one label or field.
+                                    type: object
+                                    required:
+                                    - key
+                                    - operator
+                                    properties:
+                                      key:
+                                        type: string
+                                        description: The label or field to test.
+                                      operator:
+                                        type: string
+                                        description: In or NotIn; for labels also Exists or DoesNotExist; for nodes also Gt
+                                          or Lt.
+                                      values:
+                                        type: array
+                                        items:
+                                          type: string
+                                        description: What the operator compares with.
+                                  description: Tests of provider, region or zone, with In or NotIn.
+                            clusterNames:
+                              type: array
+                              items:
+                                type: string
+                              description: Selects clusters by name.
+                            exclude:
+                              type: array
+                              items:
+                                type: string
+                              description: Names of clusters that are never selected.
+                        soakSeconds:
+                          type: integer
+                          format: int32
+                          description: How long the stage must be healthy before the next begins.
+                        maxConcurrent:
+                          type: integer
+                          format: int32
+                          description: How many clusters change at once. Absent means all.
+                        approval:
+                          type: boolean
+                          description: Waits for a person's approval before the stage begins.
+                    description: The stages, in order.
+                  progressDeadlineSeconds:
+                    type: integer
+                    format: int32
+                    description: How long a stage may take to become healthy.
+                    default: 600
+                  onFailure:
+                    type: string
+                    enum:
+                    - Pause
+                    - Rollback
+                    description: What happens when a stage misses its deadline.
+                    default: Pause
               propagateDeps:
                 type: boolean
                 description: Whether the workload's dependencies follow it.
@@ -1169,7 +1279,7 @@ spec:
                       type: integer
                       format: int64
                       description: The generation that the condition is about.
-                description: Scheduled and FullyApplied.
+                description: Scheduled, FullyApplied, Ready and RolledOut.
               aggregatedStatus:
                 type: array
                 items:

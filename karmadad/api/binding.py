@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from karmadad.api.meta import Condition, LabelSelector, Model, NodeSelector, ObjectMeta, ResourceList, Toleration
 from karmadad.api.objects import Object, Ref, group_of
 from karmadad.api.placement import Placement
-from karmadad.api.policy import ConflictResolution, Failover, PurgeMode, Suspension
+from karmadad.api.policy import ConflictResolution, Failover, PurgeMode, Rollout, Suspension
 
 Health = Literal["Healthy", "Unhealthy", "Unknown"]
 
@@ -137,6 +137,7 @@ class BindingSpec(Model, frozen=True, kw_only=True):
     required_by: Annotated[list[RequiredBy], "The bindings whose workloads need this object."] = []
     placement: Annotated[Placement | None, "The policy's placement."] = None
     failover: Annotated[Failover | None, "The policy's failover."] = None
+    rollout: Annotated[Rollout | None, "The policy's rollout. karmadad's own field."] = None
     propagate_deps: Annotated[bool, "Whether the workload's dependencies follow it."] = False
     preserve_resources_on_deletion: Annotated[bool, "Whether the copies outlive the template."] = False
     scheduler_name: Annotated[str, "The scheduler that fills in clusters."] = ""
@@ -169,7 +170,7 @@ class BindingStatus(Model, frozen=True, kw_only=True):
     scheduler_observed_generation: Annotated[int, "The generation that was last scheduled."] = 0
     scheduler_observing_affinity_name: Annotated[str, "The term of clusterAffinities that is in use."] = ""
     last_scheduled_time: Annotated[datetime | None, "When scheduling last succeeded."] = None
-    conditions: Annotated[list[Condition], "Scheduled and FullyApplied."] = []
+    conditions: Annotated[list[Condition], "Scheduled, FullyApplied, Ready and RolledOut."] = []
     aggregated_status: Annotated[list[AggregatedStatusItem], "The state of each cluster's copy."] = []
 
 

@@ -10,6 +10,7 @@ READY = "Ready"
 COMPLETE_API_ENABLEMENTS = "CompleteAPIEnablements"
 SCHEDULED = "Scheduled"
 FULLY_APPLIED = "FullyApplied"
+ROLLED_OUT = "RolledOut"
 APPLIED = "Applied"
 DISPATCHING = "Dispatching"
 

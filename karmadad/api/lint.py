@@ -61,8 +61,6 @@ def _problems_of(part: Model, namespace: str) -> Iterator[str]:
         case PropagationSpec():
             if part.association:
                 yield "association has no effect: use propagateDeps"
-            if part.rollout:
-                yield f"rollout {_NOT_YET}"
         case Placement() if part.spread_constraints and _has_static_weights(part.replica_scheduling):
             yield "spreadConstraints do not limit the number of clusters when replicas are divided by static weights"
         case ClusterFailover() if part.failback_seconds is not None:

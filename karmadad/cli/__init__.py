@@ -41,6 +41,7 @@ SECTIONS = {
         "uncordon": "Let new workloads onto a member again.",
         "taint": "Add or remove a member's taints.",
         "promote": "Take an object that a member already runs under management.",
+        "rollout": "Follow or steer a staged rollout.",
         "pause": "Stop writing to members.",
         "resume": "Write to members again.",
     },

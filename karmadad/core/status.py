@@ -10,7 +10,9 @@ from msgspec.structs import replace
 from karmadad.api import conditions
 from karmadad.api.binding import AggregatedStatusItem, Binding, BindingStatus
 from karmadad.api.meta import Condition
+from karmadad.api.objects import Object, without
 from karmadad.api.work import WorkStatus
+from karmadad.core.rollout.progress import Progress, read_progress
 from karmadad.core.works import Outcome, is_healthy
 
 SCHEDULED_MESSAGE = "Binding has been scheduled successfully."
@@ -72,7 +74,15 @@ def binding_status(
     """The new status. `items` has every copy; `wanted` leaves out those being evicted."""
     status = _with_schedule(binding, scheduled, now) if scheduled else binding.status
     updated = _with_ready(_with_fully_applied(status.conditions, wanted, now), wanted, now)
-    return replace(status, conditions=updated, aggregated_status=list(items))
+    return replace(status, conditions=_with_rolled_out(updated, binding, now), aggregated_status=list(items))
+
+
+def as_unfinished(summed: Object, template: Object, progress: Progress | None) -> Object:
+    """The template's status such that `kubectl rollout status` goes on waiting until the last stage is done."""
+    generation = template["metadata"].get("generation", 0)
+    if progress is None or progress.phase == "Complete" or summed.get("observedGeneration") != generation:
+        return summed
+    return {**summed, "observedGeneration": generation - 1} if generation > 1 else without(summed, "observedGeneration")
 
 
 def _with_schedule(binding: Binding, scheduled: Scheduled, now: datetime) -> BindingStatus:
@@ -108,6 +118,14 @@ def _with_ready(old: list[Condition], items: Sequence[AggregatedStatusItem], now
     ready = 0 < count == len(items)
     reason = "AllClustersReady" if ready else "ClustersNotReady"
     return conditions.with_condition(old, conditions.READY, ready, reason, f"{count}/{len(items)} clusters ready", now)
+
+
+def _with_rolled_out(old: list[Condition], binding: Binding, now: datetime) -> list[Condition]:
+    progress = read_progress(binding.metadata.annotations)
+    if progress is None:
+        return [condition for condition in old if condition.type != conditions.ROLLED_OUT]
+    done = progress.phase == "Complete"
+    return conditions.with_condition(old, conditions.ROLLED_OUT, done, progress.phase, progress.message, now)
 
 
 def _why_not_applied(copy: CopyState) -> str:

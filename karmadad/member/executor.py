@@ -114,10 +114,13 @@ class Executor:
     def progressing(self) -> bool:
         return self._enabled and anyio.current_time() - self._progressed_at < STALLED_AFTER
 
+    def has_tried(self, name: str) -> bool:
+        """Whether the Work's status is this process's own finding, about the Work as it is now."""
+        return name in self._entries and self._entries[name].tried
+
     def will_report(self, name: str) -> bool:
         """Whether the Work's status is about to change, so that it is not yet worth writing down."""
-        entry = self._entries.get(name)
-        return entry is not None and not entry.tried and self.progressing
+        return name in self._entries and not self.has_tried(name) and self.progressing
 
     def enable(self, enabled: bool) -> None:
         """Works wait while the executor is disabled, as it is at first and whenever its member is not ready."""

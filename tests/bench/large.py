@@ -130,7 +130,8 @@ async def real_members(scenario):
 
 async def simulated_members(scenario, names):
     with simulation(scenario.directory) as simulated:
-        with default_daemon(scenario, members=[simulated.member(name) for name in names]) as daemon:
+        members = [simulated.member(name) for name in names]
+        with default_daemon(scenario, members=members) as daemon:
             daemon.start(wait=False)
             await until_settled(scenario)
             show(f"{len(names)} SIMULATED members: the daemon's CPU until settled, s", cpu_seconds(daemon))

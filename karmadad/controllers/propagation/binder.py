@@ -19,16 +19,18 @@ from karmadad.controllers.fleet.members import Fleet
 from karmadad.controllers.host import Host
 from karmadad.controllers.propagation.claiming import Claimed
 from karmadad.controllers.propagation.copies import Copies
+from karmadad.controllers.propagation.staging import Staging
 from karmadad.controllers.scheduler import Scheduler
 from karmadad.core import bindings, claims, clusters, departures, dependencies
 from karmadad.core.claims import Claim
+from karmadad.core.rollout.progress import Progress, annotation_for
 from karmadad.core.scheduling.request import SCHEDULER_ERROR
 from karmadad.core.status import Scheduled
 from karmadad.errors import KarmadadError
 from karmadad.interpret.chain import Interpreters
 from karmadad.interpret.hooks import InterpreterError, Operation
 from karmadad.interpret.workload import with_demand
-from karmadad.kube.errors import ApiError, Conflict
+from karmadad.kube.errors import ApiError, Conflict, Forbidden, Invalid
 from karmadad.runtime import clock
 from karmadad.runtime.events import Subject
 
@@ -55,7 +57,14 @@ class Bound:
 
 class Binder:
     def __init__(
-        self, host: Host, caches: Caches, fleet: Fleet, interpreters: Interpreters, scheduler: Scheduler, copies: Copies
+        self,
+        host: Host,
+        caches: Caches,
+        fleet: Fleet,
+        interpreters: Interpreters,
+        scheduler: Scheduler,
+        copies: Copies,
+        staging: Staging,
     ) -> None:
         self._host = host
         self._caches = caches
@@ -63,6 +72,7 @@ class Binder:
         self._interpreters = interpreters
         self._scheduler = scheduler
         self._copies = copies
+        self._staging = staging
 
     async def bind(self, key: Ref, claimed: Claimed, needs: Needs, stored: Binding | None) -> Bound:
         template, policy = claimed.template, claimed.policy
@@ -90,6 +100,7 @@ class Binder:
         metadata = bindings.with_marks(base.metadata, Claim.by(policy) if policy else None, labels, bound.annotations)
         if stored is None or (metadata, spec) != (stored.metadata, stored.spec):
             bound.binding = await self._save(key, replace(base, metadata=metadata, spec=spec), template)
+            await self._staging.stored(stored, bound.binding)
         if spec.placement is None and dependencies.disagree(needs.parents):
             message = "The workloads that need it differ in conflictResolution or preserveResourcesOnDeletion"
             self._host.recorder.warning(subject_of(bound.binding), "DependencyPolicyConflict", message)
@@ -112,8 +123,22 @@ class Binder:
         except InterpreterError as error:
             several = self._interpreters.handles(template, Operation.COMPONENTS)
             raise Unbindable("GetComponentsFailed" if several else "GetReplicasFailed", str(error)) from None
-        await self._list_dependencies(bound, spec, template)
-        return await self._schedule(bound, spec, template, stored)
+        needed = await self._dependencies(spec, template)
+        progress = await self._begin_rollout(bound.binding, spec, template, needed or [])
+        if progress and needed is not None:
+            needed += await self._staging.needed_by(bound.binding, progress)
+        _list_dependencies(bound, needed)
+        spec = await self._schedule(bound, spec, template, stored)
+        bound.annotations[marks.ROLLOUT] = annotation_for(self._staging.advance(progress, spec)) if progress else None
+        return spec
+
+    async def _begin_rollout(
+        self, binding: Binding, spec: BindingSpec, template: Object, needed: list[Dependency]
+    ) -> Progress | None:
+        try:
+            return await self._staging.begin(binding, spec, template, needed) if spec.rollout else None
+        except (InterpreterError, Forbidden, Invalid) as error:
+            raise Unbindable("RolloutFailed", f"its revision cannot be stored: {error}") from None
 
     def _check_overrides(self, policy: PropagationPolicy) -> None:
         index, namespace = self._caches.overrides.index, policy.metadata.namespace
@@ -129,20 +154,14 @@ class Binder:
             raise Unbindable("ApplyPolicyFailed", f"{Claim.by(policy)} names the missing PriorityClass {name}")
         return value
 
-    async def _list_dependencies(self, bound: Bound, spec: BindingSpec, template: Object) -> None:
+    async def _dependencies(self, spec: BindingSpec, template: Object) -> list[Dependency] | None:
+        """None if they do not follow the workload."""
         if not (spec.propagate_deps and self._host.gates.propagate_deps):
-            bound.annotations[marks.DEPENDENCIES] = None
-            return
+            return None
         try:
-            needed = dependencies.within(spec.resource.namespace, await self._interpreters.dependencies(template))
+            return dependencies.within(spec.resource.namespace, await self._interpreters.dependencies(template))
         except InterpreterError as error:
             raise Unbindable("GetDependenciesFailed", str(error)) from None
-        # One that the template has dropped stays listed until no copy runs the revision that used it.
-        listed = dependencies.dependencies_of(bound.binding)
-        if any(dependency not in needed for dependency in listed):
-            bound.needed = needed
-        if any(dependency not in listed for dependency in needed):
-            bound.annotations[marks.DEPENDENCIES] = dependencies.annotation_for([*listed, *needed])
 
     async def _schedule(self, bound: Bound, spec: BindingSpec, template: Object, stored: Binding | None) -> BindingSpec:
         ours = (spec.scheduler_name or DEFAULT_SCHEDULER) == self._host.config.scheduler.name
@@ -177,3 +196,15 @@ class Binder:
             ):
                 self._host.recorder.warning(Subject.of(template), "ApplyPolicyFailed", f"Cannot bind it: {error}")
             raise
+
+
+def _list_dependencies(bound: Bound, needed: list[Dependency] | None) -> None:
+    """One that the template has dropped stays listed until no copy runs the revision that used it."""
+    if needed is None:
+        bound.annotations[marks.DEPENDENCIES] = None
+        return
+    listed = dependencies.dependencies_of(bound.binding)
+    if any(dependency not in needed for dependency in listed):
+        bound.needed = needed
+    if any(dependency not in listed for dependency in needed):
+        bound.annotations[marks.DEPENDENCIES] = dependencies.annotation_for([*listed, *needed])

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from karmadad.api import marks
 from karmadad.api.binding import Binding, BindingSpec
-from karmadad.api.objects import Object, labels_of, with_value
+from karmadad.api.objects import labels_of, with_value
 from karmadad.api.work import Work
 from karmadad.controllers.caches.bindings import template_of
 from karmadad.controllers.caches.caches import Caches
@@ -15,9 +15,11 @@ from karmadad.controllers.propagation.binder import Bound
 from karmadad.controllers.propagation.copies import Copies
 from karmadad.controllers.propagation.ledger import Copy, Pass, version_of
 from karmadad.controllers.propagation.prerequisites import Prerequisites
+from karmadad.controllers.propagation.staging import Source, Staging
 from karmadad.core import bindings, departures, dependencies, works
 from karmadad.core.overrides.apply import OverrideError, apply_overrides
 from karmadad.core.rendering import render_work
+from karmadad.core.rollout.progress import read_progress
 from karmadad.core.works import Removal
 from karmadad.errors import KarmadadError
 from karmadad.interpret.chain import Interpreters
@@ -35,6 +37,7 @@ class Delivery:
         interpreters: Interpreters,
         copies: Copies,
         prerequisites: Prerequisites,
+        staging: Staging,
     ) -> None:
         self._host = host
         self._caches = caches
@@ -42,6 +45,7 @@ class Delivery:
         self._interpreters = interpreters
         self._copies = copies
         self._prerequisites = prerequisites
+        self._staging = staging
 
     async def deliver(self, run: Pass, bound: Bound, required: set[str]) -> None:
         """`required` names the clusters where a workload needs the object up to date, whatever its own policy does."""
@@ -67,6 +71,8 @@ class Delivery:
         record.binding_version, record.scheduled = version_of(binding), bound.scheduled
         record.announce |= bound.moved
         record.awaits_reports = bool(spec.departures or spec.graceful_eviction_tasks) or bound.needed is not None
+        if progress := read_progress(binding.metadata.annotations):
+            record.awaits_reports |= progress.phase == "Progressing"
         record.updated_at = anyio.current_time()
         if failures:
             raise failures[0]
@@ -115,7 +121,8 @@ class Delivery:
             await self._copies.hold(run, binding, cluster, previous, reason)
         else:
             try:
-                work = await self._render(run, template, binding, cluster, previous)
+                source = await self._staging.source(binding, template, cluster, previous)
+                work = await self._render(run, source, binding, cluster, previous) if source else None
             except (OverrideError, InterpreterError) as error:
                 event = "ApplyOverridePolicyFailed" if isinstance(error, OverrideError) else "SyncWorkFailed"
                 self._host.recorder.warning(template_of(binding), event, f"For cluster {cluster}: {error}")
@@ -123,7 +130,10 @@ class Delivery:
                 if isinstance(error, InterpreterError):  # a webhook may come back; an override changes only by an edit
                     raise
             else:
-                await self._send_in_turn(run, binding, cluster, work, previous)
+                if work:
+                    await self._send_in_turn(run, binding, cluster, work, previous)
+                else:
+                    await self._copies.hold(run, binding, cluster, previous, "it waits for its stage of the rollout")
 
     def _obstacle(self, bound: Bound, cluster: str) -> str:
         if bound.failure:
@@ -134,11 +144,13 @@ class Delivery:
             return "the evicted copy must be gone first, as purgeMode is Directly"
         return ""
 
-    async def _render(self, run: Pass, template: Object, binding: Binding, cluster: str, previous: Work | None) -> Work:
+    async def _render(self, run: Pass, source: Source, binding: Binding, cluster: str, previous: Work | None) -> Work:
         target = self._fleet.cluster(cluster)
         assert target is not None
-        share = await share_of(template, binding.spec, cluster, self._interpreters)
-        obj, annotations = apply_overrides(share, target, self._caches.overrides.index)
+        share = await share_of(source.template, binding.spec, cluster, self._interpreters)
+        obj, annotations = apply_overrides(share, target, source.overrides)
+        if source.revision:
+            annotations = {**annotations, marks.ROLLOUT_REVISION: source.revision}
         if self._host.gates.stateful_failover_injection and (state := departures.preserved_labels(binding.spec)):
             obj = with_value(obj, ("metadata", "labels"), labels_of(obj) | state)
         name = previous.metadata.name if previous else self._copies.work_name(run.key, binding, cluster)

@@ -16,6 +16,7 @@ from karmadad.controllers.propagation.delivery import Delivery
 from karmadad.controllers.propagation.ledger import Pass
 from karmadad.controllers.propagation.prerequisites import Prerequisites
 from karmadad.controllers.propagation.retirement import Retirement, is_departing
+from karmadad.controllers.propagation.staging import Staging
 from karmadad.controllers.scheduler import Scheduler
 from karmadad.core import bindings, departures
 from karmadad.core.changes import asks_else, differs
@@ -47,11 +48,12 @@ class Propagation:
             host.config, strategies, host.metrics, fleet.clusters, fleet.capacity, self._wake_later
         )
         self.prerequisites = Prerequisites(host.skips, caches, self.copies, self.queue)
-        self.retirement = Retirement(host, caches, fleet, self.claimer, self.copies)
+        staging = Staging(host, caches, fleet, interpreters, self.copies, self._wake_later)
+        self.retirement = Retirement(host, caches, fleet, self.claimer, self.copies, staging)
         self._host = host
         self._caches = caches
-        self._binder = Binder(host, caches, fleet, interpreters, self.scheduler, self.copies)
-        self._delivery = Delivery(host, caches, fleet, interpreters, self.copies, self.prerequisites)
+        self._binder = Binder(host, caches, fleet, interpreters, self.scheduler, self.copies, staging)
+        self._delivery = Delivery(host, caches, fleet, interpreters, self.copies, self.prerequisites, staging)
         self._changed_at: dict[Ref, float] = {}
         self._running: dict[Ref, Pass] = {}
         self._unfinished: dict[Ref, tracing.Parent] = {}

@@ -15,6 +15,7 @@ from karmadad.controllers.host import Host
 from karmadad.controllers.propagation.claiming import Claimer
 from karmadad.controllers.propagation.copies import Copies
 from karmadad.controllers.propagation.ledger import Pass, version_of
+from karmadad.controllers.propagation.staging import Staging
 from karmadad.core import bindings
 from karmadad.core.claims import Claim
 from karmadad.core.works import Removal
@@ -38,12 +39,15 @@ def is_departing(template: Object | None, binding: Binding) -> bool:
 
 
 class Retirement:
-    def __init__(self, host: Host, caches: Caches, fleet: Fleet, claimer: Claimer, copies: Copies) -> None:
+    def __init__(
+        self, host: Host, caches: Caches, fleet: Fleet, claimer: Claimer, copies: Copies, staging: Staging
+    ) -> None:
         self._host = host
         self._caches = caches
         self._fleet = fleet
         self._claimer = claimer
         self._copies = copies
+        self._staging = staging
         self._seen_deleted: set[Ref] = set()
         self._remaking: dict[Ref, Binding] = {}
 
@@ -87,6 +91,7 @@ class Retirement:
         if remaining and not self._may_hand_over(run, binding, remaining):
             return
         if remaining or self._caches.requirements.let_go(binding):
+            await self._staging.retire(binding)
             await self._release(run, binding)
             self._copies.forget(run.key, but=remaining or None)
             record.condemned = False

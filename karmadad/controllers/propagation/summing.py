@@ -8,6 +8,8 @@ from karmadad.api.resources import NODE
 from karmadad.controllers.caches.bindings import template_of
 from karmadad.controllers.caches.templates import Templates
 from karmadad.controllers.host import Host
+from karmadad.core.rollout.progress import read_progress
+from karmadad.core.status import as_unfinished
 from karmadad.interpret.chain import Interpreters
 from karmadad.interpret.hooks import InterpreterError, Operation
 from karmadad.kube.errors import Forbidden, Invalid, NotFound
@@ -47,6 +49,7 @@ class TemplateStatuses:
             return
         try:
             summed = await self._interpreters.aggregate_status(template, items)
+            summed = summed and as_unfinished(summed, template, read_progress(binding.metadata.annotations))
             if summed is not None and summed != template.get("status", {}):
                 version = template["metadata"]["resourceVersion"]
                 patch = [

@@ -1,0 +1,181 @@
+"""Staged rollouts: decides, before the binding is written, which revision each of its clusters is to run."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+import anyio
+
+from karmadad.api import marks
+from karmadad.api.binding import Binding, BindingSpec, Dependency
+from karmadad.api.objects import Object, Ref
+from karmadad.api.override import OverridePolicy
+from karmadad.api.work import Work, unpack
+from karmadad.controllers.caches.bindings import template_of
+from karmadad.controllers.caches.caches import Caches
+from karmadad.controllers.caches.revisions import Revisions
+from karmadad.controllers.fleet.members import Fleet
+from karmadad.controllers.host import Host
+from karmadad.controllers.propagation.copies import Copies
+from karmadad.core import bindings
+from karmadad.core.matching import PolicyIndex
+from karmadad.core.overrides.apply import OverrideError, apply_overrides
+from karmadad.core.rendering import render_work
+from karmadad.core.rollout import revisions, stages
+from karmadad.core.rollout.progress import Progress, begun, completed, read_progress
+from karmadad.core.rollout.stages import Standing
+from karmadad.interpret.chain import Interpreters
+from karmadad.interpret.hooks import Operation
+from karmadad.interpret.workload import share_of
+from karmadad.runtime import clock
+
+_RECHECK = 1.0  # while a stage is held, or some cluster has not been heard from
+_EVENTS = {
+    "Complete": "RolloutCompleted",
+    "Paused": "RolloutPaused",
+    "Failed": "RolloutFailed",
+    "RolledBack": "RolloutRolledBack",
+}
+
+
+class Source(NamedTuple):
+    """What one cluster's copy is rendered from."""
+
+    template: Object
+    overrides: PolicyIndex[OverridePolicy]
+    revision: str = ""
+
+
+class Staging:
+    def __init__(
+        self,
+        host: Host,
+        caches: Caches,
+        fleet: Fleet,
+        interpreters: Interpreters,
+        copies: Copies,
+        wake: Callable[[Ref, float], None],
+    ) -> None:
+        self._host = host
+        self._overrides = caches.overrides
+        self._fleet = fleet
+        self._interpreters = interpreters
+        self._copies = copies
+        self._wake = wake
+        self._revisions = Revisions(host.client)
+
+    async def begin(self, binding: Binding, spec: BindingSpec, template: Object, needed: list[Dependency]) -> Progress:
+        """The progress with the template's present revision as its target. That revision is stored by then."""
+        stored = read_progress(binding.metadata.annotations)
+        name, overrides = await self._identify(template)
+        if stored is None or name != stored.target:
+            # An edit and an override that were applied together are one revision.
+            await self._overrides.catch_up(anyio.current_time())
+            name, overrides = await self._identify(template)
+        if stored is None or name != stored.target or await self._revisions.get(binding, name) is None:
+            await self._revisions.save(binding, name, revisions.snapshot(template, overrides, needed))
+        progress = begun(stored, name)
+        return completed(progress) if stored is None and await self._runs_already(binding, spec, template) else progress
+
+    async def needed_by(self, binding: Binding, progress: Progress) -> list[Dependency]:
+        """The dependencies of the earlier revisions that clusters run, or may be returned to."""
+        earlier = [await self._revisions.get(binding, name) for name in sorted(progress.in_use - {progress.target})]
+        return [dependency for revision in earlier if revision for dependency in revision.dependencies]
+
+    def advance(self, progress: Progress, spec: BindingSpec) -> Progress:
+        key, rollout, now = spec.resource.ref, spec.rollout, datetime.now(UTC)
+        assert rollout is not None
+        targets = bindings.targets(spec)
+        standings = {name: self._standing(key, spec, name, progress.target) for name in targets}
+        plan = stages.stages_of(rollout, filter(None, map(self._fleet.cluster, targets)))
+        progress, due = stages.advance(progress, rollout, plan, standings, now)
+        if progress.phase == "Progressing" and (progress.stalled or Standing.UNKNOWN in standings.values()):
+            self._wake(key, _RECHECK)
+        elif due:
+            self._wake(key, max(0.01, (due - now).total_seconds()))
+        return progress
+
+    async def stored(self, before: Binding | None, after: Binding) -> None:
+        """The binding has changed. Announces how its rollout has, and drops the revisions that are done with."""
+        old = read_progress(before.metadata.annotations) if before else None
+        new = read_progress(after.metadata.annotations)
+        if new and (old is None or (old.target, old.phase) != (new.target, new.phase)):
+            self._announce(after, new, _EVENTS.get(new.phase, "RolloutStarted"))
+        elif new and old and new.started_at and (new.stage != old.stage or old.started_at is None):
+            self._announce(after, new, "RolloutStageStarted")
+        if old and _kept(old) - _kept(new):
+            await self._revisions.keep_only(after, _kept(new))
+
+    async def retire(self, binding: Binding) -> None:
+        if marks.ROLLOUT in binding.metadata.annotations:
+            await self._revisions.keep_only(binding, set())
+
+    async def source(self, binding: Binding, template: Object, cluster: str, previous: Work | None) -> Source | None:
+        """None if the cluster is to keep what it has until its stage comes."""
+        progress = read_progress(binding.metadata.annotations)
+        name = progress.revision_of(cluster) if progress else ""
+        if progress is None:
+            return Source(template, self._overrides.index)
+        revision = await self._revisions.get(binding, name) if name else None
+        if revision is None:
+            return None
+        # Never the cache's overrides: one that changed a moment ago would reach the cluster with no stage.
+        if name == progress.target:
+            return Source(template, revision.override_index(), name)
+        unchanged = previous and previous.metadata.annotations.get(marks.ROLLOUT_REVISION) == name
+        generation = (
+            revisions.generation_in(unpack(previous.spec.workload.manifests[0])) if previous and unchanged else None
+        )
+        old = await self._scaled(revisions.revived(revision, template, generation), binding.spec.replicas)
+        return Source(old, revision.override_index(), name)
+
+    async def _identify(self, template: Object) -> tuple[str, list[OverridePolicy]]:
+        overrides = revisions.overrides_for(template, self._overrides.index)
+        return revisions.name_of(await self._scaled(template, 1), overrides), overrides
+
+    async def _scaled(self, template: Object, replicas: int) -> Object:
+        scalable = self._interpreters.handles(template, Operation.REPLICAS) and not bindings.runs_once(Ref.of(template))
+        return await self._interpreters.revise_replicas(template, replicas) if scalable else template
+
+    async def _runs_already(self, binding: Binding, spec: BindingSpec, template: Object) -> bool:
+        """Whether every copy is the present revision, as when a policy gains a rollout and nothing else changes."""
+        known, targets = self._copies.known(spec.resource.ref, binding), bindings.targets(binding.spec)
+        for name in targets:
+            work, cluster = known.get(name), self._fleet.cluster(name)
+            if work is None or cluster is None:
+                return False
+            try:
+                share = await share_of(template, binding.spec, name, self._interpreters)
+                obj, _ = apply_overrides(share, cluster, self._overrides.index)
+            except OverrideError:
+                return False
+            fresh = render_work(obj, binding, name, work.metadata.name, annotations={}, previous=work, now=clock.now())
+            if fresh.spec.workload != work.spec.workload:
+                return False
+        return bool(targets)
+
+    def _standing(self, key: Ref, spec: BindingSpec, cluster: str, target: str) -> Standing:
+        paused = self._fleet.brake.holds(self._fleet.cluster(cluster))
+        if self._fleet.silence(cluster) or paused or bindings.is_suspended(spec, cluster):
+            return Standing.UNREACHABLE
+        record = self._copies.ledger.get(key)
+        copy = record.copies.get(cluster) if record else None
+        if copy is None or (copy.work and self._is_unconfirmed(cluster, copy.work)):
+            return Standing.UNKNOWN
+        current = copy.work is not None and copy.work.metadata.annotations.get(marks.ROLLOUT_REVISION) == target
+        return Standing.HEALTHY if current and self._copies.state(cluster, copy).healthy else Standing.NOT_YET
+
+    def _is_unconfirmed(self, cluster: str, work: Work) -> bool:
+        """A status from before a restart must neither pass a stage nor fail it."""
+        member = self._fleet.members.get(cluster)
+        return member is not None and not member.executor.has_tried(work.metadata.name)
+
+    def _announce(self, binding: Binding, progress: Progress, reason: str) -> None:
+        self._host.metrics.rollout_events.labels(reason).inc()
+        failed = progress.phase in ("Failed", "RolledBack")
+        record = self._host.recorder.warning if failed else self._host.recorder.normal
+        record(template_of(binding), reason, progress.message or f"Revision {progress.target} is to be rolled out.")
+
+
+def _kept(progress: Progress | None) -> set[str]:
+    return progress.in_use | {progress.before_good} - {""} if progress else set()

@@ -1,0 +1,1 @@
+"""Staged rollouts: which revision each cluster is to run, and when that moves on."""

@@ -1,0 +1,133 @@
+"""Where a rollout stands. It is an annotation of the binding, and so is stored before any cluster acts on it."""
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from typing import Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from karmadad.api import marks
+from karmadad.api.meta import Model
+from karmadad.errors import KarmadadError
+
+Phase = Literal["Progressing", "Paused", "Failed", "RolledBack", "Complete"]
+
+
+class CannotSteer(KarmadadError):
+    """The rollout is in no state for what was asked."""
+
+
+class Progress(Model, frozen=True, kw_only=True):
+    target: str  # the revision that the template and its overrides now amount to
+    phase: Phase = "Progressing"
+    good: str = ""  # the last one that went through every stage; empty if none has
+    before_good: str = ""  # what `undo` returns to once the rollout is complete
+    revisions: dict[str, str] = {}  # noqa: RUF012 - of each cluster that is not on the good one
+    stage: str = ""  # the name of the present one; empty before the first
+    started_at: datetime | None = None  # the stage's; None until it may start
+    healthy_since: datetime | None = None
+    was_healthy: bool = False  # at some time in this stage, so its soak extends its deadline
+    stalled: bool = False  # only clusters that cannot answer are left, so the deadline does not run
+    approved: tuple[str, ...] = ()  # stages
+    skipped: tuple[str, ...] = ()  # clusters
+    message: str = ""
+
+    def revision_of(self, cluster: str) -> str:
+        """Empty if the cluster is to stay with whatever it has, which may be nothing."""
+        return self.revisions.get(cluster, self.good)
+
+    @property
+    def in_use(self) -> set[str]:
+        """The revisions that some cluster runs, or may be given at any moment."""
+        return {self.target, self.good, *self.revisions.values()} - {""}
+
+    @property
+    def is_under_way(self) -> bool:
+        return self.phase in ("Progressing", "Paused", "Failed")
+
+    def is_updating(self, cluster: str) -> bool:
+        """Whether the cluster runs a revision that is still on trial."""
+        return self.is_under_way and self.revisions.get(cluster) == self.target
+
+
+def read_progress(annotations: Mapping[str, str]) -> Progress | None:
+    try:
+        return msgspec.json.decode(annotations[marks.ROLLOUT], type=Progress) if marks.ROLLOUT in annotations else None
+    except msgspec.DecodeError:
+        return None
+
+
+def annotation_for(progress: Progress) -> str:
+    return msgspec.json.encode(progress, order="deterministic").decode()
+
+
+def begun(progress: Progress | None, target: str) -> Progress:
+    """A newer change starts again from the first stage. Each cluster keeps what it has until its turn."""
+    if progress is None:
+        return Progress(target=target)
+    if target == progress.target:
+        return progress
+    fresh = Progress(target=target, good=progress.good, before_good=progress.before_good, revisions=progress.revisions)
+    if target == progress.good:
+        return completed(fresh)
+    return paused(fresh) if progress.phase == "Paused" else fresh
+
+
+def completed(progress: Progress) -> Progress:
+    before = progress.before_good if progress.good == progress.target else progress.good
+    message = f"Revision {progress.target} is on every cluster."
+    return Progress(target=progress.target, phase="Complete", good=progress.target, before_good=before, message=message)
+
+
+def rolled_back(progress: Progress, why: str) -> Progress:
+    message = f"{why} Every cluster is back on revision {progress.good}."
+    return Progress(
+        target=progress.target,
+        phase="RolledBack",
+        good=progress.good,
+        before_good=progress.before_good,
+        message=message,
+    )
+
+
+def approved(progress: Progress, stage: str = "") -> Progress:
+    """Approves a stage for this revision: by default the one that is waiting."""
+    _require(progress.is_under_way, "no rollout is under way")
+    _require(stage or (progress.stage and progress.started_at is None), "no stage is waiting for approval")
+    return replace(progress, approved=_adding(progress.approved, [stage or progress.stage]))
+
+
+def paused(progress: Progress) -> Progress:
+    _require(progress.phase in ("Progressing", "Paused"), "no rollout is progressing")
+    return replace(progress, phase="Paused", message="Paused by an operator.")
+
+
+def resumed(progress: Progress) -> Progress:
+    """Goes on with a new deadline. After a rollback, it tries the same revision again from the first stage."""
+    _require(progress.phase in ("Paused", "Failed", "RolledBack"), "the rollout is not paused")
+    return replace(progress, phase="Progressing", stalled=True, message="")
+
+
+def skipping(progress: Progress, clusters: Iterable[str]) -> Progress:
+    """The stages stop waiting for these clusters, which get the revision when the last stage is done."""
+    _require(progress.is_under_way, "no rollout is under way")
+    return replace(progress, skipped=_adding(progress.skipped, clusters))
+
+
+def undone(progress: Progress) -> Progress:
+    """Returns every cluster to the last good revision, or if that is the present one, to the one before it."""
+    if progress.phase == "Complete":
+        progress = replace(progress, good=progress.before_good, before_good="")
+    _require(progress.phase != "RolledBack", "it is rolled back already")
+    _require(progress.good, "there is no earlier revision to return to")
+    return rolled_back(progress, "Undone by an operator.")
+
+
+def _adding(names: tuple[str, ...], more: Iterable[str]) -> tuple[str, ...]:
+    return tuple(sorted({*names, *more}))
+
+
+def _require(holds: object, problem: str) -> None:
+    if not holds:
+        raise CannotSteer(problem)
