@@ -1,0 +1,194 @@
+"""Goes through what a daemon would do as it starts, with reads and access reviews alone."""
+
+from collections.abc import AsyncIterator, Iterable
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
+from typing import Literal
+
+import anyio
+
+from karmadad.api import marks, resources
+from karmadad.api.cluster import Cluster
+from karmadad.api.meta import Model, to_object
+from karmadad.api.objects import GroupKind, Resource, dig, group_of
+from karmadad.api.policy import PropagationPolicy
+from karmadad.cli.common.connection import Target, connect
+from karmadad.cli.common.output import Coloured, print_data, print_table
+from karmadad.cli.common.session import Session
+from karmadad.cli.insight import permissions
+from karmadad.cli.insight.permissions import Right
+from karmadad.cli.insight.records import read_all
+from karmadad.config import Config
+from karmadad.core.skipping import Skips
+from karmadad.errors import KarmadadError
+from karmadad.kube import wire
+from karmadad.kube.client import Client
+from karmadad.kube.credentials import KubeconfigCredentials
+from karmadad.kube.discovery import Discovery
+from karmadad.kube.errors import Forbidden, NotFound
+from karmadad.member.identity import WrongCluster, cluster_id
+from karmadad.plugins import Plugins
+
+Result = Literal["ok", "warning", "failed"]
+
+_REVIEW = Resource("authorization.k8s.io", "v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews", False)
+_REVIEWS_AT_ONCE = 8
+_COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
+
+
+class Finding(Model, frozen=True, kw_only=True):
+    subject: str
+    result: Result
+    message: str
+
+
+async def show(path: Path, timeout: float, output: str | None) -> int:
+    findings = await _Checkup(path, timeout).run()
+    if output:
+        print_data([to_object(finding) for finding in findings], output)
+    else:
+        print_table([], [[Coloured(f.result, _COLOURS[f.result]), f.subject, f.message] for f in findings])
+    return int(any(finding.result == "failed" for finding in findings))
+
+
+class _Checkup:
+    def __init__(self, path: Path, timeout: float) -> None:
+        self._path, self._timeout = path, timeout
+        self._findings: dict[str, list[Finding]] = {}
+        self._clusters: dict[str, Cluster] = {}
+        self._kinds: set[GroupKind] = set()  # those that policies select or that have bindings
+        self._ids: dict[str, str] = {}
+
+    async def run(self) -> list[Finding]:
+        try:
+            config = Config.load(self._path)
+            Plugins().load(config.plugins, config.directory)
+        except KarmadadError as error:
+            return [Finding(subject="config", result="failed", message=str(error))]
+        self._note("config", "ok", f"{self._path} is valid")
+        async with AsyncExitStack() as stack:
+            members = {
+                each.name: await stack.enter_async_context(
+                    Client(KubeconfigCredentials(each.kubeconfig, each.context), name=each.name, timeout=self._timeout)
+                )
+                for each in config.members
+            }
+            try:
+                if config.host is None:
+                    self._note("host", "warning", "there is none, so the file serves only push and plan")
+                elif config.host.embedded and not (config.host.embedded.state_dir / "admin.kubeconfig").exists():
+                    self._note("host", "ok", "it is embedded, and is made at the first start")
+                else:
+                    session = await stack.enter_async_context(connect(Target(self._path, timeout=self._timeout)))
+                    await self._check_host(session, config)
+                    members |= {name: client async for name, client in self._joined(session, set(members))}
+            except KarmadadError as error:
+                embedded = config.host and config.host.embedded
+                self._note("host", "warning" if embedded else "failed", str(error))  # it runs only with the daemon
+            async with anyio.create_task_group() as tasks:
+                for name, client in members.items():
+                    self._findings.setdefault(f"cluster/{name}", [])
+                    tasks.start_soon(self._check_member, name, client)
+        self._compare_identities()
+        return [finding for findings in self._findings.values() for finding in findings]
+
+    def _note(self, subject: str, result: Result, message: str) -> None:
+        self._findings.setdefault(subject, []).append(Finding(subject=subject, result=result, message=message))
+
+    async def _check_host(self, session: Session, config: Config) -> None:
+        host, discovery = session.host, session.discovery
+        await self._greet("host", host, discovery)
+        installed = discovery.preferred(resources.WORK.group_kind) is not None
+        with suppress(Forbidden, NotFound):  # the reviews name what is forbidden
+            self._clusters = {each.metadata.name: each for each in await read_all(host, resources.CLUSTER, Cluster)}
+        with suppress(Forbidden, NotFound):
+            await self._find_kinds(host, Skips(config.skip.namespaces, config.skip.apis))
+        rights = list(permissions.on_host(installed=installed, electing=config.leader_election.enabled))
+        for kind in filter(None, map(discovery.preferred, sorted(self._kinds))):
+            served = discovery.details(kind)
+            rights += permissions.on_templates(kind, has_status=served is not None and "status" in served.subresources)
+        listed = {member.name for member in config.members}
+        for name, cluster in self._clusters.items():
+            if (secret := cluster.spec.secret_ref) and name not in listed and cluster.spec.sync_mode == "Push":
+                rights += permissions.on_secret(secret.namespace, secret.name)
+        await self._review("host", host, rights)
+        with suppress(Forbidden):
+            self._ids["host"] = await cluster_id(host)
+
+    async def _find_kinds(self, host: Client, skips: Skips) -> None:
+        named = set()
+        for kind in (resources.PROPAGATION_POLICY, resources.CLUSTER_PROPAGATION_POLICY):
+            for policy in await read_all(host, kind, PropagationPolicy):
+                named |= {(selector.api_version, selector.kind) for selector in policy.spec.resource_selectors}
+        for binding in await host.list(resources.RESOURCE_BINDING):  # for the kinds of dependencies
+            named.add((binding["spec"]["resource"]["apiVersion"], binding["spec"]["resource"]["kind"]))
+        self._kinds = {GroupKind(group_of(version), kind) for version, kind in named if not skips.kind(version, kind)}
+
+    async def _joined(self, session: Session, listed: set[str]) -> AsyncIterator[tuple[str, Client]]:
+        """The members that the daemon would reach through a Secret."""
+        for name, cluster in self._clusters.items():
+            subject = f"cluster/{name}"
+            if cluster.spec.sync_mode == "Pull":
+                if name in listed:
+                    self._note(subject, "warning", "it is in Pull mode, so only an agent can serve it from this file")
+            elif name not in listed and cluster.spec.secret_ref is None:
+                self._note(subject, "failed", "it is not in the file, and its Cluster names no Secret")
+            elif name not in listed and (secret := cluster.spec.secret_ref):
+                try:
+                    # Without the Secret, the session would go on to a kubeconfig that the daemon does not read.
+                    await session.host.get(resources.SECRET, secret.namespace, secret.name)
+                    yield name, await session.require_member(cluster)
+                except KarmadadError as error:
+                    self._note(subject, "failed", str(error))
+
+    async def _check_member(self, name: str, client: Client) -> None:
+        subject, discovery = f"cluster/{name}", Discovery(client)
+        try:
+            await self._greet(subject, client, discovery)
+            await self._review(
+                subject, client, permissions.on_member(filter(None, map(discovery.preferred, self._kinds)))
+            )
+            found = self._ids[subject] = await cluster_id(client)
+            annotations = self._clusters[name].metadata.annotations if name in self._clusters else {}
+            if annotations.get(marks.MEMBER_ID, found) != found:
+                raise WrongCluster(f"{client.server} is not the cluster that {name} was at first contact")
+        except KarmadadError as error:
+            self._note(subject, "failed", str(error))
+
+    async def _greet(self, subject: str, client: Client, discovery: Discovery) -> None:
+        version = wire.decode(await client.request("GET", "/version"), client.name).get("gitVersion", "")
+        await discovery.refresh()  # unlike the version, this is not for anonymous callers
+        self._note(subject, "ok", f"Kubernetes {version} answers at {client.server}")
+
+    async def _review(self, subject: str, client: Client, rights: Iterable[Right]) -> None:
+        wanted = list(dict.fromkeys(rights))
+        waiting, refused, failures = iter(wanted), set[Right](), list[KarmadadError]()
+
+        async def ask() -> None:
+            try:
+                for right in waiting:
+                    review = await client.create(_REVIEW, {"spec": {"resourceAttributes": right.attributes}})
+                    if not dig(review, "status", "allowed"):
+                        refused.add(right)
+            except KarmadadError as error:
+                failures.append(error)
+
+        async with anyio.create_task_group() as tasks:
+            for _ in range(_REVIEWS_AT_ONCE):
+                tasks.start_soon(ask)
+        if failures:
+            raise failures[0]
+        lacking: dict[tuple[str, str], list[str]] = {}
+        for right in filter(refused.__contains__, wanted):
+            lacking.setdefault((right.subject, right.without_it), []).append(right.verb)
+        for (what, loss), verbs in lacking.items():
+            message = f"may not {', '.join(verbs)} {what}"
+            self._note(subject, "warning" if loss else "failed", f"{message}, so {loss}" if loss else message)
+        if not refused:
+            self._note(subject, "ok", f"all {len(wanted)} permissions are granted")
+
+    def _compare_identities(self) -> None:
+        first: dict[str, str] = {}
+        for subject in filter(self._ids.__contains__, list(self._findings)):
+            if (twin := first.setdefault(self._ids[subject], subject)) != subject:
+                self._note(subject, "failed", f"it is the same cluster as {twin}")

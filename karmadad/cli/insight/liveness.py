@@ -1,0 +1,52 @@
+"""Whether the daemon runs, as far as its Leases tell. Their times are compared with this machine's clock."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import datetime, timedelta
+from typing import Literal
+
+from karmadad.api import names
+from karmadad.api.cluster import Cluster
+from karmadad.api.meta import Model
+from karmadad.api.objects import Object, dig
+from karmadad.cli.insight.records import LEADER_LEASE, Signs
+
+
+class Daemon(Model, frozen=True, kw_only=True):
+    state: Literal["Running", "Stopped", "Unknown"]
+    message: str
+
+
+def daemon_state(signs: Signs, clusters: Iterable[Cluster], now: datetime) -> Daemon:
+    if signs.leases is None:
+        return Daemon(state="Unknown", message="you may not read its Leases")
+    lease = signs.leases.get((names.SYSTEM_NAMESPACE, LEADER_LEASE))
+    holder, expiry = dig(lease, "spec", "holderIdentity"), _expiry(lease)
+    if holder and expiry and now < expiry:
+        return Daemon(state="Running", message=f"the leader is {holder}")
+    # With leader election off, the only trace is a Push member's heartbeat that no leader can have written.
+    last_led = expiry if holder else _renewal(lease)
+    for cluster in clusters:
+        beat = signs.leases.get((names.CLUSTER_NAMESPACE, cluster.metadata.name))
+        renewal, due = _renewal(beat), _expiry(beat)
+        if cluster.spec.sync_mode == "Push" and renewal and due and now < due and (not last_led or renewal > last_led):
+            return Daemon(state="Running", message="without leader election")
+    if renewal := _renewal(lease):
+        return Daemon(state="Stopped", message=f"it last led at {renewal:%Y-%m-%dT%H:%M:%SZ}")
+    return Daemon(state="Stopped", message=f"there is no Lease {names.SYSTEM_NAMESPACE}/{LEADER_LEASE}")
+
+
+def last_heartbeat(signs: Signs, cluster: str) -> datetime | None:
+    renewal = _renewal((signs.leases or {}).get((names.CLUSTER_NAMESPACE, cluster)))
+    return renewal.replace(microsecond=0) if renewal else None
+
+
+def _renewal(lease: Object | None) -> datetime | None:
+    with suppress(TypeError, ValueError):
+        return datetime.fromisoformat(dig(lease, "spec", "renewTime"))
+    return None
+
+
+def _expiry(lease: Object | None) -> datetime | None:
+    renewal = _renewal(lease)
+    return renewal + timedelta(seconds=dig(lease, "spec", "leaseDurationSeconds", default=0)) if renewal else None

@@ -1,0 +1,214 @@
+"""The state of the fleet and of one workload, from what the host holds. Pure: `status` reads and prints."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+
+from karmadad.api import conditions, marks
+from karmadad.api.binding import AggregatedStatusItem, Binding, BindingSpec
+from karmadad.api.cluster import Cluster
+from karmadad.api.meta import Model
+from karmadad.api.objects import dig
+from karmadad.cli.insight.liveness import Daemon, daemon_state, last_heartbeat
+from karmadad.cli.insight.records import Signs, is_braked
+from karmadad.core import bindings
+from karmadad.core.clusters import silence
+from karmadad.core.scheduling import summary
+
+HEALTHY = "Healthy"
+_MEASURED = ("cpu", "memory", "pods")
+
+
+class Amount(Model, frozen=True, kw_only=True):
+    requested: float
+    allocatable: float
+
+
+class MemberState(Model, frozen=True, kw_only=True):
+    name: str
+    mode: str
+    ready: bool
+    paused: bool
+    last_heartbeat_time: datetime | None
+    version: str
+    nodes: int
+    ready_nodes: int
+    capacity: dict[str, Amount]
+    objects: int
+    notes: list[str]
+
+
+class Copy(Model, frozen=True, kw_only=True):
+    cluster: str
+    desired: int | None  # None for what has no replicas
+    ready: int | None
+    state: str
+    reason: str
+    last_heartbeat_time: datetime | None = None
+
+
+class WorkloadState(Model, frozen=True, kw_only=True):
+    kind: str
+    namespace: str
+    name: str
+    summary: str  # such as "2/3 clusters ready"
+    problems: list[str]  # those of the whole; each copy has its own
+    copies: list[Copy]
+
+    @property
+    def troubles(self) -> list[str]:
+        unwell = [copy for copy in self.copies if copy.state != HEALTHY]
+        return self.problems + [f"{copy.cluster}: {copy.state} {copy.reason}".rstrip() for copy in unwell]
+
+
+class FleetReport(Model, frozen=True, kw_only=True):
+    daemon: Daemon
+    paused: bool
+    members: list[MemberState]
+    workloads: int
+    need_attention: list[WorkloadState]
+
+
+class WorkloadReport(Model, frozen=True, kw_only=True):
+    daemon: Daemon
+    paused: bool
+    workload: WorkloadState
+
+
+def fleet_report(signs: Signs, clusters: Sequence[Cluster], bound: Sequence[Binding], now: datetime) -> FleetReport:
+    by_name = {cluster.metadata.name: cluster for cluster in clusters}
+    objects = Counter(name for each in bound if not _is_namespace(each) for name in bindings.targets(each.spec))
+    states = [(each, workload_state(each, by_name, signs.paused)) for each in bound]
+    # Every namespace goes to every member, so a member's outage would list them all and say nothing new.
+    shown = [state for each, state in states if not _is_namespace(each) or _has_own_trouble(state)]
+    return FleetReport(
+        daemon=daemon_state(signs, clusters, now),
+        paused=signs.paused,
+        members=[_member_state(by_name[name], signs, objects[name]) for name in sorted(by_name)],
+        workloads=len(shown),
+        need_attention=sorted((s for s in shown if s.troubles), key=lambda s: (s.namespace, s.kind, s.name)),
+    )
+
+
+def workload_report(signs: Signs, clusters: Sequence[Cluster], binding: Binding, now: datetime) -> WorkloadReport:
+    state = workload_state(binding, {cluster.metadata.name: cluster for cluster in clusters}, signs.paused)
+    return WorkloadReport(daemon=daemon_state(signs, clusters, now), paused=signs.paused, workload=state)
+
+
+def workload_state(binding: Binding, clusters: Mapping[str, Cluster], fleet_paused: bool) -> WorkloadState:
+    spec, items = binding.spec, {item.cluster_name: item for item in binding.status.aggregated_status}
+    ready = conditions.find(binding.status.conditions, conditions.READY)
+    return WorkloadState(
+        kind=spec.resource.kind,
+        namespace=spec.resource.namespace,
+        name=spec.resource.name,
+        summary=ready.message if ready else "no status yet",
+        problems=_problems(binding),
+        copies=[
+            _copy(spec, name, items.get(name), clusters.get(name), fleet_paused)
+            for name in sorted(bindings.footprint(spec))
+        ],
+    )
+
+
+def has_replicas(spec: BindingSpec) -> bool:
+    return bool(spec.replicas or spec.replica_requirements or any(target.replicas for target in spec.clusters))
+
+
+def _is_namespace(binding: Binding) -> bool:
+    return (binding.spec.resource.api_version, binding.spec.resource.kind) == ("v1", "Namespace")
+
+
+def _has_own_trouble(state: WorkloadState) -> bool:
+    return any(copy.state in ("Failed", "Unhealthy") for copy in state.copies)
+
+
+def _problems(binding: Binding) -> list[str]:
+    problems = []
+    scheduled = conditions.find(binding.status.conditions, conditions.SCHEDULED)
+    if binding.metadata.deletion_timestamp:
+        problems.append("it is being deleted")
+    if held := binding.metadata.annotations.get(marks.HELD):
+        problems.append(f"held, so edits do not reach the members: {held}")
+    if binding.spec.suspension and binding.spec.suspension.scheduling:
+        problems.append("scheduling is suspended on its binding")
+    if scheduled and scheduled.status != "True":
+        problems.append(f"{scheduled.reason}: {scheduled.message}")
+    return problems or ([] if bindings.footprint(binding.spec) else ["it is placed on no cluster"])
+
+
+def _copy(
+    spec: BindingSpec, name: str, item: AggregatedStatusItem | None, cluster: Cluster | None, fleet_paused: bool
+) -> Copy:
+    status = item.status if item else None
+    state, reason = _state(spec, name, item, cluster, fleet_paused)
+    desired = ready = None
+    if has_replicas(spec):
+        desired = next((target.replicas for target in spec.clusters if target.name == name), 0)
+        ready = dig(status, "readyReplicas", default=dig(status, "ready", default=0))
+    elif isinstance(wanted := dig(status, "desiredNumberScheduled"), int):
+        desired, ready = wanted, dig(status, "numberReady", default=0)
+    return Copy(
+        cluster=name,
+        desired=desired,
+        ready=ready if isinstance(ready, int) and not silence(cluster) else None,
+        state=state,
+        reason=reason,
+        last_heartbeat_time=item.last_heartbeat_time if item else None,
+    )
+
+
+def _state(
+    spec: BindingSpec, name: str, item: AggregatedStatusItem | None, cluster: Cluster | None, fleet_paused: bool
+) -> tuple[str, str]:
+    if name not in bindings.targets(spec):
+        for task in spec.graceful_eviction_tasks:
+            if task.from_cluster == name:
+                return "Evicting", task.reason
+        return "Leaving", silence(cluster)
+    if silent := silence(cluster):
+        return "Unknown", silent
+    if item is None:
+        return "Pending", ""
+    if item.applied:
+        return item.health or "Unknown", item.reason
+    if bindings.is_suspended(spec, name):
+        return "Suspended", "its policy suspends dispatching"
+    if fleet_paused or (cluster and is_braked(cluster)):
+        return "Paused", "a change waits for `karmadad resume`"
+    return "Failed" if item.applied_message else "Pending", item.applied_message
+
+
+def _member_state(cluster: Cluster, signs: Signs, objects: int) -> MemberState:
+    name, status = cluster.metadata.name, cluster.status
+    allocatable = summary.amounts(status.resource_summary.allocatable if status.resource_summary else {})
+    requested = summary.requested(cluster)
+    return MemberState(
+        name=name,
+        mode=cluster.spec.sync_mode,
+        ready=not silence(cluster),
+        paused=signs.paused or is_braked(cluster),
+        last_heartbeat_time=last_heartbeat(signs, name),
+        version=status.kubernetes_version,
+        nodes=status.node_summary.total_num if status.node_summary else 0,
+        ready_nodes=status.node_summary.ready_num if status.node_summary else 0,
+        capacity={
+            each: Amount(requested=requested[each] / 1000, allocatable=allocatable[each] / 1000)
+            for each in _MEASURED
+            if allocatable[each]
+        },
+        objects=objects,
+        notes=_notes(cluster),
+    )
+
+
+def _notes(cluster: Cluster) -> list[str]:
+    notes = ["leaving"] if cluster.metadata.deletion_timestamp else []
+    for taint in cluster.spec.taints:
+        if taint.key == marks.UNSCHEDULABLE_TAINT:
+            notes.append("cordoned")
+        elif taint.key not in (marks.NOT_READY_TAINT, marks.UNREACHABLE_TAINT):  # the condition says more
+            notes.append(f"tainted {taint.key}{taint.value and '='}{taint.value}:{taint.effect}")
+    ours = (conditions.READY, conditions.COMPLETE_API_ENABLEMENTS, "Watching")
+    failing = [each for each in cluster.status.conditions if each.type in ours and each.status != "True"]
+    return notes + [f"{each.reason}: {each.message}" for each in failing]
