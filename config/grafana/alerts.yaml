@@ -1,0 +1,99 @@
+# Prometheus alert rules. They expect the daemon's /metrics to be scraped as the job "karmadad".
+# A standby serves metrics too, so rules about the fleet listen to the leader alone.
+groups:
+  - name: karmadad
+    rules:
+      - alert: KarmadadHasNoLeader
+        expr: absent(karmadad_leader{job="karmadad"} == 1)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No karmadad process leads, so nothing is propagated and nothing fails over.
+          description: Members keep running what they have. Run `karmadad status` and `karmadad check --config FILE`.
+
+      - alert: KarmadadMemberNotReady
+        expr: cluster_ready_state{job="karmadad"} == 0 and on (instance) karmadad_leader{job="karmadad"} == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: Member {{ $labels.member_cluster }} is not ready.
+          description: "`karmadad status` shows the reason and the last heartbeat."
+
+      - alert: KarmadadMostMembersNotReady
+        expr: avg(cluster_ready_state{job="karmadad"} and on (instance) karmadad_leader{job="karmadad"} == 1) < 0.5
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: More than half of the members are not ready, so automatic failover has stopped.
+          description: The fault is probably in the daemon's network or credentials. Run `karmadad check --config FILE`.
+
+      - alert: KarmadadPausedForLong
+        expr: max by (member_cluster) (karmadad_paused{job="karmadad"}) == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: Writes to {{ $labels.member_cluster }} have been paused for an hour.
+          description: It gets no change and no repair until `karmadad resume`.
+
+      - alert: KarmadadOrphans
+        expr: karmadad_orphans{job="karmadad"} > 0 and on (instance) karmadad_leader{job="karmadad"} == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.member_cluster }} has {{ $value }} objects that the host does not account for."
+          description: "`karmadad orphans` lists them. If there are many, the host may have lost data."
+
+      - alert: KarmadadUnschedulable
+        expr: max(scheduler_pending_bindings{job="karmadad", queue="unschedulable"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} workloads fit nowhere."
+          description: "`karmadad status` names them, and `karmadad why TYPE/NAME` gives the reason for each cluster."
+
+      - alert: KarmadadAppliesFailing
+        expr: sum(rate(work_sync_workload_duration_seconds_count{job="karmadad", result="error"}[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Some object has failed to apply to a member for 15 minutes.
+          description: "`karmadad status` shows which, with the member's answer."
+
+      - alert: KarmadadRequestsRefused
+        expr: sum by (cluster, code) (rate(karmadad_api_requests_total{job="karmadad", code=~"401|403|429|5.."}[5m])) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.cluster }} keeps answering {{ $labels.code }}."
+          description: For 401 and 403, `karmadad check --config FILE` names what is missing.
+
+      - alert: KarmadadPropagationSlow
+        expr: histogram_quantile(0.99, sum by (le) (rate(karmadad_propagation_latency_seconds_bucket{job="karmadad"}[10m]))) > 30
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: One change in a hundred takes more than 30 seconds to reach a member.
+          description: The dashboard's queue panels show where changes wait.
+
+      - alert: KarmadadQueueStuck
+        expr: workqueue_longest_running_processor_seconds{job="karmadad"} > 300
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The queue {{ $labels.name }} has worked on one key for more than five minutes.
+          description: Look for a plugin or an API server that does not answer.
+
+      - alert: KarmadadWriteBehindBacklog
+        expr: min_over_time(karmadad_write_behind_backlog{job="karmadad"}[15m]) > 1000
+        labels: {severity: warning}
+        annotations:
+          summary: The host has been owed more than 1000 writes for 15 minutes.
+          description: Statuses and Works on the host are out of date. The host's API server is slow or refuses them.
+
+      - alert: KarmadadEventLoopLag
+        expr: histogram_quantile(0.9, sum by (instance, le) (rate(karmadad_event_loop_lag_seconds_bucket{job="karmadad"}[5m]))) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The event loop of {{ $labels.instance }} runs more than a second late.
+          description: The process is short of CPU, or a Python plugin blocks. Agents can take over some members.
