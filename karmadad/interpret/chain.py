@@ -19,7 +19,8 @@ from karmadad.interpret.builtin import BUILT_IN
 from karmadad.interpret.cache import AnswerCache, question_key
 from karmadad.interpret.hooks import Interpreter, InterpreterError, Operation, Replicas, Source
 from karmadad.interpret.native.retention import retain_service_account
-from karmadad.interpret.validation import CHECKS
+from karmadad.interpret.validation import checked
+from karmadad.interpret.wire import is_secret
 
 _MAX_CAUSE = 800
 _VERSION = ("metadata", "resourceVersion")
@@ -165,12 +166,12 @@ class Interpreters:
                 return hook.function(obj, *more)
             return await self._ask_foreign(hook, (obj, *more))
         except (Exception, SystemExit) as error:  # a hook that calls sys.exit() must not end the daemon
-            raise _failure(hook, obj, error) from error
+            raise _failure(hook, obj, error) from (None if is_secret(obj) else error)
 
     async def _ask_foreign(self, hook: _Hook, arguments: tuple[Any, ...]) -> Any:
         cache, key = self._cache, question_key(hook.operation, arguments)
         encoded = cache.get(key) or msgspec.json.encode(await self._call(hook, arguments))
-        answer = CHECKS[hook.operation](msgspec.json.decode(encoded), arguments[0])
+        answer = checked(hook.operation, msgspec.json.decode(encoded), arguments[0])
         cache.put(key, encoded)
         return answer
 
@@ -201,6 +202,8 @@ def _with_version_of(original: Object, answer: Object) -> Object:
 
 def _failure(hook: _Hook, obj: Object, error: BaseException) -> InterpreterError:
     cause = str(error) if isinstance(error, KarmadadError) else f"{type(error).__name__}: {error}"
+    if is_secret(obj) and not isinstance(error, InterpreterError):
+        cause = type(error).__name__  # its text may quote the data
     if hook.trust is _Trust.BUILT_IN and not isinstance(error, KarmadadError):
         cause = f"a field has an unexpected shape ({cause})"
     where = f"{hook.source} {hook.operation} for {obj.get('apiVersion')} {obj.get('kind')}"

@@ -12,8 +12,10 @@ from karmadad.api.binding import Component, Dependency, ReplicaRequirements
 from karmadad.api.meta import LabelSelector
 from karmadad.api.objects import Object, dig
 from karmadad.core.quantity import parse
+from karmadad.errors import KarmadadError
 from karmadad.interpret.hooks import InterpreterError, Operation, Replicas
 from karmadad.interpret.native.fields import as_count, namespace_of
+from karmadad.interpret.wire import is_secret
 
 T = TypeVar("T")
 
@@ -103,7 +105,7 @@ def _check_selector(selector: LabelSelector) -> None:
             )
 
 
-CHECKS: Mapping[Operation, Callable[[Any, Object], Any]] = {
+_CHECKS: Mapping[Operation, Callable[[Any, Object], Any]] = {
     Operation.REPLICAS: _replicas,
     Operation.COMPONENTS: _components,
     Operation.REVISE_REPLICAS: _same_object,
@@ -113,3 +115,13 @@ CHECKS: Mapping[Operation, Callable[[Any, Object], Any]] = {
     Operation.HEALTH: _health,
     Operation.DEPENDENCIES: _dependencies,
 }
+
+
+def checked(operation: Operation, answer: Any, obj: Object) -> Any:
+    """The answer in the operation's own type. What is wrong with one about a Secret is not said, as that quotes it."""
+    try:
+        return _CHECKS[operation](answer, obj)
+    except KarmadadError:
+        if is_secret(obj):
+            raise InterpreterError("the answer is not valid; the details are left out for a Secret") from None
+        raise

@@ -1,6 +1,7 @@
 import asyncio
 import copy
 import sys
+import traceback
 
 import anyio
 import pytest
@@ -124,6 +125,29 @@ async def test_wrong_answers_are_refused(source, hook, answer, complaint):
     prefix = f"{source} {Operation[hook.upper()]} for example.com/v1 Widget failed: "
     with pytest.raises(InterpreterError, match=f"^{prefix}.*{complaint}"):
         await ask(chain, hook)
+
+
+@pytest.mark.parametrize(
+    "hooks",
+    [
+        {"replicas": lambda obj: obj["key"]},
+        {"replicas": lambda obj: (1, {"resourceRequest": {"cpu": obj["key"]}})},
+        {"replicas": lambda obj: (1, {"resourceRequest": {obj["key"]: "-1"}})},
+        {"components": lambda obj: [Component(name=obj["key"], replicas=1)] * 2},
+        {"dependencies": lambda obj: [Dependency(api_version="v1", kind=obj["key"])]},
+        {"dependencies": lambda obj: selecting(key=obj["key"], operator="In")},
+        {"health": lambda obj: int(obj["key"])},
+    ],
+)
+async def test_an_error_about_a_secret_quotes_nothing_that_the_hook_said(hooks):
+    async def report(kind):
+        obj = {**WIDGET, "apiVersion": "v1", "kind": kind, "key": "hunter2"}
+        with pytest.raises(InterpreterError) as caught:
+            await getattr(Interpreters(python(obj, **hooks)), next(iter(hooks)))(obj)
+        return "".join(traceback.format_exception(caught.value))
+
+    assert "hunter2" in await report("ConfigMap")
+    assert "hunter2" not in await report("Secret")
 
 
 async def test_answers_default_to_the_objects_namespace():
