@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 import anyio
@@ -21,7 +21,7 @@ from karmadad.core.scheduling.summary import headroom_of
 from karmadad.core.selectors import labels_match
 from karmadad.kube.client import Client
 from karmadad.member.occupancy import Occupancy
-from karmadad.member.pods import UNSCHEDULABLE, Pod
+from karmadad.member.pods import Pod, Trouble
 from karmadad.member.usage import Usage
 from karmadad.runtime.informer import Informer
 from karmadad.runtime.queue import Priority
@@ -48,6 +48,7 @@ class Capacity:
         self._headroom: tuple[object, Headroom] | None = None  # with the poll that it was computed from
         self._quotas: dict[str, dict[str, Quota]] = {}
         self._troubled: dict[str, dict[str, Pod]] = {}
+        self._overdue_before = datetime.min.replace(tzinfo=UTC)
         self.nodes = Informer(client, resources.NODE, Node.of)
         self.nodes.subscribe(self._node_changed)
         self.pods = Informer(client, resources.POD, Pod.of, fields=_UNFINISHED)
@@ -105,24 +106,34 @@ class Capacity:
             self._headroom = usage, headroom_of(idle)
         return self._headroom[1]
 
-    def unschedulable(self, namespace: str, name: str, before: datetime) -> int:
-        """How many of a workload's pods have been refused by the member's scheduler since before that time."""
-        troubles = (pod.trouble for pod in self._occupancy.unbound((namespace, name)))
-        return sum(1 for t in troubles if t and t.reason == UNSCHEDULABLE and t.since and t.since <= before)
+    def mark_overdue(self, before: datetime) -> None:
+        """From now on, pods that the member's scheduler has refused since before that time are `unschedulable`."""
+        earlier, self._overdue_before = self._overdue_before, before
+        for namespace, pods in self._troubled.items():
+            times = (pod.trouble.since for pod in pods.values() if pod.trouble and pod.trouble.since)
+            if self._on_trouble and any(earlier < since <= before for since in times):
+                self._on_trouble(namespace)
+
+    def unschedulable(self, obj: Object) -> int:
+        """How many of the object's pods are overdue for a node."""
+        return sum(1 for each in self._troubles_of(obj) if each.since and each.since <= self._overdue_before)
 
     def trouble(self, obj: Object) -> str:
         """The commonest reason why the object's pods are not ready, such as CrashLoopBackOff, or ""."""
+        reasons = Counter(each.reason for each in self._troubles_of(obj))
+        return min(reasons, key=lambda reason: (-reasons[reason], reason), default="")
+
+    def _troubles_of(self, obj: Object) -> list[Trouble]:
         namespace, name = obj["metadata"].get("namespace", ""), obj["metadata"]["name"]
         troubled = self._troubled.get(namespace)
         if not troubled:
-            return ""
+            return []
         selector = _selector_of(obj)
-        reasons = Counter(
-            pod.trouble.reason
+        return [
+            pod.trouble
             for pod in troubled.values()
             if pod.trouble and (labels_match(selector, pod.trouble.labels) if selector else pod.workload[1] == name)
-        )
-        return min(reasons, key=lambda reason: (-reasons[reason], reason), default="")
+        ]
 
     def _node_changed(self, old: Node | None, new: Node | None, _: Priority) -> None:
         if new and new != old:

@@ -42,9 +42,6 @@ class Occupancy:
             del index[pod.workload]
         self._charge(pod, -1)
 
-    def unbound(self, workload: Workload) -> Iterable[Pod]:
-        return self._unbound.get(workload, {}).values()
-
     def promise(self, key: Hashable, demand: Demand, total: int, coming: int) -> None:
         """Hold room for up to `coming` pods, until the workload has `total` on nodes. A key has one promise."""
         workload = demand.namespace, demand.name
@@ -68,10 +65,10 @@ class Occupancy:
         own: Seats = []
         refunded: list[tuple[Shape, int]] = []
         if replacing:
-            bound = self._bound.get(workload, {}).values()
+            bound, unbound = (pods.get(workload, {}).values() for pods in (self._bound, self._unbound))
             own = [(pod.node, pod.requests, 1) for pod in bound]
             own += [seat for promise in self._promises.get(workload, {}).values() for seat in promise.seats]
-            refunded = [(replacing._replace(requests=pod.requests), 1) for pod in (*bound, *self.unbound(workload))]
+            refunded = [(replacing._replace(requests=pod.requests), 1) for pod in (*bound, *unbound)]
             refunded += self._uncreated(workload)
         self.pool.vacate(own)
         units = self.pool.room(demand)

@@ -126,9 +126,11 @@ async def test_trouble(capacity, feed, calls):
         "Unschedulable",
         "",
     ]
-    assert [capacity.unschedulable("shop", "big", datetime(year, 6, 1, tzinfo=UTC)) for year in (2025, 2026)] == [0, 1]
+    for year, overdue, announced in [(2025, 0, 2), (2026, 1, 3), (2027, 1, 3)]:
+        capacity.mark_overdue(datetime(year, 6, 1, tzinfo=UTC))
+        assert (capacity.unschedulable(deployment("big")), len(calls)) == (overdue, announced)
     feed.put(capacity.pods, pod_object("x", "a"))
-    assert (capacity.trouble(deployment("web")), calls) == ("", ["shop"] * 3)
+    assert (capacity.trouble(deployment("web")), calls) == ("", ["shop"] * 4)
 
 
 @given(st.lists(st.tuples(st.sampled_from(["put", "remove", "take"]), st.sampled_from("abc"), st.integers(0, 9))))
