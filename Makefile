@@ -9,7 +9,7 @@ MEMBERS := member1 member2 member3
 KIND    := build/kind
 kubectl  = $(SANDBOX)/kubectl --kubeconfig $(SANDBOX)/$(1).kubeconfig
 
-.PHONY: install lint test demo demo-down bench kind kind-down
+.PHONY: install lint test test-packaging binary demo demo-down bench kind kind-down
 
 install: $(READY)
 
@@ -28,6 +28,14 @@ lint: $(READY)
 
 test: lint
 	$(BIN)/pytest $(ARGS)
+
+# The wheel, a git URL, the single file and a Kubernetes upgrade. They download and build for some minutes.
+test-packaging: $(READY)
+	$(BIN)/pytest tests/packaging $(ARGS)
+
+binary: $(READY)
+	$(BIN)/pip install --quiet --disable-pip-version-check --requirement packaging/requirements.lock
+	$(BIN)/pyinstaller --clean --noconfirm --log-level WARN --workpath build/binary --distpath dist packaging/karmadad.spec
 
 demo: $(READY)
 	@$(BIN)/karmadad sandbox down --dir $(SANDBOX) >/dev/null

@@ -47,6 +47,6 @@ spec:
             - {name: tmp, mountPath: /tmp}
       volumes:
         - name: config
-          configMap: {name: karmadad}
+          configMap: {name: karmadad-config}
         - name: tmp  # outlives the container, so a restarted daemon can prove that its predecessor is dead
           emptyDir: {sizeLimit: 64Mi}

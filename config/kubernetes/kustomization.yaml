@@ -5,7 +5,7 @@ resources:
   - rbac.yaml
   - deployment.yaml
 configMapGenerator:
-  - name: karmadad
+  - name: karmadad-config  # not "karmadad", or kustomize would add its hash to the Lease's name in the Role too
     namespace: karmada-system
     files: [karmadad.yaml]
 images:

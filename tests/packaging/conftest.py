@@ -1,0 +1,41 @@
+"""Each way of shipping karmadad is built from a copy of the checkout, and run away from both."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from karmadad.sandbox.spec import numbered_members
+from tests.harness.fleet import started_fleet
+
+CHECKOUT = Path(__file__).parents[2]
+
+
+@pytest.fixture(scope="session")
+def build():
+    """Runs a build step, with no way to import the checkout."""
+    env = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "MAKEFLAGS")}
+    return lambda *argv, cwd=None: subprocess.run(argv, check=True, env=env, cwd=cwd)
+
+
+@pytest.fixture
+def clone(build, tmp_path):
+    """A repository with the files as they are now, committed or not."""
+    directory = tmp_path / "clone"
+    listing = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+    for name in subprocess.check_output(listing, cwd=CHECKOUT, text=True).split("\0"):
+        if (CHECKOUT / name).is_file():
+            (directory / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(CHECKOUT / name, directory / name)
+    git = ("git", "-C", directory, "-c", "user.name=test", "-c", "user.email=", "-c", "commit.gpgSign=false")
+    for step in (("init", "-q"), ("add", "."), ("commit", "-qm", "Snapshot")):
+        build(*git, *step)
+    return directory
+
+
+@pytest.fixture(scope="module")
+def fleet(tmp_path_factory):
+    with started_fleet(tmp_path_factory.mktemp("fleet"), numbered_members(1, controllers=False)) as fleet:
+        yield fleet
