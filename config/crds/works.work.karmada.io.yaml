@@ -156,6 +156,10 @@ spec:
                     reason:
                       type: string
                       description: Why the object is not healthy. karmadad's own field.
+                    unschedulable:
+                      type: integer
+                      format: int32
+                      description: How many of its pods have long been refused a node. karmadad's own field.
                     digest:
                       type: string
                       description: A hash of the applied fields as the member stored them. karmadad's own field.

@@ -1,6 +1,5 @@
 """One pass over one Work: apply or remove its manifests, and say what came of it."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -18,6 +17,7 @@ from karmadad.kube.discovery import Discovery
 from karmadad.kube.election import NotLeader
 from karmadad.kube.errors import ApiError, Conflict, CredentialsError, Invalid, KubeError, Unreachable
 from karmadad.member.applier import Applier, Lost, Step, Synced
+from karmadad.member.capacity import Capacity
 from karmadad.member.objects import ManagedObjects
 from karmadad.member.remover import Remover
 from karmadad.runtime import clock
@@ -36,15 +36,14 @@ class Execution:
         applier: Applier,
         remover: Remover,
         interpreters: Interpreters,
-        trouble: Callable[[Object], str],
+        pods: Capacity,
     ) -> None:
-        """`trouble` says why a workload's pods are not ready."""
         self._discovery = discovery
         self._objects = objects
         self._applier = applier
         self._remover = remover
         self._interpreters = interpreters
-        self._trouble = trouble
+        self._pods = pods
 
     async def apply(self, work: Work, old: WorkStatus, *, paused: bool) -> Result:
         known = {works.ref_of(each): each for each in old.manifest_statuses}
@@ -115,9 +114,8 @@ class Execution:
             return ManifestStatus(identifier=identifier, health="Unknown", reason=str(error)), error
         if healthy:
             return ManifestStatus(identifier=identifier, status=status, health="Healthy"), None
-        return ManifestStatus(
-            identifier=identifier, status=status, health="Unhealthy", reason=self._trouble(live)
-        ), None
+        unhealthy = ManifestStatus(identifier=identifier, status=status, health="Unhealthy")
+        return replace(unhealthy, reason=self._pods.trouble(live), unschedulable=self._pods.unschedulable(live)), None
 
 
 def is_passing(error: KarmadadError) -> bool:

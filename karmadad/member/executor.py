@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import anyio
 
-from karmadad.api.objects import GroupKind, Object, Ref, Resource
+from karmadad.api.objects import GroupKind, Ref, Resource
 from karmadad.api.work import Work, WorkStatus, unpack
 from karmadad.config import Config
 from karmadad.core import works
@@ -17,6 +17,7 @@ from karmadad.interpret.chain import Interpreters
 from karmadad.kube.client import Client
 from karmadad.kube.discovery import Discovery
 from karmadad.member.applier import Applier
+from karmadad.member.capacity import Capacity
 from karmadad.member.execution import Execution
 from karmadad.member.identity import Identity
 from karmadad.member.objects import ManagedObjects
@@ -52,7 +53,7 @@ class Executor:
         metrics: Metrics,
         *,
         fleet: str,
-        trouble: Callable[[Object], str],
+        pods: Capacity,
         on_status: Callable[[Work], None],
     ) -> None:
         self.objects = ManagedObjects(client, self._object_changed)
@@ -78,7 +79,7 @@ class Executor:
         self._progressed_at = 0.0
         applier = Applier(client, self.objects, interpreters, metrics, fleet, self._is_applied_by)
         remover = Remover(client, discovery, metrics, fleet)
-        self._execution = Execution(discovery, self.objects, applier, remover, interpreters, trouble)
+        self._execution = Execution(discovery, self.objects, applier, remover, interpreters, pods)
         discovery.subscribe(self._kinds_changed)
 
     async def run(self) -> None:

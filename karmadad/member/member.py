@@ -3,6 +3,7 @@
 import random
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any
 
 import anyio
@@ -18,6 +19,7 @@ from karmadad.member.capacity import Capacity
 from karmadad.member.executor import Executor
 from karmadad.member.health import Health
 from karmadad.member.identity import Identity
+from karmadad.runtime import clock
 from karmadad.runtime.informer import Informer
 from karmadad.runtime.metrics import Metrics
 from karmadad.runtime.tasks import run_all
@@ -79,7 +81,7 @@ class Member:
             config,
             metrics,
             fleet=fleet or config.fleet,
-            trouble=self.capacity.trouble,
+            pods=self.capacity,
             on_status=lambda work: hooks.reported(name, work),
         )
 
@@ -108,6 +110,7 @@ class Member:
         failing = {each.resource.plural: each.error for each in informers if each.error and self.health.answering}
         self.failing_watches = {key: error for key, error in failing.items() if key in self._failing_at_last_probe}
         self._failing_at_last_probe = failing
+        self.capacity.mark_overdue(clock.now() - timedelta(seconds=self._config.scheduler.unschedulable_threshold))
         self._hooks.probed(self.name)
 
     async def _resync(self) -> None:
