@@ -18,7 +18,8 @@ import click
     default=None,
     help="Whether room is measured node by node.",
 )
-def run(path: Path, feature_gates: str, eviction_rate: float | None, estimator: bool | None) -> None:
+@click.option("--dry-run", is_flag=True, help="List every write that it would make, make none, and exit.")
+def run(path: Path, feature_gates: str, eviction_rate: float | None, estimator: bool | None, dry_run: bool) -> None:
     """Run the daemon until SIGTERM. SIGHUP reloads the member list.
 
     \b
@@ -37,4 +38,9 @@ def run(path: Path, feature_gates: str, eviction_rate: float | None, estimator: 
         config = replace(config, failover=replace(config.failover, eviction_rate=eviction_rate))
     if estimator is not None:
         config = replace(config, scheduler=replace(config.scheduler, estimator=estimator))
-    serve_until_signalled(Daemon(config), path)
+    if dry_run:
+        from karmadad.cli.verbs.rehearsing import rehearse
+
+        rehearse(config)
+    else:
+        serve_until_signalled(Daemon(config), path)

@@ -61,19 +61,19 @@ def differences(manifest: Object, live: Object) -> list[Difference]:
     found = []
     for path, *values in _compare(as_stored(manifest), live, ()):
         # Tools copy whole Secrets into annotations.
-        if _is_secret(manifest) and (path[0] == "data" or path[:2] == ("metadata", "annotations")):
+        if is_secret(manifest) and (path[0] == "data" or path[:2] == ("metadata", "annotations")):
             values = [None if value is None else MASK for value in values]
         found.append(Difference(_spell(path), *values))
     return sorted(found, key=lambda difference: difference.path)
 
 
-def _is_secret(obj: Object) -> bool:
+def is_secret(obj: Object) -> bool:
     return obj.get("kind") == "Secret" and obj.get("apiVersion") == "v1"
 
 
 def as_stored(manifest: Object) -> Object:
     """A Secret's stringData is write-only: the server folds it into data."""
-    if "stringData" not in manifest or not _is_secret(manifest):
+    if "stringData" not in manifest or not is_secret(manifest):
         return manifest
     plain, data = manifest["stringData"], manifest.get("data") or {}
     if isinstance(plain, dict) and isinstance(data, dict):
@@ -164,8 +164,10 @@ def _spell(path: _Path) -> str:
         if isinstance(step, _Entry):
             identity = "/".join(map(str, step.identity))
             parts.append(f"[{step.key[0]}={identity}]" if step.key else f"[{identity}]")
-        elif step.replace("-", "_").isidentifier():
-            parts.append(f".{step}")
         else:
-            parts.append(f"[{msgspec.json.encode(step).decode()}]")
+            parts.append(spell_key(step))
     return "".join(parts).removeprefix(".")
+
+
+def spell_key(key: str) -> str:
+    return f".{key}" if key.replace("-", "_").isidentifier() else f"[{msgspec.json.encode(key).decode()}]"

@@ -1,0 +1,137 @@
+"""A client that sends only GETs, and shows the server as the overlay would have left it."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import cached_property
+from typing import Any
+
+import anyio
+
+from karmadad.api.objects import Object, Resource
+from karmadad.dry_run.overlay import Overlay, address_of
+from karmadad.kube import wire
+from karmadad.kube.access import Access
+from karmadad.kube.client import PAGE_SIZE, Client, Page
+from karmadad.kube.errors import KubeError, NotFound
+from karmadad.kube.transport import Params, Reply, Stream
+
+_VERBS = ["create", "delete", "get", "list", "patch", "update", "watch"]
+
+
+class ReadingClient(Client):
+    reading = 0  # requests that are under way
+
+    @cached_property
+    def overlay(self) -> Overlay:
+        return Overlay()
+
+    async def exchange(
+        self,
+        method: str,
+        path: str,
+        *,
+        params: Params | None = None,
+        body: Any = None,
+        headers: Params | None = None,
+        timeout: float | None = None,
+    ) -> Reply:
+        # Every request passes here, so not even a write that the simulation knows nothing of gets through.
+        if method != "GET":
+            raise KubeError(f"a dry run sends no {method} to {self.name}")
+        amend = path == "/apis" and bool(self.overlay.definitions)
+        if amend:
+            headers = {key: value for key, value in (headers or {}).items() if key != "If-None-Match"}
+        self.reading += 1
+        try:
+            reply = await super().exchange(method, path, params=params, headers=headers, timeout=timeout)
+        finally:
+            self.reading -= 1
+        if not amend:
+            return reply
+        return Reply(reply.code, {}, wire.encode(_with_kinds(self._decode(reply.body), self.overlay.definitions)))
+
+    async def get(self, resource: Resource, namespace: str, name: str, *, subresource: str = "") -> Object:
+        written = self.overlay.of(resource)
+        if subresource or not ((namespace, name) in written or self.overlay.defines(resource)):
+            return await super().get(resource, namespace, name, subresource=subresource)
+        if found := written.get((namespace, name)):
+            return found
+        raise NotFound(404, "NotFound", f'{resource.plural} "{name}" not found', {"name": name})
+
+    async def pages(
+        self,
+        resource: Resource,
+        namespace: str = "",
+        *,
+        labels: str = "",
+        fields: str = "",
+        metadata_only: bool = False,
+        size: int = PAGE_SIZE,
+    ) -> AsyncIterator[Page]:
+        written, listed, version = self.overlay.of(resource), set(), "1"
+        if not self.overlay.defines(resource):
+            async for items, version in super().pages(
+                resource, namespace, labels=labels, fields=fields, metadata_only=metadata_only, size=size
+            ):
+                listed.update(map(address_of, items))
+                yield Page([obj for item in items if (obj := written.get(address_of(item), item))], version)
+        # Selectors are the server's to evaluate, so a list that has some shows nothing that is new.
+        new = () if labels or fields else (obj for address, obj in written.items() if address not in listed)
+        yield Page([obj for obj in new if obj and namespace in ("", address_of(obj)[0])], version)
+
+    @asynccontextmanager
+    async def stream(
+        self, path: str, params: Params | None = None, headers: Params | None = None
+    ) -> AsyncIterator[Stream]:
+        """A watch hears only of our own writes. So a busy fleet stands still, and the dry run comes to an end."""
+        yield _Echo(self.overlay, path, params or {}, await self.credentials.access())
+
+
+class _Echo(Stream):
+    def __init__(self, overlay: Overlay, path: str, params: Params, access: Access) -> None:
+        self.access = access
+        steps = path.split("/")
+        self._overlay = overlay
+        self._collection = steps[2] if steps[1] == "apis" else "", steps[-1]
+        self._namespace = steps[-2] if steps[-3] == "namespaces" else ""
+        self._selective = "labelSelector" in params or "fieldSelector" in params
+        self._version = int(version) if (version := params["resourceVersion"]).isdecimal() else 0
+        self._deadline = anyio.current_time() + int(params["timeoutSeconds"])
+        self._heard = 0
+
+    async def read_lines(self) -> list[bytes]:
+        lines: list[bytes] = []
+        with anyio.CancelScope(deadline=self._deadline):
+            while not lines:
+                changes = await self._overlay.changes(*self._collection, self._heard)
+                self._heard += len(changes)
+                lines = [wire.encode(change._asdict()) for change in changes if self._wants(change.object)]
+        return lines
+
+    def _wants(self, obj: Object) -> bool:
+        is_new = int(obj["metadata"]["resourceVersion"]) > self._version
+        return is_new and not self._selective and self._namespace in ("", address_of(obj)[0])
+
+
+def _with_kinds(discovery: Object, definitions: list[Object]) -> Object:
+    """An aggregated discovery document, with the kinds that the definitions would add to it."""
+    for spec in (definition["spec"] for definition in definitions):
+        group = _entry(discovery.setdefault("items", []), "metadata", {"name": spec["group"]})
+        for version in (each for each in spec["versions"] if each["served"]):
+            served = _entry(group.setdefault("versions", []), "version", version["name"])
+            _entry(served.setdefault("resources", []), "resource", spec["names"]["plural"]).update(
+                responseKind={"kind": spec["names"]["kind"]},
+                scope=spec["scope"],
+                verbs=_VERBS,
+                subresources=[{"subresource": name} for name in version.get("subresources") or ()],
+            )
+    return discovery
+
+
+def _entry(entries: list[Object], key: str, value: str | Object) -> Object:
+    """The entry that has the value, or for a map at least its keys. It is added if there is none."""
+    for entry in entries:
+        if value.items() <= entry[key].items() if isinstance(value, dict) else value == entry[key]:
+            return entry
+    entries.append({key: value})
+    return entries[-1]
