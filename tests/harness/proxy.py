@@ -60,6 +60,7 @@ class Proxy:
         self._delay = 0.0
         self._fault = None
         self._cut = False
+        self._stalled = ()
         self._flowing = asyncio.Event()
         self._flowing.set()
         self.point_at(api)
@@ -83,6 +84,10 @@ class Proxy:
         """Keep connections open and pass nothing, either way."""
         self._loop.call_soon_threadsafe(self._flowing.clear)
 
+    def stall_watches(self, *plurals):
+        """Hold back the events of just these resources' watches. Other requests for them still pass."""
+        self._stalled = plurals
+
     def delay(self, seconds):
         self._delay = seconds
 
@@ -91,7 +96,8 @@ class Proxy:
         self._fault = (code, when, {"Retry-After": str(retry_after)} if code == 429 else {})
 
     def heal(self):
-        """Undo cut, freeze, delay and fail."""
+        """Undo cut, freeze, stall_watches, delay and fail."""
+        self._stalled = ()
         self._cut, self._delay, self._fault = False, 0.0, None
         self._loop.call_soon_threadsafe(self._flowing.set)
 
@@ -170,6 +176,8 @@ class Proxy:
             await response.prepare(request)
             async for chunk in reply.content.iter_any():
                 await self._flowing.wait()
+                while "watch" in request.query and request.url.name in self._stalled:  # noqa: ASYNC110
+                    await asyncio.sleep(0.02)
                 await response.write(chunk)
             return response
 
