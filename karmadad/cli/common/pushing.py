@@ -1,0 +1,115 @@
+"""What `push` and `plan` have in common: their options, and how they print a result's data and remarks."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
+
+import click
+
+from karmadad.cli.common.connection import CONFIG_VARIABLE
+from karmadad.cli.common.options import comma_separated
+from karmadad.cli.common.output import Coloured, output_option, print_data, print_line
+
+if TYPE_CHECKING:
+    from karmadad.config import Config
+    from karmadad.hostless.results import Plan, PushResult
+
+_OPTIONS = (
+    click.option(
+        "-f", "--filename", "paths", metavar="PATH", multiple=True, help="A file, a folder, or - for standard input."
+    ),
+    click.option(
+        "--config",
+        "config_path",
+        type=click.Path(dir_okay=False, path_type=Path),
+        envvar=CONFIG_VARIABLE,
+        show_envvar=True,
+        required=True,
+        help="The karmadad.yaml that lists the members.",
+    ),
+    click.option("--name", default="default", show_default=True, help="Whose the objects are. Give each app its own."),
+    click.option("-n", "--namespace", default="default", show_default=True, help="For objects that name none."),
+    click.option("--all-clusters", is_flag=True, help="Send objects that no policy selects to every member."),
+    click.option(
+        "--cluster", "clusters", metavar="NAME,...", multiple=True, callback=comma_separated, help="Or to these."
+    ),
+    click.option("--prune", is_flag=True, help="Remove what earlier pushes of this name made and the files lack."),
+    click.option("--delete", is_flag=True, help="Remove all that pushes of this name made."),
+    click.option(
+        "--forget",
+        metavar="NAME,...",
+        multiple=True,
+        callback=comma_separated,
+        help="Give up on what members held that have left the config or were rebuilt.",
+    ),
+    output_option,
+)
+
+
+class Input(NamedTuple):
+    sources: list[Path | BinaryIO]
+    config: Config
+    name: str
+    namespace: str
+    clusters: list[str]
+    prune: bool
+    delete: bool
+    forget: list[str]
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        return {key: value for key, value in self._asdict().items() if key not in ("sources", "config")}
+
+
+def input_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the options, and passes them to the command as `given`, but for `output`."""
+
+    @functools.wraps(command)
+    def with_input(
+        *, paths: Sequence[str], config_path: Path, all_clusters: bool, clusters: list[str], **rest: Any
+    ) -> None:
+        from karmadad.config import Config
+        from karmadad.runtime import logs
+
+        if not paths and not rest["delete"]:
+            raise click.UsageError("Missing option '-f'.")
+        if all_clusters and clusters:
+            raise click.UsageError("Give --all-clusters or --cluster, not both.")
+        if "" in paths:  # an unset variable in a script, which would otherwise mean the working directory
+            raise click.UsageError("-f was given an empty path.")
+        config = Config.load(config_path)
+        # Whatever goes wrong with a member or an object is in the result, and would be said twice.
+        logs.configure(config.log.format, "debug" if config.log.level == "debug" else "error")
+        sources: list[Path | BinaryIO] = [sys.stdin.buffer if path == "-" else Path(path) for path in paths]
+        clusters = [member.name for member in config.members] if all_clusters else clusters
+        others = {key: rest.pop(key) for key in ("name", "namespace", "prune", "delete", "forget")}
+        command(given=Input(sources, config, clusters=clusters, **others), **rest)
+
+    decorated: Callable[..., None] = with_input
+    for option in reversed(_OPTIONS):
+        decorated = option(decorated)
+    return decorated
+
+
+def print_as_data(result: Plan | PushResult, output: str) -> None:
+    copies = [_as_data(dataclasses.asdict(copy)) for copy in result.copies]
+    print_data(
+        {"ok": result.ok, "errors": list(result.errors), "warnings": list(result.warnings), "copies": copies}, output
+    )
+
+
+def _as_data(copy: dict[str, Any]) -> dict[str, Any]:
+    ref = copy.pop("ref")
+    return {**ref._asdict(), **{key: list(value) if key == "changes" else value for key, value in copy.items()}}
+
+
+def print_remarks(result: Plan | PushResult) -> None:
+    for warning in result.warnings:
+        print_line(Coloured("warning", "yellow"), f": {warning}", err=True)
+    for error in result.errors:
+        print_line(Coloured("error", "red"), f": {error}", err=True)

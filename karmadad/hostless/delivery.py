@@ -1,0 +1,220 @@
+"""Hands the orders to the members' executors in a safe sequence, and follows them to their end.
+
+What others need goes first and leaves last. Nothing is removed unless all that replaces it is in place.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace as evolve
+
+import anyio
+from msgspec.structs import replace
+
+from karmadad.api.objects import Ref
+from karmadad.api.work import WorkStatus
+from karmadad.core import works
+from karmadad.core.bindings import runs_once
+from karmadad.core.departures import replacement_applied
+from karmadad.core.ownership import DEFINITION, NAMESPACE
+from karmadad.core.status import CopyState
+from karmadad.core.works import Outcome, Removal
+from karmadad.hostless.bundle import defined_by
+from karmadad.hostless.orders import Order
+from karmadad.hostless.progress import progress_of
+from karmadad.hostless.results import Plan, PushedCopy, PushError, PushResult, State
+from karmadad.hostless.session import Session
+from karmadad.runtime.queue import Priority
+
+OnProgress = Callable[[PushedCopy], object]
+
+# A refusal may be a matter of moments, as when a new namespace has no default ServiceAccount yet.
+PATIENCE = 5.0
+_LOOK_EVERY = 0.25
+_PAUSE_PER_COPY = 0.0002  # between looks, or looking at many copies would starve the executors
+_SAVE_TIMEOUT = 10.0
+_SUPPORTING_GROUPS = frozenset({"rbac.authorization.k8s.io", "scheduling.k8s.io", "storage.k8s.io", "node.k8s.io"})
+_SUPPORTING_KINDS = frozenset(
+    {
+        "ConfigMap",
+        "Secret",
+        "ServiceAccount",
+        "PersistentVolume",
+        "PersistentVolumeClaim",
+        "LimitRange",
+        "ResourceQuota",
+    }
+)
+
+
+class _Stopped(Exception):
+    """A copy has failed, so the stages after it are not begun."""
+
+
+class Delivery:
+    def __init__(self, session: Session, orders: Sequence[Order], plan: Plan, on_progress: OnProgress | None) -> None:
+        self._session = session
+        self._orders = orders
+        self._warnings = plan.warnings
+        self._on_progress = on_progress
+        self._copies = {
+            (each.ref, each.member): PushedCopy(
+                ref=each.ref, member=each.member, action=each.action, state="pending", reason=each.reason
+            )
+            for each in plan.copies
+        }
+        self._writes = [order for order in orders if not order.removal]
+        self._awaited: Sequence[Order] = ()
+        self._refused_at: dict[tuple[Ref, str], float] = {}
+
+    async def begin(self) -> None:
+        """Lists every object in its member's inventory, before any is written."""
+        for order in self._orders:
+            entries = self._session.inventories[order.member].entries
+            if _key(order) in self._copies:
+                entries[order.ref] = order.entry
+            else:
+                del entries[order.ref]
+            if order.removal:
+                self._session.members[order.member].executor.forget(order.work.metadata.name)
+        if problems := await self._session.save():
+            raise PushError(problems)
+
+    async def run(self, *, wait: bool, timeout: float) -> PushResult:
+        try:
+            with anyio.move_on_after(timeout) as deadline:
+                await self._apply()
+                await self.remember()  # before the wait, during which a pipeline is most likely to be killed
+                await self._await_health(wait)
+                await self._remove()
+            if deadline.cancelled_caught:
+                self._time_out(timeout)
+        except _Stopped:
+            pass
+        finally:
+            unsaved = ["the inventories could not be written in time"]
+            with anyio.move_on_after(_SAVE_TIMEOUT, shield=True):
+                unsaved = await self.remember()
+        for key, copy in self._copies.items():
+            if copy.state == "pending":
+                self._report(key, "skipped", "the push stopped before it was done")
+        failed = [copy.message for copy in self._copies.values() if copy.state == "failed"]
+        return PushResult(copies=tuple(self._copies.values()), errors=(*failed, *unsaved), warnings=self._warnings)
+
+    async def remember(self) -> list[str]:
+        """Stores what the next run needs in order to write nothing, and to run no Job again."""
+        for order in self._writes:
+            entries = self._session.inventories[order.member].entries
+            for observed in self._status(order).manifest_statuses:
+                entries[order.ref] = replace(order.entry, digest=observed.digest, ran=runs_once(order.ref))
+        return await self._session.save()
+
+    async def _apply(self) -> None:
+        for order in self._writes:
+            if (copy := self._copies[_key(order)]).action == "lost":
+                self._report(_key(order), "failed", copy.reason)
+        self._writes = [order for order in self._writes if self._copies[_key(order)].action != "lost"]
+        for stage in _stages(self._writes):
+            self._submit(stage)
+            await self._until(stage, lambda order, state: state != "pending" and self._is_served(order))
+
+    async def _await_health(self, wait: bool) -> None:
+        moved = {order.ref for order in self._orders if order.removal and order.entry.graceful and not order.stale}
+        awaited = [order for order in self._writes if wait or order.ref in moved]
+        await self._until(awaited, lambda _, state: state in ("healthy", "kept"))
+
+    async def _remove(self) -> None:
+        leaving = []
+        for order in self._orders:
+            if order.removal and (copy := self._copies.get(_key(order))):
+                if copy.action == "keep":
+                    self._report(_key(order), "kept", copy.reason)
+                else:
+                    leaving.append(order)
+        # A copy that has to stay may be using any other, so everything on its member stays with it.
+        pinned = self._pinned_members()
+        for order in leaving:
+            if order.member in pinned:
+                self._report(_key(order), "kept", f"{pinned[order.member]} cannot leave this member yet")
+        for stage in reversed(_stages(order for order in leaving if order.member not in pinned)):
+            self._submit(stage)
+            await self._until(stage, lambda _, state: state != "pending")
+            for order in stage:
+                self._session.members[order.member].executor.forget(order.work.metadata.name)
+                del self._session.inventories[order.member].entries[order.ref]
+
+    def _pinned_members(self) -> dict[str, Ref]:
+        copies: dict[Ref, dict[str, CopyState]] = {}
+        for order in self._writes:
+            status = self._status(order)
+            state = CopyState(order.member, works.outcome(order.work, status), status)
+            copies.setdefault(order.ref, {})[order.member] = state
+        return {
+            order.member: order.ref
+            for order in self._orders
+            if order.removal is Removal.MOVE and _key(order) in self._copies
+            if order.work.spec.suspend_dispatching or not replacement_applied(order.spec, copies.get(order.ref, {}))
+        }
+
+    def _submit(self, orders: Iterable[Order]) -> None:
+        for order in orders:
+            stored = WorkStatus(manifest_statuses=[known]) if (known := order.remembered) else None
+            self._session.members[order.member].executor.submit(order.work, Priority.LIVE, stored=stored)
+
+    async def _until(self, orders: Sequence[Order], done: Callable[[Order, State], bool]) -> None:
+        while True:
+            states = [self._look_at(order) for order in orders]
+            if "failed" in states:
+                raise _Stopped
+            self._awaited = [order for order, state in zip(orders, states, strict=True) if not done(order, state)]
+            if not self._awaited:
+                return
+            await self._session.news(_LOOK_EVERY)
+            await anyio.sleep(_PAUSE_PER_COPY * len(orders))
+
+    def _look_at(self, order: Order) -> State:
+        key, now = _key(order), anyio.current_time()
+        state, reason, refused = progress_of(order, self._status(order))
+        if not refused:
+            self._refused_at.pop(key, None)
+        elif now - self._refused_at.setdefault(key, now) >= PATIENCE:
+            state = "failed"
+        if silence := self._session.silence(order.member):
+            state, reason = "failed", f"the member is {silence}"
+        self._report(key, state, reason)
+        return state
+
+    def _is_served(self, order: Order) -> bool:
+        """Whether the member has come to serve the kind, if the order is for a CRD."""
+        if order.ref.group_kind != DEFINITION or works.outcome(order.work, self._status(order)) is not Outcome.APPLIED:
+            return True
+        discovery = self._session.members[order.member].discovery
+        return all(discovery.resource(each.api_version, each.kind) for each in defined_by(order.manifest))
+
+    def _time_out(self, timeout: float) -> None:
+        # With nothing awaited, time ran out between two stages.
+        keys = list(map(_key, self._awaited)) or [key for key, c in self._copies.items() if c.state != "healthy"]
+        for key in keys:
+            self._report(key, "failed", f"timed out after {timeout:g}s: {self._copies[key].reason or 'no answer'}")
+
+    def _status(self, order: Order) -> WorkStatus:
+        return self._session.members[order.member].executor.status(order.work.metadata.name) or WorkStatus()
+
+    def _report(self, key: tuple[Ref, str], state: State, reason: str) -> None:
+        old = self._copies[key]
+        if (old.state, old.reason) != (state, reason):
+            self._copies[key] = new = evolve(old, state=state, reason=reason)
+            if self._on_progress and (state != "pending" or reason):
+                self._on_progress(new)
+
+
+def _key(order: Order) -> tuple[Ref, str]:
+    return order.ref, order.member
+
+
+def _stages(orders: Iterable[Order]) -> list[list[Order]]:
+    """Namespaces and CRDs; then what pods use; then the rest."""
+    stages: list[list[Order]] = [[], [], []]
+    for order in orders:
+        ref = order.ref
+        supports = ref.group in _SUPPORTING_GROUPS or (not ref.group and ref.kind in _SUPPORTING_KINDS)
+        stages[0 if ref.group_kind in (NAMESPACE, DEFINITION) else 1 if supports else 2].append(order)
+    return stages

@@ -1,0 +1,193 @@
+"""Previews files on top of a host's objects: what the daemon would move or change if they were applied there."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+
+from karmadad.api import names, resources
+from karmadad.api.binding import Binding
+from karmadad.api.cluster import Cluster
+from karmadad.api.meta import InvalidObject, decode
+from karmadad.api.objects import Object, Ref, Resource, annotations_of, labels_of, with_value
+from karmadad.api.policy import PropagationPolicy
+from karmadad.api.work import Work, unpack
+from karmadad.config import Config, Host
+from karmadad.core import bindings, matching, works
+from karmadad.core.claims import Claim, is_active
+from karmadad.core.ownership import HOLDS_DATA, NAMESPACE, release_patch
+from karmadad.core.pruning import without_allocations
+from karmadad.core.skipping import Skips
+from karmadad.hostless import display
+from karmadad.hostless.bundle import OWN_KINDS, Bundle, bundle_of
+from karmadad.hostless.placing import Placer
+from karmadad.hostless.results import Plan, PlannedCopy, PushError
+from karmadad.hostless.session import plugins_for
+from karmadad.hostless.sources import Manifest
+from karmadad.interpret.configured import ConfiguredInterpreters
+from karmadad.kube import wire
+from karmadad.kube.client import Client
+from karmadad.kube.credentials import Credentials, InClusterCredentials, KubeconfigCredentials
+from karmadad.kube.discovery import Discovery
+from karmadad.kube.errors import ApiError, Invalid, NotFound
+from karmadad.plugins import Plugins
+
+
+async def plan_live(manifests: Sequence[Manifest], config: Config, namespace: str, plugins: Plugins | None) -> Plan:
+    if config.host is None:
+        raise PushError(["a live plan needs a host in the config"])
+    plugins = plugins_for(config, plugins)
+    components = config.gates.multiple_pod_templates_scheduling
+    async with (
+        Client(_credentials(config.host), name="host", timeout=config.timers.request_timeout) as client,
+        ConfiguredInterpreters(
+            plugins.interpreters, partial(client.find, resources.SERVICE), components=components
+        ) as interpreters,
+    ):
+        host = _Host(client, Skips(config.skip.namespaces, config.skip.apis))
+        bundle = await host.read(manifests, namespace)
+        await bundle.load_interpreters(interpreters)
+        placer = Placer(bundle, host.bindings, host.clusters, {}, interpreters.chain, plugins.strategies, config)
+        held = await _place(placer, bundle, host, config)
+        copies = [copy for ref in sorted(placer.placed.keys() - held) for copy in await _copies(placer, host, ref)]
+    bundle.warnings += [
+        f"{bundle.about(ref)}: no policy selects it"
+        for ref in bundle.origins
+        if ref in bundle.templates and ref not in placer.placed and ref.group_kind != NAMESPACE
+    ]
+    return Plan(copies=tuple(copies), errors=tuple(placer.problems), warnings=tuple(dict.fromkeys(bundle.warnings)))
+
+
+def _credentials(host: Host) -> Credentials:
+    if host.embedded:
+        return KubeconfigCredentials(host.embedded.state_dir / "admin.kubeconfig")
+    return KubeconfigCredentials(host.kubeconfig, host.context) if host.kubeconfig else InClusterCredentials()
+
+
+class _Host:
+    def __init__(self, client: Client, skips: Skips) -> None:
+        self.clusters: dict[str, Cluster] = {}
+        self.bindings: dict[Ref, Binding] = {}
+        self.sent: dict[Ref, dict[str, Object]] = {}  # the manifests in the stored Works, by cluster
+        self.stored: dict[Ref, Object] = {}
+        self._client = client
+        self._skips = skips
+        self._discovery = Discovery(client)
+
+    async def read(self, manifests: Sequence[Manifest], namespace: str) -> Bundle:
+        """The host's objects, with those of the files in their places."""
+        await self._discovery.refresh()
+        if self._discovery.preferred(resources.RESOURCE_BINDING.group_kind) is None:
+            raise PushError(["the host has no bindings API; has the daemon ever run there?"])
+        bundle = bundle_of(manifests, (each.resource for each in self._discovery.served()), namespace, self._skips)
+        await self._read_placements()
+        for resource in OWN_KINDS.values():
+            for obj in await self._client.list(resource):
+                if Ref.of(obj) not in bundle.origins:
+                    with suppress(InvalidObject):  # the daemon ignores it too
+                        bundle.add(obj)
+
+        kinds = bundle.policies.kinds() | {(obj["apiVersion"], obj["kind"]) for obj in bundle.templates.values()}
+        kinds |= {(each.spec.resource.api_version, each.spec.resource.kind) for each in self.bindings.values()}
+        for resource in filter(None, {resources.CRD, *(self._discovery.resource(*kind) for kind in kinds)}):
+            for obj in await self._client.list(resource):
+                if not self._skips.object(obj):
+                    self.stored[Ref.of(obj)] = without_allocations(obj)
+        applied = {ref: await self._as_applied(bundle, obj) for ref, obj in bundle.templates.items()}
+        bundle.templates = self.stored | applied
+        return bundle
+
+    async def _read_placements(self) -> None:
+        self.clusters = {o["metadata"]["name"]: decode(o, Cluster) for o in await self._client.list(resources.CLUSTER)}
+        for resource in (resources.RESOURCE_BINDING, resources.CLUSTER_RESOURCE_BINDING):
+            for binding in (decode(obj, Binding) for obj in await self._client.list(resource)):
+                self.bindings[binding.spec.resource.ref] = binding
+        for work in (decode(obj, Work) for obj in await self._client.list(resources.WORK)):
+            if (cluster := names.cluster_of(work.metadata.namespace)) and works.binding_of(work):
+                for manifest in map(unpack, work.spec.workload.manifests):
+                    self.sent.setdefault(Ref.of(manifest), {})[cluster] = manifest
+
+    async def _as_applied(self, bundle: Bundle, obj: Object) -> Object:
+        """The template as the host would store it, defaults and all, so that only real changes show."""
+        resource, stored = self._discovery.resource(obj["apiVersion"], obj["kind"]), self.stored.get(Ref.of(obj))
+        if resource is None:
+            return obj
+        try:
+            # A replacement shows the fields that the file has dropped. It is refused if the server generated any.
+            with suppress(Invalid):
+                if stored:
+                    return without_allocations(await self._dry_replace(resource, obj, stored))
+            return without_allocations(await self._client.apply(resource, obj, dry_run=True))
+        except NotFound:  # its namespace is still to come
+            return obj
+        except ApiError as error:
+            raise PushError([f"{bundle.about(Ref.of(obj))} on the host: {error}"]) from None
+
+    async def _dry_replace(self, resource: Resource, obj: Object, stored: Object) -> Object:
+        ref, ours = Ref.of(obj), release_patch(stored)["metadata"]
+        metadata = {
+            **obj["metadata"],
+            "resourceVersion": stored["metadata"]["resourceVersion"],
+            "labels": {key: labels_of(stored)[key] for key in ours["labels"]} | labels_of(obj),
+            "annotations": {key: annotations_of(stored)[key] for key in ours["annotations"]} | annotations_of(obj),
+        }
+        reply = await self._client.request(
+            "PUT",
+            wire.object_path(resource, ref.namespace, ref.name),
+            params={"dryRun": "All", "fieldValidation": "Strict"},
+            body=with_value(obj, ("metadata",), metadata),
+        )
+        return wire.decode(reply, self._client.name)
+
+
+async def _place(placer: Placer, bundle: Bundle, host: _Host, config: Config) -> set[Ref]:
+    """Returns the templates whose copies would be held as they are."""
+    claims, held = [], set()
+    for ref, template in bundle.templates.items():
+        binding, claim = host.bindings.get(ref), Claim.on(host.stored.get(ref, template))
+        holder = bundle.policies.get(claim.namespace, claim.name) if claim else None
+        preemption = config.gates.propagation_policy_preemption
+        policy = matching.choose(bundle.policies.matching(template), holder, preemption=preemption)
+        if policy and _takes_effect(policy, template, binding, config):
+            claims.append((template, policy))
+        elif binding and (binding.spec.placement or ref.group_kind == NAMESPACE):
+            placer.hold(template)
+            held.add(ref)
+            if claim and not policy:
+                bundle.warnings.append(f"{bundle.about(ref)}: no policy would select it; its copies would be held")
+        elif binding:
+            placer.require(template, ())  # a dependency, which stays only where a workload still needs it
+    await placer.place(claims)
+    await placer.add_dependencies()
+    return held
+
+
+def _takes_effect(policy: PropagationPolicy, template: Object, binding: Binding | None, config: Config) -> bool:
+    ours = policy.spec.scheduler_name == config.scheduler.name
+    return ours and (binding is None or is_active(policy, template, binding))
+
+
+async def _copies(placer: Placer, host: _Host, ref: Ref) -> list[PlannedCopy]:
+    """All of the template's copies if any of them would change, and otherwise none."""
+    placed, sent = placer.placed[ref], host.sent.get(ref, {})
+    targets = host.clusters.keys() & bindings.targets(placed.binding.spec)
+    before = bindings.targets(host.bindings[ref].spec) if ref in host.bindings else []
+    copies = []
+    for cluster in sorted(targets.union(before)):
+        if cluster not in targets:
+            copies.append(
+                PlannedCopy(ref=ref, member=cluster, action="keep" if ref.group_kind in HOLDS_DATA else "delete")
+            )
+        elif work := await placer.render(placed, cluster):
+            manifest = unpack(work.spec.workload.manifests[0])
+            changes = display.changes(sent[cluster], manifest) if cluster in sent else ()
+            copies.append(
+                PlannedCopy(
+                    ref=ref,
+                    member=cluster,
+                    action="update" if changes else "unchanged" if cluster in before else "create",
+                    replicas=placer.replicas(placed, cluster),
+                    manifest=display.shown(manifest),
+                    changes=changes,
+                )
+            )
+    return copies if any(copy.action != "unchanged" for copy in copies) else []

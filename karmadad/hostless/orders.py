@@ -1,0 +1,239 @@
+"""Works out what each member is to apply and to remove, from the input and the inventories."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from karmadad.api import marks, names
+from karmadad.api.binding import Binding, BindingSpec
+from karmadad.api.meta import ObjectMeta
+from karmadad.api.objects import Object, Ref, with_value
+from karmadad.api.placement import ClusterAffinity, Placement
+from karmadad.api.policy import PropagationPolicy, PropagationSpec
+from karmadad.api.work import ManifestStatus, Work, unpack
+from karmadad.core import bindings, matching, works
+from karmadad.core.claims import Claim, is_lazy
+from karmadad.core.dependencies import required_everywhere
+from karmadad.core.ownership import DEFINITION, NAMESPACE
+from karmadad.core.pruning import prune
+from karmadad.core.rendering import bare_work
+from karmadad.core.scheduling.record import RECORD_ANNOTATION
+from karmadad.core.skipping import Skips
+from karmadad.core.text import suggestion
+from karmadad.core.works import Removal
+from karmadad.hostless.bundle import Bundle, defined_by
+from karmadad.hostless.inventory import Entry
+from karmadad.hostless.placing import Placed, Placer, work_name
+from karmadad.hostless.results import PushError
+from karmadad.hostless.session import Session
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Options:
+    namespace: str = "default"
+    clusters: Collection[str] = ()  # for the objects that no policy selects
+    prune: bool = False
+    forget: Collection[str] = ()
+
+
+class Order(NamedTuple):
+    """What one member is to do about one object."""
+
+    ref: Ref
+    member: str
+    work: Work
+    entry: Entry  # what the member's inventory must say before the Work is carried out
+    spec: BindingSpec
+    replicas: int | None = None
+    stale: bool = False  # it is no longer in the input, and is not to be pruned
+
+    @property
+    def removal(self) -> Removal | None:
+        return works.removal_of(self.work)
+
+    @property
+    def manifest(self) -> Object:
+        return unpack(self.work.spec.workload.manifests[0])
+
+    @property
+    def remembered(self) -> ManifestStatus | None:
+        """What the executor has to know of an earlier run."""
+        if not (self.entry.digest or self.entry.ran):
+            return None
+        return ManifestStatus(identifier=works.identifier(0, self.manifest, ""), digest=self.entry.digest)
+
+
+async def orders_for(session: Session, bundle: Bundle, options: Options) -> list[Order]:
+    """In the order of the input. Raises PushError with all that keeps a template from being placed or rendered."""
+    latest = _latest_entries(session, options.forget)
+    previous = {ref: _as_binding(entry) for ref, entry in latest.items()}
+    bundle.templates = {ref: _with_uid(prune(obj), session.fleet) for ref, obj in bundle.templates.items()}
+    placer = Placer(
+        bundle,
+        previous,
+        session.clusters(),
+        {name: member.capacity for name, member in session.members.items()},
+        session.interpreters.chain,
+        session.plugins.strategies,
+        session.config,
+    )
+    await _place(placer, session, bundle, options)
+
+    orders = []
+    for ref in {**bundle.templates, **placer.placed}:
+        if placed := placer.placed.get(ref):
+            orders += await _orders_about(placed, placer, session, _shared_entry(placed.binding, latest.get(ref)))
+    if placer.problems:
+        raise PushError(placer.problems)
+    for name, inventory in session.inventories.items():
+        for ref, entry in inventory.entries.items():
+            if ref not in placer.placed:
+                leaving = _leaving(_as_binding(replace(entry, clusters=[])), name, entry, Removal.DELETE)
+                kept = _with_shared(entry, latest[ref])
+                orders.append(leaving._replace(entry=kept, stale=not options.prune))
+    return orders
+
+
+async def _place(placer: Placer, session: Session, bundle: Bundle, options: Options) -> None:
+    fallback = _fallback(session, options.clusters)
+    chosen = {
+        ref: matching.choose(bundle.policies.matching(template), None, preemption=False)
+        for ref, template in bundle.templates.items()
+    }
+    bundle.warnings += _policy_warnings(bundle)
+
+    # CRDs are placed first, as they decide which members can take their objects.
+    definitions = [(ref, policy or fallback) for ref, policy in chosen.items() if ref.group_kind == DEFINITION]
+    await placer.place((bundle.templates[ref], policy) for ref, policy in definitions if policy)
+    for template, binding, _ in placer.placed.values():
+        for name in session.members.keys() & bindings.targets(binding.spec):
+            placer.serve(name, defined_by(template))
+    await placer.place(
+        (bundle.templates[ref], policy) for ref, policy in chosen.items() if policy and ref not in placer.placed
+    )
+    await placer.add_dependencies()
+
+    rest = [obj for ref, obj in bundle.templates.items() if ref not in placer.placed and ref.group_kind != NAMESPACE]
+    if fallback:
+        await placer.place((template, fallback) for template in rest)
+    else:
+        placer.problems += [_unselected(bundle, template) for template in rest]
+    _place_namespaces(placer, session, bundle, options.clusters or session.members)
+
+
+def _place_namespaces(placer: Placer, session: Session, bundle: Bundle, everywhere: Collection[str]) -> None:
+    """A namespace goes wherever anything in it does. One in the input with no policy also follows to every member."""
+    skips = Skips(session.config.skip.namespaces)
+    needed: dict[Ref, set[str]] = {ref: set() for ref in bundle.templates if ref.group_kind == NAMESPACE}
+    for ref in needed:
+        if ref not in placer.placed and skips.follows_automatically(bundle.templates[ref]):
+            needed[ref].update(everywhere)
+    for ref, placed in placer.placed.items():
+        if ref.namespace:
+            needed.setdefault(Ref(*NAMESPACE, "", ref.namespace), set()).update(bindings.targets(placed.binding.spec))
+    for ref, members in needed.items():
+        implied = _with_uid({"apiVersion": "v1", "kind": ref.kind, "metadata": {"name": ref.name}}, session.fleet)
+        if ref in bundle.templates or ref.name != "default":
+            placer.require(bundle.templates.get(ref, implied), [required_everywhere(members)])
+
+
+async def _orders_about(placed: Placed, placer: Placer, session: Session, shared: Entry) -> list[Order]:
+    ref, spec = Ref.of(placed.template), placed.binding.spec
+    targets = set(bindings.targets(spec)).difference(shared.abandoned)
+    orders = []
+    for name, inventory in session.inventories.items():
+        own = inventory.entries.get(ref)
+        entry = replace(_with_shared(own or shared, shared), preserve=spec.preserve_resources_on_deletion)
+        if name in targets:
+            if work := await placer.render(placed, name):
+                entry = replace(entry, graceful=False)
+                orders.append(Order(ref, name, work, entry, spec, placer.replicas(placed, name)))
+        elif own:
+            entry = replace(entry, graceful=own.graceful or placed.graceful)
+            orders.append(_leaving(placed.binding, name, entry, Removal.MOVE))
+    return orders
+
+
+def _leaving(binding: Binding, member: str, entry: Entry, how: Removal) -> Order:
+    ref = entry.resource.ref
+    how = Removal.RELEASE if entry.preserve else how
+    work = works.with_annotation(bare_work(binding, member, work_name(ref)), marks.DEPARTURE, how.value)
+    return Order(ref, member, work, entry, binding.spec)
+
+
+def _latest_entries(session: Session, forget: Collection[str]) -> dict[Ref, Entry]:
+    latest: dict[Ref, Entry] = {}
+    for inventory in session.inventories.values():
+        for ref, entry in inventory.entries.items():
+            if ref not in latest or entry.revision > latest[ref].revision:
+                latest[ref] = entry
+    for ref, entry in latest.items():
+        gone = [
+            name
+            for name in forget
+            if any(target.name == name for target in entry.clusters)
+            and (name not in session.inventories or ref not in session.inventories[name].entries)
+        ]
+        clusters = bindings.without_clusters(_as_binding(entry).spec, gone).clusters
+        abandoned = sorted({*entry.abandoned, *gone}) if bindings.runs_once(ref) else []
+        if (clusters, abandoned) != (entry.clusters, entry.abandoned):
+            latest[ref] = replace(entry, revision=entry.revision + 1, clusters=clusters, abandoned=abandoned)
+    return latest
+
+
+def _as_binding(entry: Entry) -> Binding:
+    ref = entry.resource.ref
+    annotations = {RECORD_ANNOTATION: entry.record} if entry.record else {}
+    return Binding(
+        metadata=ObjectMeta(name=names.binding_name(ref), namespace=ref.namespace, annotations=annotations),
+        spec=BindingSpec(resource=entry.resource, clusters=entry.clusters),
+    )
+
+
+def _shared_entry(binding: Binding, old: Entry | None) -> Entry:
+    spec, record = binding.spec, binding.metadata.annotations.get(RECORD_ANNOTATION, "")
+    new = Entry(resource=replace(spec.resource, uid=""), clusters=spec.clusters, record=record)
+    if old is None:
+        return new
+    changed = (old.clusters, old.record) != (new.clusters, new.record)
+    return replace(new, revision=old.revision + changed, abandoned=old.abandoned)
+
+
+def _with_shared(own: Entry, shared: Entry) -> Entry:
+    return replace(shared, preserve=own.preserve, digest=own.digest, ran=own.ran, graceful=own.graceful)
+
+
+def _with_uid(template: Object, fleet: str) -> Object:
+    """Ties in a division are broken by the UID, so it has to be the same in every run."""
+    return with_value(template, ("metadata", "uid"), names.derived_id(fleet, *Ref.of(template)))
+
+
+def _fallback(session: Session, clusters: Collection[str]) -> PropagationPolicy | None:
+    if unknown := [name for name in clusters if name not in session.members]:
+        raise PushError(f"{name} is not a member; {suggestion(name, session.members)}" for name in unknown)
+    if not clusters:
+        return None
+    placement = Placement(cluster_affinity=ClusterAffinity(cluster_names=sorted(clusters)))
+    scheduler = session.config.scheduler.name
+    return PropagationPolicy(spec=PropagationSpec(resource_selectors=[], placement=placement, scheduler_name=scheduler))
+
+
+def _unselected(bundle: Bundle, template: Object) -> str:
+    misses = (
+        f"{Claim.by(each)} is close, but {why}" for each in bundle.policies if (why := matching.explain(each, template))
+    )
+    hint = next(misses, "add one, or pass --all-clusters or --cluster")
+    return f"{bundle.about(Ref.of(template))}: no policy selects it; {hint}"
+
+
+def _policy_warnings(bundle: Bundle) -> Iterator[str]:
+    used = {Claim.by(match.policy) for obj in bundle.templates.values() for match in bundle.policies.matching(obj)}
+    for policy in bundle.policies:
+        if Claim.by(policy) not in used:
+            yield f"{Claim.by(policy)} selects nothing in the input"
+        if policy.spec.failover:
+            yield f"{Claim.by(policy)}: failover needs the daemon, and has no effect on a push"
+        if is_lazy(policy):
+            yield f"{Claim.by(policy)}: a push applies a policy at once, even if it is Lazy"

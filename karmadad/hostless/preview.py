@@ -1,0 +1,149 @@
+"""Finds out what each order would do, and whether its member would accept it, without changing anything.
+
+The executor's own applier says whether a write is due. Only then is the member asked for a dry run.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import anyio
+
+from karmadad.api.objects import GroupKind, Object, Ref, Resource, with_value
+from karmadad.api.resources import POD
+from karmadad.core import ownership
+from karmadad.core.works import Removal
+from karmadad.errors import KarmadadError
+from karmadad.hostless import display
+from karmadad.hostless.bundle import Bundle, defined_by
+from karmadad.hostless.orders import Order
+from karmadad.hostless.results import Plan, PlannedCopy
+from karmadad.hostless.session import Session, confirmed
+from karmadad.kube.errors import ApiError, Conflict, Forbidden, KubeError, NotFound
+from karmadad.member.applier import CREATE_ONLY, Applier, Lost, Step
+
+SUSPENDED = "its policy suspends dispatching"
+
+_STAND_IN_NAMESPACE = "default"
+_MALFORMED = (400, 422, 500)  # a field that the schema lacks gets an apply a 500
+
+
+async def preview(session: Session, bundle: Bundle, orders: Sequence[Order]) -> Plan:
+    """The plan has a copy for each order, except for the removal of what is already gone or is no longer ours."""
+    members = {name: _Preview(session, name) for name in session.members}
+    copies: dict[int, PlannedCopy | None] = {}
+    errors: dict[int, str] = {}
+
+    async def look(index: int, order: Order) -> None:
+        member = members[order.member]
+        try:
+            async with member.limiter:
+                copies[index] = await (member.removal(order) if order.removal else member.write(order))
+        except KarmadadError as error:
+            errors[index] = f"{bundle.about(order.ref)} on {order.member}: {error}"
+
+    for definitions in (True, False):
+        async with anyio.create_task_group() as tasks:
+            for index, order in enumerate(orders):
+                if (order.ref.group_kind == ownership.DEFINITION) == definitions:
+                    tasks.start_soon(look, index, order)
+    return Plan(
+        copies=tuple(copy for index in sorted(copies) if (copy := copies[index])),
+        errors=tuple(errors[index] for index in sorted(errors)),
+        warnings=tuple(dict.fromkeys(bundle.warnings)),
+    )
+
+
+class _Preview:
+    def __init__(self, session: Session, name: str) -> None:
+        self.limiter = anyio.CapacityLimiter(session.config.concurrency.member)
+        self._member = member = session.members[name]
+        self._fleet = session.fleet
+        self._interpreters = session.interpreters.chain
+        self._redefined: set[GroupKind] = set()  # kinds whose CRD is about to be created or changed
+        self._applier = Applier(
+            member.client, member.executor.objects, self._interpreters, session.metrics, session.fleet, lambda *_: False
+        )
+
+    async def write(self, order: Order) -> PlannedCopy:
+        manifest, ref = order.manifest, order.ref
+        copy = PlannedCopy(
+            ref=ref, member=order.member, action="create", replicas=order.replicas, manifest=display.shown(manifest)
+        )
+        held_back = replace(copy, action="keep", reason=SUSPENDED) if order.work.spec.suspend_dispatching else None
+        resource = self._member.discovery.resource(manifest["apiVersion"], ref.kind)
+        if resource is None:
+            if ref.group_kind not in self._redefined:
+                raise KubeError(f"the member does not serve {manifest['apiVersion']} {ref.kind}")
+            return held_back or copy
+
+        step = Step(order.work, order.work.spec.workload.manifests[0], manifest, resource, order.remembered, False)
+        try:
+            synced = await self._applier.sync(step, may_write=False)
+        except Lost as error:
+            return replace(copy, action="lost", reason=str(error))
+        if not synced.withheld:
+            borrowed = synced.live and ownership.foreign_owner(synced.live, self._fleet)
+            return replace(copy, action="unchanged", reason="it exists, and is used as it is" if borrowed else "")
+        self._redefined.update(each.group_kind for each in defined_by(manifest))
+        if held_back:
+            return held_back
+
+        # The applier keeps to itself an object that is to be adopted.
+        adoptable = synced.live is None and ownership.may_overwrite(manifest, order.work)
+        live = await self._member.client.find(resource, ref.namespace, ref.name) if adoptable else synced.live
+        if live is None:
+            await self._rehearse(resource, self._interpreters.first_apply(manifest))
+            return copy
+        desired = await self._interpreters.retain(manifest, live)
+        changes = display.changes(live, await self._rehearse(resource, desired) or desired)
+        return replace(copy, action="update", changes=changes, reason="it is adopted" if adoptable else "")
+
+    async def removal(self, order: Order) -> PlannedCopy | None:
+        ref, discovery = order.ref, self._member.discovery
+        resource = discovery.preferred(ref.group_kind)
+        live = await self._member.client.find(resource, ref.namespace, ref.name) if resource else None
+        if ref.group not in discovery.broken_groups and (live is None or ownership.foreign_owner(live, self._fleet)):
+            return None
+        copy = PlannedCopy(ref=ref, member=order.member, action="keep")
+        if order.stale:
+            return replace(copy, reason="it is no longer in the input; --prune removes it")
+        if order.work.spec.suspend_dispatching:
+            return replace(copy, reason=SUSPENDED)
+        if order.removal is Removal.RELEASE:
+            return replace(copy, action="release", reason="its policy preserves it")
+        if order.removal is Removal.MOVE and ref.group_kind in ownership.HOLDS_DATA:
+            return replace(copy, reason="a change of placement never deletes what holds data")
+        if ref.group_kind in (ownership.NAMESPACE, ownership.DEFINITION):
+            return replace(copy, action="delete", reason="if the push created it, and it holds nothing else")
+        return replace(copy, action="delete")
+
+    async def _rehearse(self, resource: Resource, desired: Object) -> Object | None:
+        """What the member would store. None if it cannot tell before other parts of the push are there."""
+        if resource.group_kind in self._redefined:
+            return None
+        try:
+            return await self._dry_run(resource, desired)
+        except NotFound as error:
+            if error.details.get("kind") == "namespaces":
+                await self._rehearse_elsewhere(resource, desired)
+        except Forbidden as error:
+            # Admission looks up what a bare pod refers to, such as its ServiceAccount.
+            if resource != POD or not ("not found" in error.message or "was found" in error.message):
+                raise
+        return None
+
+    async def _rehearse_elsewhere(self, resource: Resource, desired: Object) -> None:
+        """Another namespace can tell that the object is malformed, but not whether admission would let it in."""
+        metadata = {**desired["metadata"], "namespace": _STAND_IN_NAMESPACE, "resourceVersion": CREATE_ONLY}
+        try:
+            await self._dry_run(resource, with_value(desired, ("metadata",), metadata))
+        except Conflict:
+            return
+        except ApiError as error:
+            if error.code in _MALFORMED and "denied" not in error.message and "webhook" not in error.message:
+                raise KubeError(
+                    error.message.replace(f"({_STAND_IN_NAMESPACE}/", f"({Ref.of(desired).namespace}/")
+                ) from None
+
+    async def _dry_run(self, resource: Resource, body: Object) -> Object:
+        return await confirmed(self._member, lambda: self._member.client.apply(resource, body, dry_run=True))

@@ -1,0 +1,256 @@
+"""`push` and `plan` as a library, against real members and with no daemon."""
+
+import base64
+
+import pytest
+
+from karmadad.api import marks
+from karmadad.hostless.results import FieldChange
+from tests.harness.api import key_of
+from tests.harness.builders import POLICY_API, config_map, deployment, job, manifest, policy
+from tests.harness.pushing import CHECKOUT, Pusher, by_member
+from tests.harness.waiting import eventually
+
+ONE = {"clusters": ["member1"]}
+
+
+@pytest.fixture
+def pusher(fleet, namespace, tmp_path):
+    pusher = Pusher(fleet, namespace, tmp_path)
+    yield pusher
+    if pusher.inventories():
+        pusher.configure()
+        pusher.push(delete=True)
+
+
+def claim(namespace):
+    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    return manifest("v1", "PersistentVolumeClaim", "data", namespace, spec=spec)
+
+
+def test_a_second_push_writes_nothing(fleet, pusher, namespace):
+    # The server respells the first request and rounds the second, which only a stored digest tells from drift.
+    web = deployment("web", namespace, 7, requests={"memory": "1.5Gi", "cpu": "0.0001"})
+    once = job("once", namespace, 3, ttlSecondsAfterFinished=0)
+    secret = manifest("v1", "Secret", "key", namespace, stringData={"a": "b"})
+    by_room = {"replicaScheduling": {"weightPreference": {"dynamicWeight": "AvailableReplicas"}}}
+    files = [web, policy(web, placement=by_room), once, policy(once, weights={"member1": 1, "member2": 2}), secret]
+
+    first = pusher.push(*files, wait=True, **ONE)
+    assert {(copy.action, copy.state) for copy in first.copies} == {("create", "healthy")}
+    assert sum((shares := fleet.replicas("web", namespace)).values()) == 7
+    jobs = fleet.copies(*key_of(once))
+    assert {member: obj["status"]["succeeded"] for member, obj in jobs.items()} == {"member1": 1, "member2": 2}
+
+    audit = fleet.audit()
+    second = pusher.push(*files, wait=True, prune=True, **ONE)
+    assert {(copy.action, copy.state) for copy in second.copies} == {("unchanged", "healthy")}
+    assert pusher.writes(audit) == []
+    assert fleet.replicas("web", namespace) == shares
+
+    fleet["member2"].delete(*key_of(once))
+    third = pusher.push(*files, ok=False, **ONE)
+    assert by_member(third, "Job") == {"member1": "unchanged", "member2": "lost"}
+    assert "a Job is not run again" in third.errors[0]
+    assert pusher.writes(audit) == []
+
+
+def test_the_placement_is_kept_where_a_fresh_one_would_differ(fleet, pusher, namespace):
+    web = deployment("web", namespace, 2)
+    placement = {"clusterAffinity": {"labelSelector": {"matchLabels": {"tier": "a"}}}, "replicaScheduling": {}}
+    files, labelled = [web, policy(web, placement=placement)], {"labels": {"tier": "a"}}
+    pusher.configure(member1=labelled)
+    pusher.push(*files)
+    pusher.configure(member1=labelled, member2=labelled)
+    assert by_member(pusher.plan(*files), "Deployment", "replicas") == {"member1": 2}
+    fresh = pusher.plan(*files, name="another", namespace=namespace)
+    assert by_member(fresh, "Deployment", "replicas") == {"member2": 1}  # and member1's is refused
+    assert "belongs to the push" in fresh.errors[0]
+
+    # No user asked for this move, so the old copy waits for a healthy replacement, in later runs too.
+    pusher.configure(member2=labelled)
+    broken = [deployment("web", namespace, 2, image="broken"), files[1]]
+    for _ in range(2):
+        result = pusher.push(*broken, ok=False, timeout=2)
+        assert by_member(result, "Deployment", "state")["member1"] == "skipped"
+    assert "member1" in fleet.replicas("web", namespace)
+    pusher.push(*files)
+    assert fleet.replicas("web", namespace) == {"member2": 2}
+
+
+def test_a_move_replaces_first_and_keeps_data(fleet, pusher, namespace):
+    web, data, settings = deployment("web", namespace), claim(namespace), config_map("settings", namespace)
+    web["spec"]["template"]["spec"]["containers"][0]["envFrom"] = [{"configMapRef": {"name": "settings"}}]
+
+    def on(member, **spec):
+        return web, data, settings, policy(web, data, clusters=[member], propagateDeps=True, **spec)
+
+    pusher.push(*on("member1"))
+    held = pusher.push(*on("member2", suspension={"dispatchingOnClusters": {"clusterNames": ["member2"]}}))
+    assert by_member(held, "Deployment", "state") == {"member1": "kept", "member2": "kept"}
+    assert list(fleet.copies(*key_of(web))) == ["member1"]
+    assert "member1" in fleet.copies(*key_of(settings))
+
+    seen = []
+    pusher.push(*on("member2"), on_progress=lambda copy: seen.append((copy.ref.kind, copy.member)))
+    assert seen.index(("Deployment", "member2")) < seen.index(("Deployment", "member1"))
+    assert list(fleet.copies(*key_of(web))) == list(fleet.copies(*key_of(settings))) == ["member2"]
+    assert "deletionTimestamp" not in fleet["member1"].get(*key_of(data))["metadata"]
+    assert "deletionTimestamp" not in fleet["member1"].get("v1", "Namespace", namespace)["metadata"]
+
+
+def test_prune_and_delete_touch_only_their_own(fleet, pusher, namespace):
+    member = fleet["member1"]
+    ours, dropped, preserved, theirs = (config_map(name, namespace) for name in ("a", "b", "c", "theirs"))
+    pusher.push(ours, dropped, preserved, policy(preserved, preserveResourcesOnDeletion=True, **ONE), **ONE)
+    other = {"name": f"{namespace}-2"}
+    pusher.push(theirs, **ONE, **other)
+
+    def present():
+        return {obj["metadata"]["name"] for obj in member.list("v1", "ConfigMap", namespace)} - {"kube-root-ca.crt"}
+
+    assert {c.ref.name for c in pusher.push(ours, **ONE).copies if c.state == "kept"} == {"b", "c"}
+    assert present() == {"a", "b", "c", "theirs"}
+    pusher.push(ours, prune=True, **ONE)
+    assert present() == {"a", "c", "theirs"}
+    assert marks.MANAGED not in member.get(*key_of(preserved))["metadata"].get("labels", {})
+
+    deleted = pusher.push(delete=True)
+    assert present() == {"c", "theirs"}
+    assert by_member(deleted, "Namespace", "reason") == {"member1": f"it still holds ConfigMap {namespace}/c"}
+    assert pusher.inventories() == {}
+    pusher.push(delete=True, **other)
+    assert present() == {"c"}
+
+
+def test_others_objects_are_adopted_only_under_overwrite(fleet, pusher, namespace):
+    member, managed = fleet["member1"], {marks.MANAGED: "true"}
+    member.create_namespace(namespace)
+    member.create(config_map("plain", namespace))
+    member.create(config_map("karmadas", namespace, labels=managed))
+    member.create(config_map("daemons", namespace, labels=managed, annotations={marks.FLEET: namespace}))
+    files = [config_map(name, namespace, {"key": "ours"}) for name in ("plain", "karmadas", "daemons", "new")]
+
+    problems = pusher.refusal(*files, **ONE).splitlines()
+    for problem, why in zip(problems, ("is not managed", "is managed by Karmada", "belongs to the fleet"), strict=True):
+        assert why in problem
+    assert member.find(*key_of(files[-1])) is None
+    assert pusher.inventories() == {}
+
+    pusher.push(*files, policy(*files, conflictResolution="Overwrite", **ONE))
+    assert [member.get(*key_of(obj))["data"]["key"] for obj in files] == ["ours"] * 4
+    pusher.push(delete=True)
+    assert "deletionTimestamp" not in member.get("v1", "Namespace", namespace)["metadata"]
+
+
+def test_what_a_member_would_refuse_stops_the_whole_push(fleet, pusher, namespace):
+    negative, misspelt = deployment("negative", namespace, 1), deployment("misspelt", namespace)
+    negative["spec"]["minReadySeconds"], misspelt["spec"]["replica"] = -1, 2
+    secret = manifest("v1", "Secret", "key", namespace, stringData={"pin": 123456})
+    for has_namespace in (False, True):
+        problems = pusher.refusal(config_map("good", namespace), negative, misspelt, secret, **ONE).splitlines()
+        assert len(problems) == 3
+        assert "minReadySeconds" in problems[0] and ".spec.replica" in problems[1]
+        assert "Secret" in problems[2] and "123456" not in problems[2]
+        assert bool(fleet["member1"].find("v1", "Namespace", namespace)) == has_namespace
+        fleet["member1"].create_namespace(namespace)
+    assert fleet.copies("v1", "ConfigMap", "good", namespace) == pusher.inventories() == {}
+
+    problems = pusher.refusal(
+        negative, policy(deployment("negatvie", namespace)), misspelt, policy(misspelt, clusters=["x"])
+    )
+    assert "no policy selects it" in problems and "it selects name 'negatvie'" in problems
+    assert "misspelt: cannot be placed" in problems
+
+
+def test_a_member_must_answer_and_be_the_same_cluster(fleet, pusher, namespace, start_proxy):
+    web = deployment("web", namespace, 4)
+    files = web, policy(web, placement={"clusterAffinity": {"exclude": ["member3"]}, "replicaScheduling": {}})
+    pusher.push(*files)
+    audit = fleet.audit()
+
+    proxy = start_proxy(fleet["member2"])
+    proxy.cut()
+    pusher.configure(member2={"kubeconfig": str(proxy.kubeconfig)})
+    assert pusher.refusal(*files).startswith("member2: not ready")
+    pusher.configure(member2={"kubeconfig": str(fleet["member1"].daemon_kubeconfig)})
+    assert "the server is the same cluster as" in pusher.refusal(*files)
+    pusher.configure(member2={"kubeconfig": str(fleet["member3"].daemon_kubeconfig)}, member3=None)
+    assert pusher.refusal(*files).startswith("member2: is not the cluster it was")
+    pusher.configure(member2=None)
+    assert "pass --forget member2" in pusher.refusal(*files)
+    assert pusher.writes(audit) == []
+
+    pusher.push(*files, forget=["member2"])
+    assert fleet.replicas("web", namespace) == {"member1": 4, "member2": 2}
+    assert by_member(pusher.plan(*files), "Deployment") == {"member1": "unchanged"}
+
+
+def test_a_crd_its_object_and_its_lua_go_in_one_push(fleet, pusher, namespace, tmp_path):
+    names = ("policy", "workload", "configmap", "customization", "crd")
+    text = "---\n".join((CHECKOUT / f"examples/interpreter/{name}.yaml").read_text() for name in names)
+    group, file = f"{namespace}.example.io", tmp_path / "all.yaml"
+    file.write_text(text.replace("  namespace: default\n", "").replace("example.io", group))
+
+    pusher.push(file, clusters=["member1", "member2"])
+    pools = fleet.copies(f"{group}/v1", "WorkerPool", "thumbnails", namespace)
+    assert {member: pool["spec"]["workers"] for member, pool in pools.items()} == {"member1": 4, "member2": 2}
+
+    file.write_text(file.read_text().replace("function Retain", "funtion Retain"))
+    assert "all.yaml:" in pusher.refusal(file, clusters=["member1", "member2"])
+    assert {copy.state for copy in pusher.push(delete=True).copies} == {"removed"}
+    definition = "apiextensions.k8s.io/v1", "CustomResourceDefinition", f"workerpools.{group}"
+    eventually(lambda: not fleet.copies(*definition))
+
+
+def test_a_plan_shows_changes_hides_secrets_and_changes_nothing(fleet, pusher, namespace):
+    def files(password, **web):
+        secret = manifest("v1", "Secret", "key", namespace, stringData={"password": password})
+        return deployment("web", namespace, **web), secret
+
+    assert {copy.action for copy in pusher.plan(*files("hunter2"), **ONE).copies} == {"create"}
+    assert fleet.copies("v1", "Namespace", namespace) == pusher.inventories() == {}
+    pusher.push(*files("hunter2", labels={"old": "x"}), **ONE)
+
+    plan = pusher.plan(*files("swordfish", image="nginx:2"), **ONE)
+    assert by_member(plan, "Deployment", "changes")["member1"] == (
+        FieldChange("metadata.labels.old", "x", None),
+        FieldChange("spec.template.spec.containers[name=main].image", "nginx:1.27", "nginx:2"),
+    )
+    assert by_member(plan, "Secret", "changes")["member1"] == (FieldChange("data.password", "***", "***"),)
+    for word in ("hunter2", "swordfish"):
+        assert word not in repr(plan) and base64.b64encode(word.encode()).decode() not in repr(plan)
+    assert fleet["member1"].get("apps/v1", "Deployment", "web", namespace)["metadata"]["generation"] == 1
+
+
+def test_a_live_plan_lists_what_the_daemon_would_move_or_change(fleet, daemon, pusher, namespace):
+    fleet.host.create_namespace(namespace)
+    web, api, idle = (deployment(name, namespace, 3) for name in ("web", "api", "idle"))
+    for obj in (web, api, idle, policy(web, weights={"member1": 1, "member2": 2}), policy(api, idle, **ONE)):
+        fleet.host.apply(obj)
+
+    def stored_works():
+        works = fleet.host.list("work.karmada.io/v1alpha1", "Work")
+        return [w for w in works if w["spec"]["workload"]["manifests"][0]["metadata"].get("namespace") == namespace]
+
+    def planned(*files):
+        copies = pusher.plan(*files, live=True).copies
+        return {(c.ref.name, c.member): (c.action, c.changes) for c in copies if c.ref.namespace == namespace}
+
+    eventually(lambda: len(stored_works()) == 4, timeout=90)
+    assert planned(web, api, idle) == {}
+
+    image = {"imageOverrider": [{"component": "Tag", "operator": "replace", "value": "2"}]}
+    spec = {"resourceSelectors": policy(api)["spec"]["resourceSelectors"], "overrideRules": [{"overriders": image}]}
+    override = manifest(POLICY_API, "OverridePolicy", "tag", namespace, spec=spec)
+    new_image = FieldChange("spec.template.spec.containers[name=main].image", "nginx:1.27", "nginx:2")
+    assert planned(policy(web, weights={"member1": 2, "member3": 1}), override) == {
+        ("web", "member1"): ("update", (FieldChange("spec.replicas", 1, 2),)),
+        ("web", "member2"): ("delete", ()),
+        ("web", "member3"): ("create", ()),
+        ("api", "member1"): ("update", (new_image,)),
+    }
+    assert fleet.host.find(*key_of(override)) is None
+    assert fleet.replicas("web", namespace) == {"member1": 1, "member2": 2}
+    for obj in (web, api, idle):
+        fleet.host.delete(*key_of(obj))

@@ -1,0 +1,89 @@
+"""`karmadad push` and `karmadad plan` as pipelines run them."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+import pytest
+import yaml
+
+from tests.harness.api import key_of
+from tests.harness.builders import config_map, deployment, job
+from tests.harness.pushing import CHECKOUT, ENVIRONMENT, Pusher
+from tests.harness.waiting import eventually
+
+
+@pytest.fixture
+def pusher(fleet, namespace, tmp_path):
+    return Pusher(fleet, namespace, tmp_path)
+
+
+def test_the_example_script_deploys_tests_and_cleans_up(fleet, pusher, namespace, tmp_path):
+    launcher, report = tmp_path / "karmadad", tmp_path / "report.xml"
+    launcher.write_text(f'#!/bin/sh\nexec "{sys.executable}" -m karmadad "$@"\n')
+    launcher.chmod(0o755)
+    environment = {**ENVIRONMENT, "PATH": f"{tmp_path}:{os.environ['PATH']}", "REPORT": str(report)}
+    script = [CHECKOUT / "examples/ci/deploy.sh", pusher.config_path, namespace]
+    done = subprocess.run(script, capture_output=True, text=True, env=environment)
+
+    assert (done.returncode, done.stderr) == (0, "")
+    assert (
+        f"Deployment {namespace}/web\n  member1   create      1 replica\n  member2   create      2 replicas"
+        in done.stdout
+    )
+    assert f"push {namespace}: 10 healthy" in done.stdout and f"push {namespace}: 10 removed" in done.stdout
+    suite = ElementTree.parse(report).find("testsuite")
+    assert [suite.get(count) for count in ("tests", "failures", "errors")] == ["10", "0", "0"]
+    assert fleet.replicas("web", namespace) == pusher.inventories() == {}
+
+
+def test_a_failure_names_the_object_the_member_and_the_reason(pusher, namespace, tmp_path):
+    failing, report = job("migrate", namespace, image="broken", backoffLimit=0), tmp_path / "report.xml"
+    options = "-f", "-", "--cluster", "member2", "--wait", "--junit", report
+    done = pusher.cli("push", *options, "-o", "json", stdin=json.dumps(failing))
+    (error,) = json.loads(done.stdout)["errors"]
+    assert error.startswith(f"Job {namespace}/migrate on member2: the Job failed: BackoffLimitExceeded")
+    assert (done.returncode, done.stderr) == (1, f"error: {error}\n")
+    (case,) = ElementTree.parse(report).findall(".//failure/..")
+    assert case.attrib == {"classname": "member2", "name": f"Job {namespace}/migrate"}
+
+    def times_out():
+        done = pusher.cli("push", *options, "--timeout", "2s", stdin=json.dumps(deployment("web", "", image="broken")))
+        assert done.returncode == 1
+        return f"Deployment {namespace}/web on member2: timed out after 2s: CrashLoopBackOff, 0/1 ready" in done.stderr
+
+    eventually(times_out, timeout=90)
+    done = pusher.cli("push", *options, stdin="kind: [")
+    assert done.returncode == 1 and done.stderr.startswith("error: <stdin>:1: invalid YAML")
+    assert ElementTree.parse(report).find("testsuite").get("errors") == "1"
+    pusher.push(delete=True)
+
+
+def test_a_watch_follows_files_repairs_drift_and_cleans_up(fleet, pusher, namespace, tmp_path):
+    folder, log, member = tmp_path / "manifests", tmp_path / "log", fleet["member1"]
+    folder.mkdir()
+    first, second = config_map("first", namespace), config_map("second", namespace)
+    (folder / "first.yaml").write_text(yaml.safe_dump(first))
+    command = pusher.command("push", "-f", folder, "--cluster", "member1", "--watch", "--prune", "--delete")
+
+    with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output, env=ENVIRONMENT) as process:
+        try:
+            eventually(lambda: member.find(*key_of(first)), timeout=90)
+            (folder / "second.yaml").write_text("data: {")
+            eventually(lambda: "second.yaml:1: invalid YAML" in log.read_text())
+            member.patch(*key_of(first), {"data": {"key": "drifted"}})
+            eventually(lambda: member.get(*key_of(first))["data"] == first["data"])
+
+            (folder / "second.yaml").write_text(yaml.safe_dump(second))
+            (folder / "first.yaml").unlink()
+            eventually(lambda: member.find(*key_of(second)) and not member.find(*key_of(first)))
+            eventually(lambda: "1 removed" in log.read_text())
+            process.send_signal(signal.SIGTERM)
+            assert process.wait(90) == 0, log.read_text()
+        finally:
+            process.kill()
+    assert member.find(*key_of(second)) is None
+    assert pusher.inventories() == {}
