@@ -17,6 +17,16 @@ def silence(cluster: Cluster | None) -> str:
     return "" if ready.status == "True" else ready.reason or "ClusterNotReady"
 
 
+def is_away(cluster: Cluster | None) -> bool:
+    """Whether it is silent, or has only just returned: the scheduler keeps off it until its taint is lifted."""
+    if cluster is None or silence(cluster):
+        return True
+    barring = {taint.key for taint in cluster.spec.taints if taint.effect == "NoSchedule"}
+    return not (
+        cluster.metadata.deletion_timestamp or barring.isdisjoint((marks.NOT_READY_TAINT, marks.UNREACHABLE_TAINT))
+    )
+
+
 def is_being_emptied(cluster: Cluster) -> bool:
     """Whether the cluster is leaving and its objects are to be deleted first. Otherwise they stay."""
     metadata = cluster.metadata

@@ -10,6 +10,8 @@ from karmadad.core.bindings import is_divided
 from karmadad.core.status import CopyState
 from karmadad.core.works import Outcome
 
+SCHEDULER = "Scheduler"  # as the producer of an eviction
+
 
 def replacement_applied(spec: BindingSpec, copies: Mapping[str, CopyState]) -> bool:
     """Whether the copies that the placement has dropped may be removed."""
@@ -58,7 +60,7 @@ def with_rescheduled(spec: BindingSpec, before: Iterable[TargetCluster], now: da
     tasks = [
         EvictionTask(
             from_cluster=cluster.name,
-            producer="Scheduler",
+            producer=SCHEDULER,
             reason="Rescheduled",
             purge_mode="Gracefully",
             replicas=cluster.replicas or None,
@@ -68,6 +70,11 @@ def with_rescheduled(spec: BindingSpec, before: Iterable[TargetCluster], now: da
         if cluster.name not in accounted
     ]
     return replace(spec, graceful_eviction_tasks=[*spec.graceful_eviction_tasks, *tasks]) if tasks else spec
+
+
+def is_covered(spec: BindingSpec) -> bool:
+    """Whether every replica has a cluster. It is all that can be known where another scheduler decides."""
+    return not is_divided(spec) or sum(cluster.replicas for cluster in spec.clusters) >= spec.replicas
 
 
 def deadline(task: EvictionTask, timeout: float) -> datetime | None:

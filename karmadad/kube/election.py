@@ -17,6 +17,7 @@ from karmadad.api.objects import Object, dig
 from karmadad.api.resources import LEASE, NAMESPACE
 from karmadad.errors import KarmadadError
 from karmadad.kube.client import Client
+from karmadad.kube.creation import create_by_name
 from karmadad.kube.errors import AlreadyExists, Conflict, KubeError, NotFound
 
 
@@ -152,11 +153,11 @@ class Election:
     async def _create(self, spec: Object) -> Object:
         lease = {"metadata": {"namespace": self._namespace, "name": self._name}, "spec": spec}
         try:
-            return await self._client.create(LEASE, lease)
+            return await create_by_name(self._client, LEASE, lease)
         except NotFound:
             with suppress(AlreadyExists):
                 await self._client.create(NAMESPACE, {"metadata": {"name": self._namespace}})
-            return await self._client.create(LEASE, lease)
+            return await create_by_name(self._client, LEASE, lease)
 
 
 def _timestamp() -> str:

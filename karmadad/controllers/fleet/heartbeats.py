@@ -12,6 +12,7 @@ from karmadad.api.cluster import Cluster
 from karmadad.api.objects import Object, dig
 from karmadad.api.resources import CLUSTER, LEASE
 from karmadad.controllers.host import Host
+from karmadad.kube.creation import create_by_name
 from karmadad.runtime.informer import as_object
 from karmadad.runtime.queue import Priority
 
@@ -57,7 +58,7 @@ class Heartbeats:
         else:
             owner = {"apiVersion": CLUSTER.api_version, "kind": CLUSTER.kind, "name": name, "uid": cluster.metadata.uid}
             metadata = {"namespace": names.CLUSTER_NAMESPACE, "name": name, "ownerReferences": [owner]}
-            reply = await self._host.client.create(LEASE, {"metadata": metadata, "spec": spec})
+            reply = await create_by_name(self._host.client, LEASE, {"metadata": metadata, "spec": spec})
         self.leases.record(reply)
 
     def _lease_changed(self, old: Object | None, new: Object | None, _: Priority) -> None:

@@ -42,6 +42,7 @@ class Fleet:
         self.loaded = anyio.Event()
         self.relisted = Signal[[]]()
         self.started = Signal[[Member]]()
+        self.stopped = Signal[[str]]()
         self.probed = Signal[[str]]()
         self.reported = Signal[[str, Work]]()
         self.capacity_changed = Signal[[str]]()
@@ -85,6 +86,7 @@ class Fleet:
     def dismiss(self, name: str) -> None:
         """Its Cluster was deleted on purpose, so the file does not bring it back until the file is read again."""
         self.listed.pop(name, None)
+        self._refresh(name)
 
     async def _load(self) -> None:
         self._host_id = await self._host.persistently(lambda: cluster_id(self._host.client))
@@ -150,8 +152,9 @@ class Fleet:
 
     def _stop(self, name: str) -> None:
         self._tasks.stop(name)
-        self.members.pop(name, None)
         self._sources.pop(name, None)
+        if self.members.pop(name, None):
+            self.stopped(name)
 
     def _probed(self, name: str) -> None:
         self._refresh(name)

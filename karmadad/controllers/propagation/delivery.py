@@ -16,7 +16,7 @@ from karmadad.controllers.propagation.copies import Copies
 from karmadad.controllers.propagation.ledger import Copy, Pass, version_of
 from karmadad.controllers.propagation.prerequisites import Prerequisites
 from karmadad.controllers.propagation.staging import Source, Staging
-from karmadad.core import bindings, departures, dependencies, works
+from karmadad.core import bindings, clusters, departures, dependencies, works
 from karmadad.core.overrides.apply import OverrideError, apply_overrides
 from karmadad.core.rendering import render_work
 from karmadad.core.rollout.progress import read_progress
@@ -81,7 +81,7 @@ class Delivery:
         """Writes down what the members have confirmed. That write leads to another pass."""
         binding, spec, now = bound.binding, bound.binding.spec, clock.now()
         states = self._copies.states(run.key)
-        placed = bound.scheduled is None or bound.scheduled.succeeded
+        placed = bound.scheduled.succeeded if bound.scheduled else departures.is_covered(spec)
         timeout = self._host.config.failover.graceful_timeout
         tasks = [
             replace(task, creation_timestamp=task.creation_timestamp or now)
@@ -171,11 +171,12 @@ class Delivery:
         if all(departure.cluster != cluster for departure in spec.departures):
             if not directly:
                 await self._copies.hold(run, binding, cluster, previous, "it is being evicted")
-        elif (
-            directly
-            or (previous is not None and works.removal_of(previous))
-            or departures.replacement_applied(spec, self._copies.states(run.key))
-        ):
+        elif directly or (previous is not None and works.removal_of(previous)):
+            await self._copies.remove(run, binding, cluster, previous, Removal.MOVE)
+        elif clusters.is_away(self._fleet.cluster(cluster)):
+            # Decided when it returns, which may be days later. By then this copy may be wanted again, or be the last.
+            await self._copies.hold(run, binding, cluster, previous, "it stays until its cluster is back")
+        elif departures.replacement_applied(spec, self._copies.states(run.key)):
             await self._copies.remove(run, binding, cluster, previous, Removal.MOVE)
         else:
             await self._copies.hold(run, binding, cluster, previous, "it stays until its replacement is applied")
