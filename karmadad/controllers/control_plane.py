@@ -10,6 +10,7 @@ from karmadad.api.binding import Binding
 from karmadad.api.objects import Ref
 from karmadad.controllers.caches.caches import Caches
 from karmadad.controllers.dispatch import Dispatcher
+from karmadad.controllers.failover.controller import Failover
 from karmadad.controllers.fleet.heartbeats import Heartbeats
 from karmadad.controllers.fleet.lifecycle import ClusterLifecycle
 from karmadad.controllers.fleet.members import Fleet
@@ -63,6 +64,7 @@ class ControlPlane:
             Registration(host, fleet).run,
             ClusterReporter(host, fleet, heartbeats).run,
             lifecycle.run,
+            Failover(host, caches, fleet, heartbeats, propagation).run,
             propagation.run,
             reporter.run,
             reviewer.run,

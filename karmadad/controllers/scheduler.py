@@ -110,7 +110,7 @@ class Scheduler:
             return last.verdict
         if not self._clusters_synced.is_set():
             await self._clusters_synced.wait()
-        request = Request(template, spec)
+        request = Request(template, spec, now=datetime.now(UTC))
         try:
             demand = request.demand
             request = recall(request, stored, self._clusters)
@@ -134,6 +134,12 @@ class Scheduler:
         if decision.reason != SUCCESS:
             self._wait_for_room(key, [outcome.cluster for outcome in decision.explanation if outcome.room is not None])
         return verdict
+
+    def rehearse(self, key: Ref, template: Object, spec: BindingSpec, stored: Binding) -> Decision:
+        """What would be decided for the spec now. Nothing is remembered or counted."""
+        request = recall(Request(template, spec, now=datetime.now(UTC)), stored, self._clusters)
+        self._estimates.expire()
+        return self._schedule(key, request)
 
     def abandon(self, key: Ref) -> None:
         """The last verdict was not written, so its replicas will not come."""
@@ -171,10 +177,7 @@ class Scheduler:
             await self._measure_usage(request.placement)
         # Nothing is awaited from here until the replicas are counted, so two decisions never share the same room.
         ready = time.perf_counter()
-        if self._peers_count and request.spec.workload_affinity_groups:
-            request = replace(request, peers=self._peers.peers(key, request.spec.workload_affinity_groups))
-        now = datetime.now(UTC).replace(microsecond=0)
-        decision = schedule(request, self._clusters, self._estimates, self._strategies, now=now)
+        decision = self._schedule(key, request)
         ended = time.perf_counter()
         scaled = not request.placement_changed and request.record and request.record.replicas != request.spec.replicas
         labels = (
@@ -185,6 +188,12 @@ class Scheduler:
         self._metrics.scheduler_e2e_scheduling_duration.labels(*labels).observe(ended - began)
         self._metrics.scheduler_scheduling_algorithm_duration.labels("Schedule").observe(ended - ready)
         return decision
+
+    def _schedule(self, key: Ref, request: Request) -> Decision:
+        if self._peers_count and request.spec.workload_affinity_groups:
+            request = replace(request, peers=self._peers.peers(key, request.spec.workload_affinity_groups))
+        now = datetime.now(UTC).replace(microsecond=0)
+        return schedule(request, self._clusters, self._estimates, self._strategies, now=now)
 
     async def _hear_from_newcomers(self, request: Request) -> None:
         while silent := [name for name in list(self._newcomers) if self._awaits_report(name, request)]:

@@ -153,7 +153,7 @@ class Triggers:
             self._wake({*there, *map(Ref.of, self._caches.templates.of_kind(NAMESPACE))})
         elif _traits(old) != _traits(new) and len(self._caches.overrides.index):
             self._wake(there)
-        if clusters.silence(old) != clusters.silence(new):
+        if (clusters.silence(old), clusters.is_away(old)) != (clusters.silence(new), clusters.is_away(new)):
             for key in there:
                 self._reporter.add(key, Priority.BACKLOG)
                 self._advance(key)

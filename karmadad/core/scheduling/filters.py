@@ -9,6 +9,7 @@ from karmadad.api.meta import Taint
 from karmadad.api.placement import Placement, SpreadConstraint
 from karmadad.core.scheduling.request import Group, Request
 from karmadad.core.selectors import cluster_matches, tolerates
+from karmadad.core.taints import eviction_time
 
 NO_MATCH = "cluster(s) did not match the placement cluster affinity constraint"
 NO_WEIGHT = "cluster(s) had no weight in the staticWeightList"
@@ -31,6 +32,9 @@ def rejection(request: Request, group: Group, cluster: Cluster) -> str:
         return ""
     if reason := obstacle(request.placement, request.spec.resource, cluster):
         return reason
+    evicts_at = eviction_time(cluster.spec.taints, request.placement.cluster_tolerations)
+    if evicts_at and request.now and evicts_at <= request.now:  # or it would be placed and evicted in turn
+        return "cluster(s) had a NoExecute taint whose toleration has run out"
     if request.peers.together is not None and name not in request.peers.together:
         return "ResourceBinding with the same affinity group does not target this cluster"
     if name in request.peers.apart:

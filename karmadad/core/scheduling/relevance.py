@@ -6,6 +6,7 @@ from karmadad.api.placement import Placement
 from karmadad.core.scheduling import filters
 from karmadad.core.scheduling.request import groups_of
 from karmadad.core.selectors import cluster_matches
+from karmadad.core.taints import eviction_time
 
 
 def traits(cluster: Cluster | None) -> object:
@@ -34,6 +35,7 @@ def standing(placement: Placement, resource: ObjectReference, cluster: Cluster |
     return (
         member,
         filters.obstacle(placement, resource, cluster),
+        eviction_time(cluster.spec.taints, placement.cluster_tolerations),
         filters.is_frozen(placement, cluster),
         filters.static_weight_of(placement, cluster),
         [cluster_matches(bound.target_cluster, cluster) for bound in bounds],

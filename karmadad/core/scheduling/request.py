@@ -72,6 +72,7 @@ class Request:
     spec: BindingSpec
     record: Record | None = None
     peers: Peers = field(default_factory=Peers)
+    now: datetime | None = None  # without it, no toleration runs out
 
     @cached_property
     def placement(self) -> Placement:
