@@ -134,6 +134,8 @@ def _problems(binding: Binding) -> list[str]:
         problems.append("scheduling is suspended on its binding")
     if scheduled and scheduled.status != "True":
         problems.append(f"{scheduled.reason}: {scheduled.message}")
+    if (rollout := conditions.find(binding.status.conditions, conditions.ROLLED_OUT)) and rollout.status != "True":
+        problems.append(f"rollout {rollout.reason}: {rollout.message}")
     return problems or ([] if bindings.footprint(binding.spec) else ["it is placed on no cluster"])
 
 

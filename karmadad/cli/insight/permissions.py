@@ -62,6 +62,8 @@ def on_host(*, installed: bool, electing: bool) -> Iterator[Right]:
     yield from _rights(resources.LEASE, *_READ, "create", "update", namespace=names.CLUSTER_NAMESPACE)
     if electing:
         yield from _rights(resources.LEASE, "get", "create", "update", namespace=names.SYSTEM_NAMESPACE)
+    for verb in ("get", "list", "create", "delete"):
+        yield Right(verb, "", "secrets", names.SYSTEM_NAMESPACE, without_it="staged rollouts cannot store revisions")
     yield from _rights(resources.EVENT, "create", "patch", without_it="no event is recorded")
     yield from _rights(resources.API_SERVICE, "get")
     yield from _rights(resources.API_SERVICE, *_READ, without_it="new APIs are noticed late")
