@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from karmadad.sandbox.binaries import Binaries
+from karmadad.sandbox.cluster import START_TIMEOUT
 from karmadad.sandbox.processes import free_ports
 from tests.harness.api import Api
 from tests.harness.daemon import DaemonProcess
@@ -33,6 +34,11 @@ class Bastion(DaemonProcess):
 
     def __exit__(self, *_):
         self.close()
+
+    def start(self):
+        super().start(wait=False)
+        self._process.wait_until(self.is_ready, START_TIMEOUT + 90)  # the host starts first
+        return self
 
     @property
     def host(self):
