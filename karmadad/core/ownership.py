@@ -31,7 +31,7 @@ _ANNOTATIONS = (
     marks.MANAGED_ANNOTATIONS,
 )
 # What Kubernetes puts into every namespace, or derives from other objects without an owner reference.
-_FURNITURE = {("ServiceAccount", "default"), ("ConfigMap", "kube-root-ca.crt")}
+_FURNITURE = {("", "ServiceAccount", "default"), ("", "ConfigMap", "kube-root-ca.crt")}
 _DERIVED = {GroupKind("", "Event"), GroupKind("events.k8s.io", "Event"), GroupKind("metrics.k8s.io", "PodMetrics")}
 
 
@@ -87,7 +87,7 @@ def release_patch(obj: Object) -> Object:
 def is_contents(obj: Object, *, any_owner: bool) -> bool:
     """Whether deleting the namespace or CRD that holds this object would lose something."""
     ref, metadata = Ref.of(obj), obj["metadata"]
-    if metadata.get("deletionTimestamp") or ref.group_kind in _DERIVED or (ref.kind, ref.name) in _FURNITURE:
+    if metadata.get("deletionTimestamp") or ref.group_kind in _DERIVED or (*ref.group_kind, ref.name) in _FURNITURE:
         return False
     # In a namespace, an owned object lives and dies with its owner, which is counted by itself.
     return any_owner or not metadata.get("ownerReferences") or ref.group_kind in HOLDS_DATA

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import anyio
+from msgspec.structs import replace
 
 from karmadad.api.objects import GroupKind, Ref, Resource
 from karmadad.api.work import Work, WorkStatus, unpack
@@ -95,9 +96,11 @@ class Executor:
             return
         refs = tuple(Ref.of(unpack(manifest)) for manifest in work.spec.workload.manifests)
         self._holders.refile(name, old.refs if old else (), refs)
-        self._entries[name] = _Entry(
-            work, refs, old.status if old else stored or WorkStatus(), changed_at, tracing.current()
-        )
+        status = old.status if old else stored or WorkStatus()
+        if old and works.removal_of(old.work) != works.removal_of(work):
+            # The other order may be half done, so an answer from before it no longer holds.
+            status = replace(status, applied_hash="")
+        self._entries[name] = _Entry(work, refs, status, changed_at, tracing.current())
         if not self.queue.busy:
             self._progressed_at = anyio.current_time()
         self.queue.add(name, priority)

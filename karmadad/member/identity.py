@@ -76,4 +76,7 @@ class Identity:
         if objection := self._objection(found):
             self._confirmed = None
             raise WrongCluster(objection)
-        self.id, self._confirmed = found, _Look(connections, self._client.server, anyio.current_time())
+        self.id, last = found, self._confirmed
+        # A routine look earns no grace, or each probe would open a second in which any new connection passes.
+        if last is None or last.connections != connections:
+            self._confirmed = _Look(connections, self._client.server, anyio.current_time())

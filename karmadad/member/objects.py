@@ -52,8 +52,8 @@ class ManagedObjects:
         return self._informers[resource]
 
     async def get(self, resource: Resource, ref: Ref) -> Object | None:
-        informer = self.watch(resource)
-        while not informer.synced.is_set():
+        # Looked up each time round, as a watch that is stopped meanwhile would never finish its list.
+        while not (informer := self.watch(resource)).synced.is_set():
             if informer.error:
                 await self._explain(resource)
             with anyio.move_on_after(_PATIENCE):

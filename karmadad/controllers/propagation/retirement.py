@@ -125,13 +125,13 @@ class Retirement:
             return _Evidence.UNINSTALLING
         if live is None or is_departing(live, binding):
             return _Evidence.MEANT if is_departing(run.template, binding) else _Evidence.INCONCLUSIVE
+        # A namespace is emptied kind by kind, so the template's turn may be yet to come, and its policy's past.
+        namespace = await self._host.client.find(NAMESPACE, "", run.key.namespace) if run.key.namespace else None
+        if namespace and "deletionTimestamp" in namespace["metadata"]:
+            return _Evidence.INCONCLUSIVE
         if not (Claim.on(live) or self._caches.requirements.of(live, binding).required_by):
             return _Evidence.MEANT
-        # A namespace is emptied kind by kind, so the template's turn may be yet to come.
-        namespace = await self._host.client.find(NAMESPACE, "", run.key.namespace) if run.key.namespace else None
-        if any("deletionTimestamp" in each["metadata"] for each in (live, namespace) if each):
-            return _Evidence.INCONCLUSIVE
-        return _Evidence.STILL_WANTED
+        return _Evidence.INCONCLUSIVE if "deletionTimestamp" in live["metadata"] else _Evidence.STILL_WANTED
 
     async def _read_template(self, key: Ref) -> tuple[bool, Object | None]:
         """Whether the host serves the kind, and the template as the host has it now."""
