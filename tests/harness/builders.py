@@ -29,6 +29,27 @@ def job(name, namespace, completions=1, *, image="busybox:1.37", **spec):
     return manifest("batch/v1", "Job", name, namespace, spec=spec)
 
 
+def service(name, namespace, **spec):
+    return manifest("v1", "Service", name, namespace, spec={"selector": {"app": name}, "ports": [{"port": 80}], **spec})
+
+
+def volume_claim(name, namespace):
+    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    return manifest("v1", "PersistentVolumeClaim", name, namespace, spec=spec)
+
+
+def definition(group, kind="Widget", scope="Namespaced"):
+    """The CRD of a kind in `group`/v1 that may hold anything."""
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    spec = {
+        "group": group,
+        "scope": scope,
+        "names": {"kind": kind, "plural": f"{kind.lower()}s"},
+        "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
+    }
+    return manifest("apiextensions.k8s.io/v1", "CustomResourceDefinition", f"{kind.lower()}s.{group}", spec=spec)
+
+
 def policy(*templates, name="", clusters=None, weights=None, placement=None, **spec):
     """A policy that selects templates by name: a PropagationPolicy, or the cluster kind if they have no namespace.
 

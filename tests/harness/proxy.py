@@ -27,6 +27,7 @@ class WriteCounter:
         self.fired = threading.Event()
         self._lock = threading.Lock()
         self._trigger = (0, None)
+        self.rations = {}
 
     def __len__(self):
         return len(self.writes)
@@ -36,6 +37,20 @@ class WriteCounter:
         with self._lock:
             self.fired.clear()
             self._trigger = (len(self.writes) + count, callback)
+
+    def ration(self, name, count):
+        """Let only so many more writes that mention the name through. `rations` has what is left of each count."""
+        with self._lock:
+            self.rations[name] = count
+
+    def admits(self, text):
+        with self._lock:
+            name = next((name for name in self.rations if name.encode() in text), None)
+            if name is None:
+                return True
+            left = self.rations[name]
+            self.rations[name] = max(left - 1, 0)
+            return left > 0
 
     def record(self, write):
         with self._lock:
@@ -70,6 +85,11 @@ class Proxy:
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
         self._run(self._open())
+
+    @property
+    def connections(self):
+        """The client's end of each connection that is open."""
+        return {each.transport.get_extra_info("peername") for each in self._server.connections if each.transport}
 
     def cut(self):
         """Drop every connection, and each new one at its first request."""
@@ -156,6 +176,8 @@ class Proxy:
                 code, when, headers = self._fault
                 if when(request.method, request.path):
                     return _refusal(code, headers)
+            if _is_write(request) and not self.counter.admits(request.path.encode() + body):
+                return _refusal(503, {})
             with suppress(aiohttp.ClientError, ConnectionError):
                 return await self._forward(request, body)
         if request.transport:
@@ -169,7 +191,7 @@ class Proxy:
         async with self._session.request(
             request.method, url, data=body or None, headers=headers, ssl=upstream.tls, allow_redirects=False
         ) as reply:
-            if request.method != "GET" and not request.path.startswith("/apis/coordination.k8s.io/"):
+            if _is_write(request):
                 self.counter.record((self.name, request.method, request.path, reply.status))
             response = web.StreamResponse(status=reply.status, headers=_picked(reply.headers, _RETURNED))
             await self._flowing.wait()
@@ -180,6 +202,10 @@ class Proxy:
                     await asyncio.sleep(0.02)
                 await response.write(chunk)
             return response
+
+
+def _is_write(request):
+    return request.method != "GET" and not request.path.startswith("/apis/coordination.k8s.io/")
 
 
 def _picked(headers, names):

@@ -33,3 +33,15 @@ def consistently(check, duration=1.0, interval=0.1):
         if time.monotonic() > deadline:
             return
         time.sleep(interval)
+
+
+def steady(read, duration=1.0, timeout=60.0):
+    """Wait until `read` has given the same result for a while."""
+    __tracebackhide__ = True
+
+    def check():
+        first = read()
+        consistently(lambda: read() == first, duration)
+        return True
+
+    eventually(check, timeout)

@@ -1,0 +1,84 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from karmadad.api import marks
+from karmadad.api.meta import ObjectMeta
+from karmadad.api.work import Work, WorkSpec
+from karmadad.core import ownership
+from tests.harness.builders import config_map, manifest, volume_claim
+
+WORK = Work(metadata=ObjectMeta(name="it", namespace="karmada-es-member1"), spec=WorkSpec())
+MANAGED = {marks.MANAGED: "true"}
+users_marks = st.dictionaries(st.sampled_from(["app", "example.com/tier", "karmada"]), st.text(max_size=3))
+
+
+@pytest.mark.parametrize(
+    ("labels", "stamp", "fleet", "why"),
+    [
+        (MANAGED, "default", "default", ""),
+        (MANAGED, None, "default", ""),
+        (MANAGED, None, "push/ci", "is managed by Karmada"),
+        (MANAGED, "other", "default", "belongs to the fleet 'other'"),
+        (MANAGED, "push/default", "default", "belongs to the push 'default'"),
+        ({}, "default", "default", "is not managed by karmadad"),
+        ({marks.MANAGED: "false"}, None, "default", "is not managed by karmadad"),
+    ],
+)
+def test_whose_an_object_is(labels, stamp, fleet, why):
+    obj = config_map("it", "shop", labels=labels, annotations=stamp and {marks.FLEET: stamp})
+
+    assert ownership.foreign_owner(obj, fleet) == why
+
+
+@given(users_marks, users_marks)
+def test_a_release_takes_off_exactly_what_the_stamp_put_on(labels, annotations):
+    obj = config_map("it", "shop", labels=labels, annotations=annotations)
+    stamped = ownership.stamped(obj, WORK, {marks.FLEET: "default", marks.HASH: "1"})
+    stamped["metadata"]["resourceVersion"] = "7"
+
+    patch = ownership.release_patch(stamped)["metadata"]
+
+    assert not ownership.foreign_owner(stamped, "default")
+    assert stamped["metadata"]["labels"].keys() - patch["labels"].keys() == labels.keys()
+    assert stamped["metadata"]["annotations"].keys() - patch["annotations"].keys() == annotations.keys()
+    assert patch["resourceVersion"] == "7"
+
+
+def test_only_the_word_overwrite_allows_it():
+    chosen = [
+        config_map("it", "shop", annotations={marks.CONFLICT_RESOLUTION: w}) for w in ("overwrite", "abort", "yes")
+    ]
+
+    assert [ownership.may_overwrite(obj, WORK) for obj in chosen] == [True, False, False]
+
+
+OWNED = {"ownerReferences": [{"uid": "1"}]}
+
+
+@pytest.mark.parametrize(
+    ("obj", "metadata", "counts"),
+    [
+        (config_map("theirs", "shop"), {}, True),
+        (config_map("theirs", "shop"), {"deletionTimestamp": "2026-01-01T00:00:00Z"}, False),
+        (config_map("theirs", "shop"), OWNED, False),
+        (volume_claim("data", "shop"), OWNED, True),
+        (config_map("kube-root-ca.crt", "shop"), {}, False),
+        (manifest("v1", "Event", "it", "shop"), {}, False),
+        (manifest("example.com/v1", "Event", "it", "shop"), {}, True),
+        (manifest("example.com/v1", "ServiceAccount", "default", "shop"), {}, True),
+    ],
+)
+def test_what_keeps_a_namespace_from_being_deleted(obj, metadata, counts):
+    assert ownership.is_contents({**obj, "metadata": obj["metadata"] | metadata}, any_owner=False) is counts
+
+
+def test_what_karmada_wrote_becomes_ours_and_others_keep_theirs():
+    karmadas = {"manager": "karmada-agent", "operation": "Update", "fieldsV1": {"f:data": {"f:a": {}}}}
+    ours = {"manager": "karmadad", "operation": "Apply", "fieldsV1": {"f:data": {"f:b": {}}}}
+    theirs = {"manager": "kubectl", "operation": "Update", "fieldsV1": {"f:data": {"f:c": {}}}}
+
+    adopted = ownership.adopted_fields([karmadas, ours, theirs], "karmadad")
+
+    assert adopted == [{**ours, "fieldsV1": {"f:data": {"f:a": {}, "f:b": {}}}}, theirs]
+    assert ownership.adopted_fields(adopted, "karmadad") is None

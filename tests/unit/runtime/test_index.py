@@ -1,0 +1,16 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from karmadad.runtime.index import Index
+
+
+@given(st.lists(st.tuples(st.integers(0, 3), st.sets(st.sampled_from("abc")))))
+def test_an_index_is_the_inverse_of_what_was_filed_and_keeps_no_empty_key(moves):
+    index, filed = Index(), {}
+    for value, keys in moves:
+        index.refile(value, filed.get(value, ()), keys)
+        filed[value] = keys
+
+    assert set(index.keys()) == set().union(*filed.values())
+    for key in "abc":
+        assert index[key] == {value for value, keys in filed.items() if key in keys}
