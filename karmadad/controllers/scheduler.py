@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
+from itertools import groupby
 from typing import NamedTuple
 
 import anyio
@@ -16,6 +17,7 @@ from karmadad.api.placement import Placement
 from karmadad.config import Config
 from karmadad.controllers.estimates import Estimates
 from karmadad.controllers.peers import PeerIndex
+from karmadad.controllers.scheduling.turns import Turns
 from karmadad.core.quantity import InvalidQuantity
 from karmadad.core.scheduling import relevance
 from karmadad.core.scheduling.attempt import needs_room
@@ -29,6 +31,8 @@ from karmadad.member.capacity import Capacity
 from karmadad.runtime.informer import Informer
 from karmadad.runtime.metrics import Metrics
 from karmadad.runtime.queue import Priority
+
+_HEAD_START = 0.05  # seconds by which a retry precedes those of lower priorities
 
 
 class Verdict(NamedTuple):
@@ -91,6 +95,7 @@ class Scheduler:
         self._clusters: dict[str, Cluster] = {}
         self._estimates = Estimates(config, capacity_of, self._room_expected)
         self._peers = PeerIndex()
+        self.turns = Turns()
         self._decided: dict[Ref, _Decided] = {}
         self._unplaced: set[Ref] = set()
         self._waiting_for_room: dict[str, set[Ref]] = {}
@@ -104,6 +109,12 @@ class Scheduler:
 
     async def place(self, key: Ref, template: Object, spec: BindingSpec, stored: Binding | None) -> Verdict:
         """Where the template is to be. New replicas count against their clusters from now on."""
+        try:
+            return await self._place(key, template, spec, stored)
+        finally:
+            self.turns.leave(key)
+
+    async def _place(self, key: Ref, template: Object, spec: BindingSpec, stored: Binding | None) -> Verdict:
         last = self._decided.get(key)
         if last and anyio.current_time() < last.valid_until and last.answers(spec, stored):
             self._wake_when_due(key, last)
@@ -175,6 +186,8 @@ class Scheduler:
         await self._hear_from_newcomers(request)
         if request.strategy == "LeastUtilized":
             await self._measure_usage(request.placement)
+        if needs_room(request):
+            await self.turns.wait(key)
         # Nothing is awaited from here until the replicas are counted, so two decisions never share the same room.
         ready = time.perf_counter()
         decision = self._schedule(key, request)
@@ -270,8 +283,16 @@ class Scheduler:
         # A retry that fails signs up again, so churning pods find no one left to wake.
         present = when <= anyio.current_time()
         waiting = self._waiting_for_room.pop(cluster, set()) if present else self._waiting_for_room.get(cluster, set())
-        for key in waiting & self._unplaced:
-            self._retry(key, max(when, self._decided[key].at + self._settings.min_interval), "ClusterChanged")
+        ranked = sorted(waiting & self._unplaced, key=self._priority, reverse=True)
+        for _, equals in groupby(ranked, key=self._priority):
+            due = {key: max(when, self._decided[key].at + self._settings.min_interval) for key in equals}
+            for key, moment in due.items():
+                self._retry(key, moment, "ClusterChanged")
+            when = max(due.values()) + _HEAD_START
+
+    def _priority(self, key: Ref) -> int:
+        named = self._decided[key].spec.schedule_priority
+        return named.priority if named else 0
 
     def _retry(self, key: Ref, when: float, event: str) -> None:
         last = self._decided[key]
