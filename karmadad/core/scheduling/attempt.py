@@ -131,6 +131,8 @@ class Attempt:
             free = 0
         elif not estimate:
             return Candidate(cluster=cluster, free=UNLIMITED, held=held, weight=weight)
+        elif request.record and name in request.record.stuck_on:
+            free = 0  # its scheduler knows of something that the estimate does not
         elif held and request.outgrown:
             # It holds only as many as would fit if its pods were replaced by the new ones.
             total = self._estimator.room(name, request.demand, replacing=(request.outgrown, held))

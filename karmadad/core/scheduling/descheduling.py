@@ -1,44 +1,57 @@
 """Which replicas to take from clusters that cannot start them, so that the scheduler places them again."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 
-from karmadad.api.binding import Binding, TargetCluster
+from msgspec.structs import replace
+
+from karmadad.api import conditions, marks
+from karmadad.api.binding import Binding
 from karmadad.api.objects import dig
-from karmadad.core.scheduling.record import read_applied_placement, read_record
+from karmadad.api.policy import DEFAULT_SCHEDULER
+from karmadad.core.scheduling.record import RECORD_ANNOTATION, Record, encode_record, read_record
 from karmadad.core.scheduling.request import strategy_of
+from karmadad.core.status import CopyState
 
 
-def short_of_ready(binding: Binding, now: datetime, cooldown: timedelta) -> dict[str, int]:
-    """The clusters worth asking for unschedulable pods, with how many of their replicas are not ready.
+def may_move(binding: Binding, scheduler: str, now: datetime, cooldown: timedelta) -> bool:
+    """Whether it is a Deployment that was divided with regard to room, and has been still for the cooldown.
 
-    There are none within the cooldown of the last move, or unless a Deployment was divided with regard to room.
+    Nothing is taken unless the scheduler will act on the shortfall. In particular, a rollout whose new pods fit nowhere
+    must not lose its old ones a few at a time.
     """
-    resource, annotations = binding.spec.resource, binding.metadata.annotations
-    placement, record = read_applied_placement(annotations), read_record(annotations)
-    if (resource.api_version, resource.kind) != ("apps/v1", "Deployment"):
-        return {}
-    if placement is None or strategy_of(placement) in ("", "StaticWeight"):
-        return {}
-    if record and record.placed_at and now < record.placed_at + cooldown:
-        return {}
-    ready = {
-        item.cluster_name: dig(item.status, "readyReplicas", default=0) for item in binding.status.aggregated_status
+    spec, record = binding.spec, read_record(binding.metadata.annotations)
+    return (
+        (spec.resource.api_version, spec.resource.kind) == ("apps/v1", "Deployment")
+        and spec.placement is not None
+        and strategy_of(spec.placement) not in ("", "StaticWeight")
+        and record is not None
+        and (record.placed_at is None or now >= record.placed_at + cooldown)
+        and (spec.scheduler_name or DEFAULT_SCHEDULER) == scheduler
+        and spec.suspension is None
+        and marks.HELD not in binding.metadata.annotations
+        and binding.metadata.deletion_timestamp is None
+        and binding.status.scheduler_observed_generation == binding.metadata.generation
+        and conditions.is_true(binding.status.conditions, conditions.SCHEDULED)
+    )
+
+
+def stuck_replicas(binding: Binding, copies: Iterable[CopyState]) -> dict[str, int]:
+    """How many replicas each cluster gives up. Ready ones are never among them, and only a current report counts."""
+    shares = {target.name: target.replicas for target in binding.spec.clusters}
+    stuck = {
+        copy.cluster: min(seen.unschedulable, shares[copy.cluster] - dig(seen.status, "readyReplicas", default=0))
+        for copy in copies
+        if copy.cluster in shares and copy.applied and not copy.silence
+        for seen in copy.status.manifest_statuses
     }
-    missing = {target.name: target.replicas - ready.get(target.name, 0) for target in binding.spec.clusters}
-    return {name: count for name, count in missing.items() if count > 0}
+    return {name: count for name, count in stuck.items() if count > 0}
 
 
-def deschedule(
-    binding: Binding, unschedulable: Mapping[str, int], now: datetime, cooldown: timedelta
-) -> dict[str, int]:
-    """How many replicas each cluster gives up. Ready replicas are never among them."""
-    return {
-        name: min(missing, unschedulable[name])
-        for name, missing in short_of_ready(binding, now, cooldown).items()
-        if unschedulable.get(name, 0) > 0
-    }
-
-
-def without_replicas(clusters: list[TargetCluster], taken: Mapping[str, int]) -> list[TargetCluster]:
-    return [TargetCluster(name=c.name, replicas=c.replicas - taken.get(c.name, 0)) for c in clusters]
+def without_replicas(binding: Binding, taken: Mapping[str, int], now: datetime) -> Binding:
+    """The binding with smaller shares. The same write starts the cooldown, and names the clusters to avoid."""
+    metadata, spec = binding.metadata, binding.spec
+    clusters = [replace(target, replicas=target.replicas - taken.get(target.name, 0)) for target in spec.clusters]
+    record = replace(read_record(metadata.annotations) or Record(), placed_at=now, stuck_on=tuple(sorted(taken)))
+    annotations = {**metadata.annotations, RECORD_ANNOTATION: encode_record(record)}
+    return replace(binding, metadata=replace(metadata, annotations=annotations), spec=replace(spec, clusters=clusters))

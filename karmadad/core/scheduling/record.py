@@ -23,6 +23,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, rena
     rescheduled_for: datetime | None = None  # the rescheduleTriggeredAt that was last honoured
     placed_at: datetime | None = None  # when the shares last changed; cooldowns count from here
     strays: tuple[str, ...] = ()  # clusters that Karmada had kept although they no longer matched
+    stuck_on: tuple[str, ...] = ()  # clusters that replicas were descheduled from, until those are placed again
 
 
 def read_record(annotations: Mapping[str, str]) -> Record | None:
@@ -30,6 +31,10 @@ def read_record(annotations: Mapping[str, str]) -> Record | None:
         return msgspec.json.decode(annotations.get(RECORD_ANNOTATION, ""), type=Record)
     except msgspec.DecodeError:
         return None
+
+
+def encode_record(record: Record) -> str:
+    return msgspec.json.encode(record).decode()
 
 
 def read_applied_placement(annotations: Mapping[str, str]) -> Placement | None:
@@ -43,7 +48,7 @@ def annotations_for(record: Record | None, placement: Placement, stored: Mapping
     """Our annotations on the binding. Karmada's names the placement last applied, which after a failure is the old."""
     annotations = {key: stored[key] for key in (RECORD_ANNOTATION, marks.APPLIED_PLACEMENT) if key in stored}
     if record is not None:
-        annotations[RECORD_ANNOTATION] = msgspec.json.encode(record).decode()
+        annotations[RECORD_ANNOTATION] = encode_record(record)
         if record.placement == digest(placement) and read_applied_placement(stored) != placement:
             annotations[marks.APPLIED_PLACEMENT] = _as_karmada_writes(placement)
     return annotations

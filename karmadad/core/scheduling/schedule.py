@@ -44,6 +44,10 @@ def schedule(
             failures.append((attempt, failure))
         else:
             return _placed(request, group.name, attempt, shares, now)
+    if request.record and request.record.stuck_on:
+        # With nowhere else to go, descheduled replicas may wait where they were.
+        anywhere = replace(request, record=msgspec.structs.replace(request.record, stuck_on=()))
+        return schedule(anywhere, clusters, estimator, strategies, now=now, explain=explain)
     return _unplaced(request, clusters, *failures[0])
 
 

@@ -1,16 +1,14 @@
 import json
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
 
 from karmadad.api import marks
-from karmadad.api.binding import AggregatedStatusItem, Binding, BindingStatus
+from karmadad.api.binding import Binding
 from karmadad.api.meta import ObjectMeta
 from karmadad.core.documents import load_documents
-from karmadad.core.scheduling.descheduling import deschedule, without_replicas
-from karmadad.core.scheduling.record import annotations_for
 from karmadad.core.scheduling.request import Outcome, Peers, Request
 from karmadad.core.scheduling.schedule import recall, schedule
 from karmadad.plugins import Plugins
@@ -284,23 +282,6 @@ def test_a_binding_from_karmada_stays_until_the_user_changes_something():
     kept = taken_over(spec)
     assert kept.clusters == decide(spec, clusters.values(), kept).clusters == spec.clusters
     assert shares(taken_over(replace(spec, replicas=8))) == {"a": 4, "b": 4}
-
-
-def test_descheduling_waits_for_the_cooldown_and_spares_ready_replicas():
-    spec, cooldown = binding_spec(6, DYNAMIC), timedelta(minutes=5)
-    first = decide(spec, rooms(a=6))
-    binding = Binding(
-        metadata=ObjectMeta(annotations=annotations_for(first.record, spec.placement, {})),
-        spec=replace(spec, clusters=first.clusters),
-        status=BindingStatus(aggregated_status=[AggregatedStatusItem(cluster_name="a", status={"readyReplicas": 3})]),
-    )
-    assert deschedule(binding, {"a": 2}, NOW + cooldown / 2, cooldown) == {}
-    assert deschedule(binding, {"a": 5}, NOW + cooldown, cooldown) == {"a": 3}
-    lowered = replace(
-        spec, clusters=without_replicas(first.clusters, deschedule(binding, {"a": 2}, NOW + cooldown, cooldown))
-    )
-    moved = schedule(Request(template_of(spec), lowered, first.record), by_name(rooms(a=0, b=9)))
-    assert (shares(moved), moved.graceful) == ({"a": 4, "b": 2}, True)
 
 
 def test_the_example_strategy():
