@@ -27,6 +27,8 @@ from karmadad.controllers.propagation.reconciler import Propagation
 from karmadad.controllers.propagation.reporting import Reporter
 from karmadad.controllers.propagation.summing import TemplateStatuses
 from karmadad.controllers.propagation.triggers import Triggers
+from karmadad.controllers.scheduling.descheduler import Descheduler
+from karmadad.controllers.scheduling.rebalancer import Rebalancer
 from karmadad.core.bindings import footprint
 from karmadad.kube.watch import ordinal
 from karmadad.member.member import Member
@@ -58,8 +60,14 @@ class ControlPlane:
         self._handwritten = HandwrittenWorks(host, fleet, caches.works, dispatcher)
         lifecycle = ClusterLifecycle(host, fleet, heartbeats, self._has_copies)
         reviewer = PolicyReviewer(host, caches, pacing)
+        rebalancer = Rebalancer(host, caches.bindings)
 
-        self._informers: list[Informer[Any]] = [heartbeats.leases, lifecycle.taint_policies, lifecycle.namespaces]
+        self._informers: list[Informer[Any]] = [
+            heartbeats.leases,
+            lifecycle.taint_policies,
+            lifecycle.namespaces,
+            rebalancer.requests,
+        ]
         self._controllers: list[Job] = [
             Registration(host, fleet).run,
             ClusterReporter(host, fleet, heartbeats).run,
@@ -70,6 +78,8 @@ class ControlPlane:
             reviewer.run,
             self._handwritten.run,
             JobExpiry(host, caches).run,
+            Descheduler(host, caches.bindings, fleet, propagation.copies).run,
+            rebalancer.run,
         ]
         behind: list[Sized] = [reporter.queue, reviewer.queue, host.recorder.queue]
         host.metrics.write_behind_backlog.set_function(lambda: sum(map(len, behind)))

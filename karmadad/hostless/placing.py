@@ -14,8 +14,8 @@ from karmadad.api.objects import Object, Ref, Resource
 from karmadad.api.policy import PropagationPolicy
 from karmadad.api.work import Work
 from karmadad.config import Config
-from karmadad.controllers.estimates import Estimates
-from karmadad.controllers.peers import PeerIndex
+from karmadad.controllers.scheduling.estimates import Estimates
+from karmadad.controllers.scheduling.peers import PeerIndex
 from karmadad.core import bindings, dependencies
 from karmadad.core.clusters import api_enablements
 from karmadad.core.overrides.apply import apply_overrides

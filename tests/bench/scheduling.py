@@ -9,7 +9,7 @@ from karmadad.api import resources
 from karmadad.api.cluster import Cluster
 from karmadad.api.meta import decode
 from karmadad.config import Config
-from karmadad.controllers.scheduler import Scheduler
+from karmadad.controllers.scheduling.scheduler import Scheduler
 from karmadad.member.capacity import Capacity
 from karmadad.runtime.informer import Informer
 from karmadad.runtime.metrics import Metrics

@@ -18,8 +18,8 @@ from karmadad.cli.insight import overview, records
 from karmadad.cli.insight.explanation import ClusterResult, Explanation, Facts, explain
 from karmadad.cli.insight.liveness import daemon_state
 from karmadad.config import Config
-from karmadad.controllers.estimates import Estimates
-from karmadad.controllers.peers import PeerIndex
+from karmadad.controllers.scheduling.estimates import Estimates
+from karmadad.controllers.scheduling.peers import PeerIndex
 from karmadad.core.clusters import silence
 from karmadad.core.pruning import without_allocations
 from karmadad.core.scheduling import relevance

@@ -20,7 +20,7 @@ from karmadad.controllers.host import Host
 from karmadad.controllers.propagation.claiming import Claimed
 from karmadad.controllers.propagation.copies import Copies
 from karmadad.controllers.propagation.staging import Staging
-from karmadad.controllers.scheduler import Scheduler
+from karmadad.controllers.scheduling.scheduler import Scheduler
 from karmadad.core import bindings, claims, clusters, departures, dependencies
 from karmadad.core.claims import Claim
 from karmadad.core.rollout.progress import Progress, annotation_for

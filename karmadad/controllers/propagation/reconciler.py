@@ -17,7 +17,7 @@ from karmadad.controllers.propagation.ledger import Pass
 from karmadad.controllers.propagation.prerequisites import Prerequisites
 from karmadad.controllers.propagation.retirement import Retirement, is_departing
 from karmadad.controllers.propagation.staging import Staging
-from karmadad.controllers.scheduler import Scheduler
+from karmadad.controllers.scheduling.scheduler import Scheduler
 from karmadad.core import bindings, departures
 from karmadad.core.changes import asks_else, differs
 from karmadad.core.scheduling.division import Strategy
@@ -97,7 +97,8 @@ class Propagation:
         since = max(changed_at, templates.loaded_at(key.group_kind))
         run = self._running[key] = Pass(key, priority, since, templates.get(key), stored.get(key))
         try:
-            await (self._traced_pass(run) if self._is_worth_tracing(run, changed_at) else self._pass(run))
+            with self.scheduler.turns.contending(key, self.rank):
+                await (self._traced_pass(run) if self._is_worth_tracing(run, changed_at) else self._pass(run))
             self.copies.ledger.failing.discard(key)
         except Exception as error:
             self._changed_at.setdefault(key, since)

@@ -15,8 +15,8 @@ from karmadad.api.cluster import Cluster
 from karmadad.api.objects import Object, Ref, dig
 from karmadad.api.placement import Placement
 from karmadad.config import Config
-from karmadad.controllers.estimates import Estimates
-from karmadad.controllers.peers import PeerIndex
+from karmadad.controllers.scheduling.estimates import Estimates
+from karmadad.controllers.scheduling.peers import PeerIndex
 from karmadad.controllers.scheduling.turns import Turns
 from karmadad.core.quantity import InvalidQuantity
 from karmadad.core.scheduling import relevance
