@@ -1,0 +1,216 @@
+"""`pause`, `resume`, `orphans` and `check`, and the dashboard and alerts, against a real daemon."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+import yaml
+
+from karmadad.api.objects import Resource
+from karmadad.cli.insight import permissions
+from tests.harness.builders import config_map, manifest, policy
+from tests.harness.insight import Commands, propagate
+from tests.harness.waiting import eventually
+
+GRAFANA = Path(__file__).parents[2] / "config" / "grafana"
+BINDINGS = "work.karmada.io/v1alpha2", "ResourceBinding"
+RBAC = "rbac.authorization.k8s.io/v1"
+
+
+@pytest.fixture
+def run(fleet, daemon, namespace):
+    fleet.host.create_namespace(namespace)
+    return Commands(daemon, namespace)
+
+
+@pytest.fixture
+def brake(fleet, run):
+    yield lambda *args: run(*args, namespaced=False)
+    lifted = {"metadata": {"annotations": {"karmadad.io/paused": None}}}
+    fleet.host.patch("v1", "Namespace", "karmada-system", "", lifted)
+    fleet.host.patch("cluster.karmada.io/v1alpha1", "Cluster", "member1", "", lifted)
+
+
+def values(fleet, name, namespace):
+    return {member: obj["data"]["key"] for member, obj in fleet.copies("v1", "ConfigMap", name, namespace).items()}
+
+
+def states(run, name):
+    return [copy["state"] for copy in run.data("status", f"cm/{name}")["workload"]["copies"]]
+
+
+def stamped(obj, fleet_name="default"):
+    marks = {"labels": {"karmada.io/managed": "true"}, "annotations": {"karmadad.io/fleet": fleet_name}}
+    return {**obj, "metadata": obj["metadata"] | marks}
+
+
+def test_a_paused_fleet_gets_no_write_until_it_is_resumed(fleet, daemon, run, brake, namespace):
+    edited, deleted, created = (config_map(name, namespace) for name in ("edited", "deleted", "created"))
+    propagate(fleet, edited, policy(edited, deleted, created, clusters=["member1"]))
+    propagate(fleet, deleted)
+    assert brake("pause", "--dry-run").stdout == "fleet paused (dry run)\n"
+    assert brake("pause").stdout == "fleet paused\n"
+    eventually(lambda: daemon.metric("karmadad_paused") == 3)
+    audit = fleet["member1"].audit()
+
+    fleet.host.apply(config_map("edited", namespace, {"key": "new"}))
+    fleet.host.apply(created)
+    fleet.host.delete("v1", "ConfigMap", "deleted", namespace)
+    eventually(lambda: states(run, "edited") == ["Paused"])
+    daemon.stop()
+    assert "the daemon is not running" in run("why", "cm/edited").stdout
+    daemon.start()
+    late = config_map("late", namespace)
+    fleet.host.apply(late)
+    fleet.host.apply(policy(late, clusters=["member1"]))
+    eventually(lambda: states(run, "late") == ["Paused"])  # so status flows, and the new daemon has been at work
+    assert audit.writes() == []
+
+    assert brake("resume").stdout == "fleet resumed\n"
+    wanted = [{"member1": "new"}, {}, {"member1": "value"}, {"member1": "value"}]
+    eventually(lambda: [values(fleet, name, namespace) for name in ("edited", "deleted", "created", "late")] == wanted)
+
+
+def test_one_member_is_paused_alone(fleet, daemon, run, brake, namespace):
+    settings = config_map("settings", namespace)
+    propagate(fleet, settings, policy(settings, clusters=["member1", "member2"]))
+    assert 'did you mean "member1"' in run("pause", "membr1", namespaced=False, code=1).stderr
+    brake("pause", "member1")
+    eventually(lambda: daemon.metric("karmadad_paused") == 1)
+
+    fleet.host.apply(config_map("settings", namespace, {"key": "new"}))
+    eventually(lambda: states(run, "settings") == ["Paused", "Healthy"])
+    assert values(fleet, "settings", namespace) == {"member1": "value", "member2": "new"}
+    fleet["member1"].apply(stamped(config_map("stray", namespace)), manager="karmadad")
+    assert "are paused" in run("orphans", "--delete", "--all", "-C", "member1", code=1).stderr
+    assert fleet["member1"].find("v1", "ConfigMap", "stray", namespace)
+    fleet["member1"].delete("v1", "ConfigMap", "stray", namespace)
+    assert "karmadad resume member1" in brake("resume").stderr
+    brake("resume", "member1")
+    eventually(lambda: values(fleet, "settings", namespace) == {"member1": "new", "member2": "new"})
+
+
+def test_orphans_are_listed_and_removed_only_on_request(fleet, daemon, run, namespace):
+    member = fleet["member1"]
+    wanted, doomed, freed, claimed = (config_map(name, namespace) for name in ("wanted", "doomed", "freed", "claimed"))
+    fleet.host.apply(policy(wanted, doomed, freed, claimed, clusters=["member1"]))
+    for obj in (wanted, doomed, freed, claimed):
+        propagate(fleet, obj)
+    work = {"workload": {"manifests": [config_map("written", namespace)]}}
+    fleet.host.apply(manifest("work.karmada.io/v1alpha1", "Work", namespace, "karmada-es-member1", spec=work))
+    eventually(lambda: member.find("v1", "ConfigMap", "written", namespace))
+    claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    member.apply(stamped(manifest("v1", "PersistentVolumeClaim", "data", namespace, spec=claim)), manager="karmadad")
+    member.apply(stamped(config_map("pushed", namespace), "another"), manager="karmadad")
+    member.apply(stamped(config_map("mirrored", namespace)), manager="reflector")
+    daemon.stop()
+    for name in ("doomed", "freed", "claimed"):  # the host loses them without our finalizer having its say
+        fleet.host.patch(*BINDINGS, f"{name}-configmap", namespace, {"metadata": {"finalizers": None}})
+        fleet.host.delete(*BINDINGS, f"{name}-configmap", namespace)
+        if name != "claimed":
+            fleet.host.delete("v1", "ConfigMap", name, namespace)
+    audit = fleet.audit()
+
+    assert [each["name"] for each in run.data("orphans")] == ["claimed", "doomed", "freed", "data"]
+    run("orphans", "--delete", code=2)
+    run("orphans", "--delete", "--all", config=False, code=2)
+    assert "no such orphan" in run("orphans", "cm/wanted", "--delete", code=1).stderr
+    assert "deleted (dry run)" in run("orphans", "--delete", "--all", "--dry-run", "-C", "member1").stdout
+    assert audit.writes() == []
+
+    assert "released" in run("orphans", "cm/freed", "--release").stdout
+    assert not member.get("v1", "ConfigMap", "freed", namespace)["metadata"].get("labels")
+    results = {each["name"]: each["result"] for each in run.data("orphans", "--delete", "--all", "-C", "member1")}
+    assert {name: result.split(":")[0] for name, result in results.items()} == {
+        "claimed": "left",
+        "doomed": "deleted",
+        "data": "left",
+    }
+    assert run.data("orphans", "pvc/data", "--delete")[0]["result"] == "deleted"
+    assert [write.name for write in audit.writes(cluster="member1", verb="delete")] == ["doomed", "data"]
+    assert sorted(work["metadata"]["name"].split("-")[0] for work in run.works("member1")) == ["claimed", "wanted"]
+    member.delete("v1", "ConfigMap", "mirrored", namespace)
+    fleet.host.delete("work.karmada.io/v1alpha1", "Work", namespace, "karmada-es-member1")
+
+
+def test_dashboard_and_alerts_use_only_what_is_served(fleet, daemon, run, namespace):
+    settings = config_map("settings", namespace)
+    propagate(fleet, settings, policy(settings, clusters=["member1"]))
+    fleet.host.apply(config_map("settings", namespace, {"key": "new"}))
+    eventually(lambda: values(fleet, "settings", namespace) == {"member1": "new"})
+    fleet.host.delete("v1", "ConfigMap", "settings", namespace)
+    panels = json.loads((GRAFANA / "dashboard.json").read_text())["panels"]
+    groups = yaml.safe_load((GRAFANA / "alerts.yaml").read_text())["groups"]
+    queries = [target["expr"] for panel in panels for target in panel.get("targets", ())]
+    queries += [rule["expr"] for group in groups for rule in group["rules"]]
+    assert all("{job" in query for query in queries)
+
+    def unserved():
+        served = {}
+        for sample in daemon.metrics():
+            served.setdefault(sample.name, {"job", "instance"}).update(sample.labels)
+        for name in re.findall(r"^# TYPE (\w+_cluster) counter", daemon.get("/metrics")[1], re.MULTILINE):
+            served[name] = served.pop(f"{name}_total", None)  # the parser adds a suffix that the text lacks
+        return {
+            name
+            for query in queries
+            for name, matchers in re.findall(r"(\w+)\{(.*?)\}", query)
+            for grouping in [" ".join(re.findall(r"by \((.*?)\)", query))]
+            if not {*re.findall(r"(\w+)=", matchers), *re.findall(r"\w+", grouping)} <= (served.get(name) or set())
+        }
+
+    def all_served():
+        assert unserved() == set()
+        return True
+
+    eventually(all_served)
+
+
+def grant(api, user, rights):
+    rules = [{"apiGroups": [right.group], "resources": [right.resource], "verbs": [right.verb]} for right in rights]
+    role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": user}
+    api.apply(manifest(RBAC, "ClusterRole", user, rules=rules))
+    api.apply(manifest(RBAC, "ClusterRoleBinding", user, roleRef=role, subjects=[{"kind": "User", "name": user}]))
+
+
+def test_a_daemon_works_with_just_the_permissions_that_check_asks_for(bare_fleet, start_daemon, namespace):
+    host, kind = bare_fleet.host, Resource("", "v1", "ConfigMap", "configmaps", True)
+    on_host = [*permissions.on_host(installed=False, electing=True), *permissions.on_templates(kind, has_status=False)]
+    grant(host, namespace, on_host)
+    for member in bare_fleet.members:
+        grant(member, namespace, permissions.on_member([kind]))
+    members = [{"name": each.name, "kubeconfig": each.kubeconfig_for(namespace)} for each in bare_fleet.members]
+    daemon = start_daemon(bare_fleet, host={"kubeconfig": host.kubeconfig_for(namespace)}, members=members)
+    settings = config_map("settings", namespace)
+    host.create_namespace(namespace)
+    propagate(bare_fleet, settings, policy(settings))
+    host.delete("v1", "ConfigMap", "settings", namespace)
+    eventually(lambda: not host.find(*BINDINGS, "settings-configmap", namespace))
+    assert values(bare_fleet, "settings", namespace) == {}
+    daemon.stop()
+
+    grant(
+        bare_fleet["member2"], namespace, [right for right in permissions.on_member([kind]) if right.verb != "delete"]
+    )
+    grant(host, namespace, [right for right in on_host if right.resource != "events"])
+    daemon.configure(members=[*members, {"name": "twin", "kubeconfig": bare_fleet["member1"].kubeconfig}])
+    findings = Commands(daemon, namespace).data("check", namespaced=False, code=1)
+    assert {(each["subject"], each["result"], each["message"]) for each in findings} >= {
+        ("host", "warning", "may not create, patch events, so no event is recorded"),
+        ("cluster/member2", "failed", "may not delete configmaps"),
+        ("cluster/twin", "failed", "it is the same cluster as cluster/member1"),
+    }
+
+
+def test_check_passes_a_good_config_and_names_each_fault_of_a_bad_one(fleet, run, daemon, tmp_path):
+    assert {line.split()[0] for line in run("check", namespaced=False).stdout.splitlines()} == {"ok"}
+    good = daemon.config_path.read_text()
+    try:
+        daemon.config_path.write_text(good.replace(str(fleet["member2"].daemon_kubeconfig), str(tmp_path / "absent")))
+        findings = run.data("check", namespaced=False, code=1)
+        assert [each["subject"] for each in findings if each["result"] != "ok"] == ["cluster/member2"]
+        daemon.config_path.write_text(good + "fleat: prod\n")
+        assert 'did you mean "fleet"' in run("check", namespaced=False, code=1).stdout
+    finally:
+        daemon.config_path.write_text(good)

@@ -1,0 +1,54 @@
+"""Runs the commands that explain and steer a fleet, as processes."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.harness.waiting import eventually
+
+_BINDINGS = "work.karmada.io/v1alpha2", "ResourceBinding"
+_ENV = {"PYTHONPATH": str(Path(__file__).parents[2]), "KUBECONFIG": os.devnull}
+
+
+class Commands:
+    """Commands get the daemon's config, or with `config=False` the host's kubeconfig alone."""
+
+    def __init__(self, daemon, namespace):
+        self._daemon, self._namespace = daemon, namespace
+
+    def argv(self, *args, config=True, namespaced=True):
+        fleet = (
+            ["--config", self._daemon.config_path] if config else ["--kubeconfig", self._daemon.fleet.host.kubeconfig]
+        )
+        scope = ["-n", self._namespace] if namespaced else []
+        return [sys.executable, "-m", "karmadad", *args, *fleet, *scope, "--timeout", "60s"]
+
+    def __call__(self, *args, code=0, **how):
+        result = subprocess.run(self.argv(*args, **how), capture_output=True, text=True, env=os.environ | _ENV)
+        assert result.returncode == code, result.stdout + result.stderr
+        assert "Traceback" not in result.stderr, result.stderr
+        return result
+
+    def data(self, *args, **how):
+        return json.loads(self(*args, "-o", "json", **how).stdout)
+
+    def works(self, member):
+        """The member's Works that come from this namespace."""
+        works = self._daemon.fleet.host.list("work.karmada.io/v1alpha1", "Work", f"karmada-es-{member}")
+        key = "resourcebinding.karmada.io/namespace"
+        return [work for work in works if work["metadata"].get("annotations", {}).get(key) == self._namespace]
+
+
+def propagate(fleet, template, *others):
+    """Applies the objects, and waits until the template is on all of its clusters."""
+    for obj in (template, *others):
+        fleet.host.apply(obj)
+    metadata = template["metadata"]
+
+    def conditions():
+        binding = fleet.host.get(*_BINDINGS, f"{metadata['name']}-{template['kind'].lower()}", metadata["namespace"])
+        return {(each["type"], each["status"]) for each in binding.get("status", {}).get("conditions", ())}
+
+    eventually(lambda: ("FullyApplied", "True") in conditions(), timeout=90)
