@@ -9,7 +9,7 @@ from karmadad.api import resources
 from karmadad.api.binding import Binding
 from karmadad.api.cluster import Cluster
 from karmadad.api.meta import ObjectMeta, decode
-from karmadad.controllers import scheduler
+from karmadad.controllers.scheduling import scheduler, turns
 from karmadad.core.gates import Gates
 from karmadad.member.capacity import Capacity
 from karmadad.runtime.informer import Informer
@@ -184,3 +184,33 @@ async def test_an_unreadable_request_fails_only_its_binding():
     verdict = await Host(cluster_object("a")).place(binding_spec(1, DYNAMIC, cpu="lots"))
     assert (verdict.reason, verdict.clusters) == ("SchedulerError", [])
     assert "'lots' is not a quantity" in verdict.message
+
+
+@pytest.mark.parametrize(("stalls", "winner"), [(False, "high"), (True, "low")])
+async def test_a_higher_priority_that_is_under_way_goes_first_unless_it_stalls(stalls, winner, monkeypatch):
+    monkeypatch.setattr(turns, "PATIENCE", 0.01 if stalls else 60)
+    host, claimed, decided = Host(cluster_object("a", 1)), anyio.Event(), anyio.Event()
+
+    async def propagate(name, after=None):
+        spec = binding_spec(1, DYNAMIC, name=name)
+        with host.scheduler.turns.contending(spec.resource.ref, lambda key: int(key.name == "high")):
+            if after:
+                await after.wait()
+            await host.place(spec)
+        decided.set()
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(propagate, "high", decided if stalls else claimed)
+        tasks.start_soon(propagate, "low")
+        await anyio.wait_all_tasks_blocked()
+        claimed.set()
+    assert [name for name, binding in host.bindings.items() if binding.spec.clusters] == [winner]
+
+
+async def test_new_room_is_offered_to_the_higher_priority_first_although_it_failed_later():
+    host = Host(cluster_object("a", 0), min_interval=30)
+    for name, priority in [("low", 1), ("high", 2)]:
+        await host.place(binding_spec(1, DYNAMIC, name=name, schedulePriority={"priority": priority}))
+    host.put(host.clusters, cluster_object("a", 1))
+    delays = dict(host.wakes)
+    assert delays["high"] < delays["low"]
