@@ -121,8 +121,9 @@ def least_utilized(division: Division) -> Mapping[str, int]:
     if not division.fresh and sum(candidate.held for candidate in division.candidates) > division.replicas:
         return webster(amount, room, division.uid)
     idle = {name: division.headroom(name) for name in room if room[name]}
-    cpu, memory = sum(h.millicores for h in idle.values()), sum(h.memory_bytes for h in idle.values())
-    # Both fractions of the fleet's headroom, over a common denominator. A busy cluster is still a last resort.
+    cpu = max((h.millicores for h in idle.values()), default=0)
+    memory = max((h.memory_bytes for h in idle.values()), default=0)
+    # Both as fractions of the most that any cluster has, over a common denominator. A busy one is a last resort.
     weights = {name: max(1, min(h.millicores * memory, h.memory_bytes * cpu)) for name, h in idle.items()}
     while True:
         offered = webster(amount, weights, division.uid)
