@@ -53,7 +53,12 @@ def test_the_daemon_is_refused_nothing(new_host, account, bare_fleet, start_daem
     eventually(lambda: new_host.events(namespace, reason="ScheduleBindingSucceed"))
     new_host.delete(*key_of(web))
     eventually(lambda: not member.find(*key_of(web)) and not member.find(*key_of(settings)))
-    eventually(lambda: not new_host.list("work.karmada.io/v1alpha2", "ResourceBinding", namespace))
+
+    def has_tidied_up():
+        assert new_host.list("work.karmada.io/v1alpha2", "ResourceBinding", namespace) == []
+        return True
+
+    eventually(has_tidied_up, timeout=60)
 
     assert new_host.list("admissionregistration.k8s.io/v1", "ValidatingAdmissionPolicyBinding")
     assert daemon.metric("karmadad_api_requests_total", cluster="host", code="200")
