@@ -78,8 +78,11 @@ def daemon(request, fleet, shared_daemons, tmp_path_factory):
 
 
 @pytest.fixture
-def start_daemon(request, shared_daemons, tmp_path_factory):
-    """`start_daemon(fleet, **config)` runs a daemon for this test alone, in place of the shared one."""
+def start_daemon(request, shared_daemons, tmp_path_factory, start_proxy):
+    """`start_daemon(fleet, **config)` runs a daemon for this test alone, in place of the shared one.
+
+    Asking for `start_proxy` makes the proxies outlive it, so that it can give its lease back.
+    """
     with ExitStack() as stack:
 
         def start(fleet, /, *, wait=True, command="run", args=(), env=None, **config):
