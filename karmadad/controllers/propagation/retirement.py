@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from karmadad.api.binding import Binding, BindingStatus
 from karmadad.api.meta import ObjectMeta
 from karmadad.api.objects import Object, Ref
-from karmadad.api.resources import NAMESPACE
+from karmadad.api.resources import CRD, NAMESPACE
 from karmadad.controllers.caches.caches import Caches
 from karmadad.controllers.fleet.members import Fleet
 from karmadad.controllers.host import Host
@@ -120,9 +120,12 @@ class Retirement:
         self._seen_deleted.discard(run.key)
 
     async def _evidence(self, run: Pass, binding: Binding) -> _Evidence:
-        _, live = await self._read_template(run.key)
+        served, live = await self._read_template(run.key)
         if await self._host.is_being_uninstalled(bindings.resource_of(binding)):
             return _Evidence.UNINSTALLING
+        # The garbage collector takes the 404 from a CRD that serves no version for the end of the template.
+        if not served and await self._is_defined(run.key):
+            return _Evidence.INCONCLUSIVE
         if live is None or is_departing(live, binding):
             return _Evidence.MEANT if is_departing(run.template, binding) else _Evidence.INCONCLUSIVE
         # A namespace is emptied kind by kind, so the template's turn may be yet to come, and its policy's past.
@@ -146,6 +149,16 @@ class Retirement:
         if discovery.preferred(key.group_kind) or key.group in discovery.broken_groups:
             raise KubeError(f"cannot tell whether {key} exists, as discovery of its API is unsettled")
         return False, None
+
+    async def _is_defined(self, key: Ref) -> bool:
+        """Whether a CRD that is not being deleted defines the template's kind, and so may still store it."""
+        client = self._host.client
+        for metadata in (each["metadata"] for each in await client.list(CRD, metadata_only=True)):
+            if metadata["name"].partition(".")[2] == key.group and "deletionTimestamp" not in metadata:
+                definition = await client.get(CRD, "", metadata["name"])
+                if definition["spec"]["names"]["kind"] == key.kind:
+                    return True
+        return False
 
     def _may_hand_over(self, run: Pass, binding: Binding, remaining: set[str]) -> bool:
         """A template made anew must not wait for a dead member. Its binding takes over the copies still to remove."""
