@@ -21,10 +21,9 @@ from karmadad.api.override import (
     PlaintextOverrider,
 )
 from karmadad.api.placement import FieldSelector, Placement, ReplicaScheduling
-from karmadad.api.policy import ClusterFailover, PropagationPolicy, PropagationSpec, ResourceSelector
+from karmadad.api.policy import PropagationPolicy, PropagationSpec, ResourceSelector
 
 _ANNOTATION_BYTES = 256 * 1024
-_NOT_YET = "is stored, but karmadad does not act on it yet"
 
 
 def problems(policy: PropagationPolicy | OverridePolicy) -> list[str]:
@@ -63,8 +62,6 @@ def _problems_of(part: Model, namespace: str) -> Iterator[str]:
                 yield "association has no effect: use propagateDeps"
         case Placement() if part.spread_constraints and _has_static_weights(part.replica_scheduling):
             yield "spreadConstraints do not limit the number of clusters when replicas are divided by static weights"
-        case ClusterFailover() if part.failback_seconds is not None:
-            yield f"failbackSeconds {_NOT_YET}"
         case _:
             yield from _override(part)
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from karmadad.api import marks
 from karmadad.api.binding import Binding, BindingSpec
 from karmadad.core.eviction import APPLICATION_FAILOVER, Cause
+from karmadad.core.rollout.progress import read_progress
 from karmadad.core.status import CopyState, item_for
 
 UNHEALTHY_SINCE = f"{marks.OWN_PREFIX}unhealthy-since"
@@ -28,7 +29,10 @@ def running_timers(binding: Binding, copies: Mapping[str, CopyState], now: datet
     spec, earlier = binding.spec, read_timers(binding)
     if not (spec.failover and spec.failover.application):
         return {}
-    placed = (copies[target.name] for target in spec.clusters if target.name in copies)
+    # A cluster that is trying a new revision is the rollout's to judge. Moving it would only spread the trouble.
+    progress = read_progress(binding.metadata.annotations)
+    settled = (target.name for target in spec.clusters if not (progress and progress.is_updating(target.name)))
+    placed = (copies[name] for name in settled if name in copies)
     return {copy.cluster: earlier.get(copy.cluster, now) for copy in placed if item_for(copy).health == "Unhealthy"}
 
 

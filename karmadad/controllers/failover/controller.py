@@ -6,17 +6,20 @@ from collections.abc import Iterable
 import anyio
 
 from karmadad.api.binding import Binding, BindingSpec
+from karmadad.api.cluster import Cluster
 from karmadad.api.objects import Ref
 from karmadad.controllers.caches.bindings import template_of
 from karmadad.controllers.caches.caches import Caches
 from karmadad.controllers.failover.evictor import Case, Evictor
+from karmadad.controllers.failover.failback import Failback
 from karmadad.controllers.failover.queue import EvictionQueue
 from karmadad.controllers.failover.standings import Standings
 from karmadad.controllers.fleet.heartbeats import Heartbeats
 from karmadad.controllers.fleet.members import Fleet
 from karmadad.controllers.host import Host
 from karmadad.controllers.propagation.reconciler import Propagation
-from karmadad.core import eviction, unhealthy
+from karmadad.core import eviction, failback, unhealthy
+from karmadad.core.clusters import silence
 from karmadad.core.eviction import CannotEvict, Cause
 from karmadad.kube.errors import Conflict, Unreachable
 from karmadad.runtime import clock
@@ -39,11 +42,18 @@ class Failover:
         self._standings = Standings(host, fleet, heartbeats)
         self._evictor = Evictor(host, caches, propagation, self._standings)
         self._reviews: WorkQueue[Ref] = host.queue("failover")
+        self._failback = Failback(
+            host, caches.bindings, fleet, self._standings, propagation.scheduler, self._reviews.add_after
+        )
+        self._returning: set[Ref] = set()  # those whose policies ask for failback
         self._line = EvictionQueue(host.config.failover.eviction_rate, host.metrics, self._eviction_failed)
         self._pause = max(host.config.scheduler.min_interval, _LEAST_PAUSE)
         self._stuck: dict[Ref, set[str]] = {}  # the clusters that it cannot leave, each of which has had its event
         self._informed_at = math.inf
-        self._standings.changed.connect(lambda name: self._consider(caches.bindings.on_cluster(name)))
+        self._standings.changed.connect(
+            lambda name: self._consider({*caches.bindings.on_cluster(name), *self._returning})
+        )
+        fleet.clusters.subscribe(self._cluster_changed)
         propagation.passed.connect(lambda key, _: self._consider([key]))
         caches.bindings.changed.connect(self._binding_changed)
 
@@ -54,7 +64,14 @@ class Failover:
 
     def _binding_changed(self, old: Binding | None, new: Binding | None, _: Priority) -> None:
         if binding := new or old:
-            self._consider([binding.spec.resource.ref])
+            key = binding.spec.resource.ref
+            returning = new is not None and failback.delay_of(new.spec) is not None
+            (self._returning.add if returning else self._returning.discard)(key)
+            self._consider([key])
+
+    def _cluster_changed(self, old: Cluster | None, new: Cluster | None, _: Priority) -> None:
+        if old and new and (silence(old), old.spec.taints) != (silence(new), new.spec.taints):
+            self._consider(self._returning)
 
     def _consider(self, keys: Iterable[Ref]) -> None:
         for key in keys:
@@ -67,6 +84,8 @@ class Failover:
         return bool(
             spec.graceful_eviction_tasks
             or (spec.failover and spec.failover.application)
+            or spec.resource.ref in self._returning
+            or failback.SURGE in binding.metadata.annotations
             or unhealthy.UNHEALTHY_SINCE in binding.metadata.annotations
             or any(self._standings[target.name].threatens for target in spec.clusters)
         )
@@ -78,9 +97,14 @@ class Failover:
         told = self._stuck.pop(key, set())
         if case is None:
             self._line.put(key, set())
-        elif not (await self._evictor.revoke(case) or await self._review_health(case, told)):
+        elif not (
+            await self._evictor.revoke(case)
+            or await self._failback.finish(case)
+            or await self._review_health(case, told)
+        ):
             causes = ((target.name, self._cluster_cause(case, target.name)) for target in case.binding.spec.clusters)
-            self._line.put(key, {name for name, cause in causes if cause and self._plan(case, name, cause, told)})
+            leaving = {name for name, cause in causes if cause and self._plan(case, name, cause, told)}
+            self._line.put(key, leaving or self._failback.due(case))
 
     async def _review_health(self, case: Case, told: set[str]) -> bool:
         """Application failover, which waits in no line. Says whether it has written the binding."""
@@ -133,13 +157,17 @@ class Failover:
         """Its turn has come, perhaps long after it got in line, so everything is decided again."""
         self._standings.refresh()
         case = self._evictor.case(key)
-        if case is None or all(target.name != cluster for target in case.binding.spec.clusters):
+        if case is None:
             return False
-        cause = self._cluster_cause(case, cluster)
-        if cause is None or not (spec := self._plan(case, cluster, cause, self._stuck.get(key, set()))):
-            return False
+        placed = any(target.name == cluster for target in case.binding.spec.clusters)
+        cause = self._cluster_cause(case, cluster) if placed else None
         try:
-            await self._evictor.evict(case, cluster, cause, spec)
+            if cause and (spec := self._plan(case, cluster, cause, self._stuck.get(key, set()))):
+                await self._evictor.evict(case, cluster, cause, spec)
+            elif cluster in self._failback.due(case):
+                await self._failback.begin(case, cluster)
+            else:
+                return False
         except Conflict:
             self._reviews.add(key)
             return False

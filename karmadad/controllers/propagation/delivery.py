@@ -17,6 +17,7 @@ from karmadad.controllers.propagation.ledger import Copy, Pass, version_of
 from karmadad.controllers.propagation.prerequisites import Prerequisites
 from karmadad.controllers.propagation.staging import Source, Staging
 from karmadad.core import bindings, clusters, departures, dependencies, works
+from karmadad.core.failback import with_surge
 from karmadad.core.overrides.apply import OverrideError, apply_overrides
 from karmadad.core.rendering import render_work
 from karmadad.core.rollout.progress import read_progress
@@ -147,7 +148,7 @@ class Delivery:
     async def _render(self, run: Pass, source: Source, binding: Binding, cluster: str, previous: Work | None) -> Work:
         target = self._fleet.cluster(cluster)
         assert target is not None
-        share = await share_of(source.template, binding.spec, cluster, self._interpreters)
+        share = await share_of(source.template, with_surge(binding), cluster, self._interpreters)
         obj, annotations = apply_overrides(share, target, source.overrides)
         if source.revision:
             annotations = {**annotations, marks.ROLLOUT_REVISION: source.revision}

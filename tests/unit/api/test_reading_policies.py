@@ -120,7 +120,6 @@ FIELD = {"fieldPath": "/a", "json": [{"subPath": "/b", "operator": "remove"}]}
             "spec.placement.spreadConstraints",
         ),
         (propagation(association=True), "spec.association"),
-        (propagation(failover={"cluster": {"failbackSeconds": 0}}), "spec.failover.cluster.failbackSeconds"),
         (override(overrideRules=[{"overriders": {}}], overriders={"fieldOverrider": [FIELD]}), "spec.overriders"),
         (overriding(plaintext=[{"path": "spec", "operator": "remove"}]), f"{RULE}.plaintext[0].path"),
         (
