@@ -130,8 +130,10 @@ def _with_metadata(obj: Object, resource: Resource, namespace: str) -> Object:
 
 def _add_own(bundle: Bundle, obj: Object) -> Iterator[Fault]:
     obj, faults = admit(obj)
-    if dig(obj, "spec", "rollout") is not None:
-        faults.append((("spec", "rollout"), "staged rollouts are not built yet; remove it, and push stage by stage"))
+    stages = dig(obj, "spec", "rollout", "stages")
+    for index, stage in enumerate(stages if isinstance(stages, list) else ()):
+        if dig(stage, "approval") is True:
+            faults.append((("spec", "rollout", "stages", index, "approval"), "a push has nobody to ask for approval"))
     yield from faults
     try:
         policy = None if faults else bundle.add(obj)

@@ -22,6 +22,7 @@ from karmadad.hostless.orders import Order
 from karmadad.hostless.progress import progress_of
 from karmadad.hostless.results import Plan, PushedCopy, PushError, PushResult, State
 from karmadad.hostless.session import Session
+from karmadad.hostless.staging import Staged
 from karmadad.runtime.queue import Priority
 
 OnProgress = Callable[[PushedCopy], object]
@@ -113,8 +114,39 @@ class Delivery:
                 self._report(_key(order), "failed", copy.reason)
         self._writes = [order for order in self._writes if self._copies[_key(order)].action != "lost"]
         for stage in _stages(self._writes):
-            self._submit(stage)
+            rollouts = self._rollouts(stage)
+            self._submit(order for order in stage if order.ref not in rollouts)
+            await self._roll_out(list(rollouts.values()))
             await self._until(stage, lambda order, state: state != "pending" and self._is_served(order))
+
+    def _rollouts(self, orders: Sequence[Order]) -> dict[Ref, Staged]:
+        """For the objects whose policies have stages, unless no member's copy changes."""
+        by_object: dict[Ref, list[Order]] = {}
+        for order in orders:
+            by_object.setdefault(order.ref, []).append(order)
+        return {
+            ref: Staged(rollout, copies, self._session.clusters())
+            for ref, copies in by_object.items()
+            if (rollout := copies[0].spec.rollout)
+            and any(self._copies[_key(order)].action != "unchanged" for order in copies)
+        }
+
+    async def _roll_out(self, rollouts: list[Staged]) -> None:
+        def is_done(order: Order) -> bool:
+            if (state := self._look_at(order)) == "failed":
+                raise _Stopped
+            return state in ("healthy", "kept")
+
+        while rollouts := [each for each in rollouts if each.progress.phase != "Complete"]:
+            for rollout in rollouts:
+                self._submit(rollout.advance(is_done))
+                if rollout.progress.phase == "Failed":
+                    for order in [order for order in rollout.begun if not is_done(order)]:
+                        why = f"stage {rollout.progress.stage} missed its deadline: {self._copies[_key(order)].reason}"
+                        self._report(_key(order), "failed", why)
+                    raise _Stopped
+            self._awaited = [order for rollout in rollouts for order in rollout.begun if not is_done(order)]
+            await self._session.news(_LOOK_EVERY)
 
     async def _await_health(self, wait: bool) -> None:
         moved = {order.ref for order in self._orders if order.removal and order.entry.graceful and not order.stale}

@@ -235,5 +235,7 @@ def _policy_warnings(bundle: Bundle) -> Iterator[str]:
             yield f"{Claim.by(policy)} selects nothing in the input"
         if policy.spec.failover:
             yield f"{Claim.by(policy)}: failover needs the daemon, and has no effect on a push"
+        if policy.spec.rollout and policy.spec.rollout.on_failure == "Rollback":
+            yield f"{Claim.by(policy)}: a push stops at a failed stage; to roll back, push the earlier files"
         if is_lazy(policy):
             yield f"{Claim.by(policy)}: a push applies a policy at once, even if it is Lazy"

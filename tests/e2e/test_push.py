@@ -55,6 +55,21 @@ def test_a_second_push_writes_nothing(fleet, pusher, namespace):
     assert pusher.writes(audit) == []
 
 
+def test_a_broken_image_stops_at_the_first_stage_of_a_rollout(fleet, pusher, namespace):
+    def files(image, deadline):
+        web = deployment("web", namespace, image=image)
+        stages = [{"name": "canary", "clusters": {"clusterNames": ["member2"]}}]
+        return web, policy(web, rollout={"stages": stages, "progressDeadlineSeconds": deadline})
+
+    pusher.push(*files("nginx", 120), wait=True)
+    result = pusher.push(*files("broken", 1), wait=True, ok=False)
+
+    assert "on member2: stage canary missed its deadline" in result.errors[0]
+    copies = fleet.copies("apps/v1", "Deployment", "web", namespace)
+    images = {name: copy["spec"]["template"]["spec"]["containers"][0]["image"] for name, copy in copies.items()}
+    assert images == {"member1": "nginx", "member2": "broken", "member3": "nginx"}
+
+
 def test_the_placement_is_kept_where_a_fresh_one_would_differ(fleet, pusher, namespace):
     web = deployment("web", namespace, 2)
     placement = {"clusterAffinity": {"labelSelector": {"matchLabels": {"tier": "a"}}}, "replicaScheduling": {}}

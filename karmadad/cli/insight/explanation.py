@@ -18,7 +18,7 @@ from karmadad.cli.insight import overview
 from karmadad.cli.insight.liveness import Daemon
 from karmadad.cli.insight.records import is_braked
 from karmadad.config import Config
-from karmadad.core import bindings, claims, matching, ownership
+from karmadad.core import bindings, claims, failback, matching, ownership
 from karmadad.core.claims import Claim
 from karmadad.core.matching import Match
 from karmadad.core.scheduling import filters
@@ -26,6 +26,7 @@ from karmadad.core.scheduling.division import Strategy
 from karmadad.core.scheduling.request import SUCCESS, Decision, Estimator, Outcome, Peers, Request
 from karmadad.core.scheduling.schedule import recall, schedule
 from karmadad.core.skipping import Skips
+from karmadad.runtime import clock
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -181,6 +182,9 @@ def _from_scheduler(facts: Facts, request: Request | None, decision: Decision | 
         shares = (f"{each.name} ({each.replicas})" if each.replicas else each.name for each in decision.clusters)
         yield f"if it were scheduled now, it would go to {', '.join(shares)}"
     yield from decision.notes
+    for cluster, due in failback.returns(facts.binding, facts.clusters.values()) if facts.binding else ():
+        if due > clock.now():
+            yield f"{cluster} has recovered, and a failback to it will be considered at {due:%H:%M:%S} UTC"
 
 
 def _division(request: Request) -> str:
@@ -204,6 +208,7 @@ def _clusters(
     for name in sorted({*outcomes, *targets}):
         outcome, needing = outcomes.get(name), [p.name for p in spec.required_by for c in p.clusters if c.name == name]
         reasons = [f"needed by {', '.join(needing)}"] if needing else []
+        reasons += overview.remarks(facts.binding, name, facts.clusters.get(name))
         if request and outcome and (name in request.held or not needing):
             reasons.insert(0, _reason(request, facts.clusters[name], outcome))
         room = outcome.room if outcome else None

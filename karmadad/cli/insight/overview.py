@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 
+from msgspec.structs import replace
+
 from karmadad.api import conditions, marks
 from karmadad.api.binding import AggregatedStatusItem, Binding, BindingSpec
 from karmadad.api.cluster import Cluster
@@ -11,9 +13,11 @@ from karmadad.api.meta import Model
 from karmadad.api.objects import dig
 from karmadad.cli.insight.liveness import Daemon, daemon_state, last_heartbeat
 from karmadad.cli.insight.records import Signs, is_braked
-from karmadad.core import bindings
+from karmadad.core import bindings, failback
 from karmadad.core.clusters import silence
+from karmadad.core.rollout.progress import read_progress
 from karmadad.core.scheduling import summary
+from karmadad.core.scheduling.bounds import Range, bounds_of
 
 HEALTHY = "Healthy"
 _MEASURED = ("cpu", "memory", "pods")
@@ -45,6 +49,7 @@ class Copy(Model, frozen=True, kw_only=True):
     state: str
     reason: str
     last_heartbeat_time: datetime | None = None
+    remarks: list[str] = []  # noqa: RUF012 - msgspec copies it
 
 
 class WorkloadState(Model, frozen=True, kw_only=True):
@@ -105,10 +110,25 @@ def workload_state(binding: Binding, clusters: Mapping[str, Cluster], fleet_paus
         summary=ready.message if ready else "no status yet",
         problems=_problems(binding),
         copies=[
-            _copy(spec, name, items.get(name), clusters.get(name), fleet_paused)
+            replace(
+                _copy(spec, name, items.get(name), clusters.get(name), fleet_paused),
+                remarks=remarks(binding, name, clusters.get(name)),
+            )
             for name in sorted(bindings.footprint(spec))
         ],
     )
+
+
+def remarks(binding: Binding, name: str, cluster: Cluster | None) -> list[str]:
+    """What a policy's bounds and rollout have to say about one cluster."""
+    said, placement = [], binding.spec.placement
+    least, most = bounds_of(placement, cluster) if placement and cluster else Range()
+    if (least, most) != Range():
+        said.append(f"bounded to {least} or more" if most == Range().most else f"bounded to between {least} and {most}")
+    progress = read_progress(binding.metadata.annotations)
+    if progress and progress.phase != "Complete" and name in bindings.targets(binding.spec):
+        said.append(f"on revision {revision}" if (revision := progress.revision_of(name)) else "waits for its stage")
+    return said
 
 
 def has_replicas(spec: BindingSpec) -> bool:
@@ -136,6 +156,8 @@ def _problems(binding: Binding) -> list[str]:
         problems.append(f"{scheduled.reason}: {scheduled.message}")
     if (rollout := conditions.find(binding.status.conditions, conditions.ROLLED_OUT)) and rollout.status != "True":
         problems.append(f"rollout {rollout.reason}: {rollout.message}")
+    if failback.SURGE in binding.metadata.annotations:
+        problems.append("it is failing back, and its old replicas stay until the new ones are healthy")
     return problems or ([] if bindings.footprint(binding.spec) else ["it is placed on no cluster"])
 
 

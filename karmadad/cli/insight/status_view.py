@@ -187,7 +187,12 @@ def _print_workload(report: WorkloadReport, now: datetime) -> None:
 def _copy_row(copy: Copy, now: datetime) -> list[Cell]:
     heard = f", last heartbeat {age(now - copy.last_heartbeat_time)} ago" if copy.last_heartbeat_time else ""
     counts: list[Cell] = ["-" if count is None else count for count in (copy.desired, copy.ready)]
-    return [copy.cluster, *counts, Coloured(copy.state, _COLOURS.get(copy.state, "yellow")), copy.reason + heard]
+    return [
+        copy.cluster,
+        *counts,
+        Coloured(copy.state, _COLOURS.get(copy.state, "yellow")),
+        "; ".join(filter(None, [copy.reason + heard, *copy.remarks])),
+    ]
 
 
 def _print_standstill(daemon: Daemon, paused: bool) -> None:

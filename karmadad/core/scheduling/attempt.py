@@ -7,7 +7,7 @@ from itertools import groupby
 
 from karmadad.api.cluster import Cluster
 from karmadad.core.scheduling import filters
-from karmadad.core.scheduling.bounds import Range, divide_within
+from karmadad.core.scheduling.bounds import Range, bounds_of, divide_within
 from karmadad.core.scheduling.demand import UNLIMITED
 from karmadad.core.scheduling.division import (
     Candidate,
@@ -28,7 +28,6 @@ from karmadad.core.scheduling.request import (
     Request,
 )
 from karmadad.core.scheduling.spread import SpreadError, select
-from karmadad.core.selectors import cluster_matches
 from karmadad.errors import KarmadadError
 
 
@@ -82,7 +81,7 @@ class Attempt:
         self._candidates: list[Candidate] = []
         for cluster in eligible:
             weight = weights.get(cluster.metadata.name, 0) if weights else 1
-            if weight or request.strategy != "StaticWeight" or self._bounds(cluster).least:
+            if weight or request.strategy != "StaticWeight" or bounds_of(self._request.placement, cluster).least:
                 self._candidates.append(self._candidate(cluster, weight, estimate))
             else:
                 self._rejected[cluster.metadata.name] = filters.NO_WEIGHT
@@ -192,7 +191,7 @@ class Attempt:
         shrinking = self._request.spec.replicas < sum(self._request.held.values())
         ranges = {}
         for candidate in selected:
-            least, most = self._bounds(candidate.cluster)
+            least, most = bounds_of(self._request.placement, candidate.cluster)
             if not candidate.weight and self._request.strategy == "StaticWeight":
                 most = min(most, least)
             if candidate.name in self._frozen:
@@ -201,22 +200,13 @@ class Attempt:
             ranges[candidate.name] = Range(least, most)
         return ranges
 
-    def _bounds(self, cluster: Cluster) -> Range:
-        """The narrowest of the policy's bounds that name the cluster."""
-        scheduling = self._request.placement.replica_scheduling
-        least, most = 0, UNLIMITED
-        for bound in scheduling.bounds if scheduling else ():
-            if cluster_matches(bound.target_cluster, cluster):
-                least, most = max(least, bound.min), most if bound.max is None else min(most, bound.max)
-        return Range(least, most)
-
     def _place_whole(self) -> dict[str, int]:
         request, replicas = self._request, self._request.spec.replicas
         sets = bool(request.spec.components)
         for candidate in self._candidates:
             if candidate.name in request.held:
                 return {candidate.name: 0 if sets else replicas}
-        allowed = [c for c in self._candidates if self._bounds(c.cluster).most >= replicas]
+        allowed = [c for c in self._candidates if bounds_of(self._request.placement, c.cluster).most >= replicas]
         fitting = [candidate for candidate in allowed if candidate.free >= (1 if sets else replicas)]
         if request.strategy == "StaticWeight":
             # Static weights never refuse replicas for lack of room, but half a set of components is of no use.

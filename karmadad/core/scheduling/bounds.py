@@ -4,13 +4,25 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
+from karmadad.api.cluster import Cluster
+from karmadad.api.placement import Placement
 from karmadad.core.scheduling.demand import UNLIMITED
 from karmadad.core.scheduling.division import BOUND_BY_ROOM, Division, Strategy, Unschedulable, run
+from karmadad.core.selectors import cluster_matches
 
 
 class Range(NamedTuple):
     least: int = 0
     most: int = UNLIMITED
+
+
+def bounds_of(placement: Placement, cluster: Cluster) -> Range:
+    """The narrowest of the policy's bounds that name the cluster."""
+    least, most = 0, UNLIMITED
+    for bound in placement.replica_scheduling.bounds if placement.replica_scheduling else ():
+        if cluster_matches(bound.target_cluster, cluster):
+            least, most = max(least, bound.min), most if bound.max is None else min(most, bound.max)
+    return Range(least, most)
 
 
 def divide_within(strategy: Strategy, division: Division, ranges: Mapping[str, Range]) -> dict[str, int]:

@@ -85,7 +85,11 @@ def test_mistakes_are_named(args, message):
     assert message in result.stderr
 
 
-@given(names=st.lists(st.text(min_size=1) | st.sampled_from(["y", "1e3", "null", "A" * 60, "a" * 60]), unique=True, max_size=4))
+@given(
+    names=st.lists(
+        st.text(min_size=1) | st.sampled_from(["y", "1e3", "null", "A" * 60, "a" * 60]), unique=True, max_size=4
+    )
+)
 def test_any_context_name_reads_back(tmp_path_factory, names):
     path = tmp_path_factory.getbasetemp() / "init.yaml"
     contexts = [Context(name, path, problem=problem) for name in names for problem in ("", name)]

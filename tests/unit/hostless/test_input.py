@@ -61,7 +61,10 @@ def bundle(text):
             'f.yaml:13: PropagationPolicy shop/p: spec.resourceSelectors[0].nmae: unknown field; did you mean "name"?',
         ),
         (POLICY + "  priority: high\n", "f.yaml:8: PropagationPolicy shop/p: spec.priority: must be a whole number"),
-        (POLICY + "  rollout: {}\n", "f.yaml:8: PropagationPolicy shop/p: spec.rollout: staged rollouts are not built"),
+        (
+            POLICY + "  rollout: {stages: [{name: a, approval: true}]}\n",
+            "f.yaml:8: PropagationPolicy shop/p: spec.rollout.stages[0].approval: a push has nobody to ask",
+        ),
     ],
 )
 def test_a_mistake_is_named_with_its_file_and_line(text, problem):
