@@ -91,7 +91,7 @@ class Service(ABC, Generic[PlaneT]):
             self.address = await stack.enter_async_context(serve(self.config.listen, self.metrics, self._why_not_ready))
             credentials = await stack.enter_async_context(self._host_credentials())
             credentials.check()
-            candidate = stack.enter_context(candidacy())
+            candidate = stack.enter_context(candidacy(self._has_lease))
             if self.config.leader_election.enabled:
                 self._election = await stack.enter_async_context(self._standing(credentials, candidate))
             try:
@@ -137,6 +137,9 @@ class Service(ABC, Generic[PlaneT]):
             finally:
                 if election.leading:
                     await election.release()
+
+    def _has_lease(self, identity: str) -> bool:
+        return self._election is not None and self._election.holder == identity
 
     def _connect(self, credentials: Credentials, before_write: Callable[[], None] | None) -> Client:
         return self._client_type(

@@ -6,7 +6,7 @@ import os
 import secrets
 import socket
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -33,7 +33,8 @@ class Candidate(NamedTuple):
 
 
 @contextmanager
-def candidacy() -> Iterator[Candidate]:
+def candidacy(has_lease: Callable[[str], bool] = lambda _: False) -> Iterator[Candidate]:
+    """The lock file outlasts a process that could not give its lease back, as its successor needs the proof."""
     candidate = Candidate(f"{socket.gethostname()}_{secrets.token_hex(8)}", _private_directory())
     if candidate.directory is None:
         yield candidate
@@ -44,7 +45,8 @@ def candidacy() -> Iterator[Candidate]:
         try:
             yield candidate
         finally:
-            path.unlink(missing_ok=True)
+            if not has_lease(candidate.identity):
+                path.unlink(missing_ok=True)
 
 
 def _lock_path(directory: Path, identity: str) -> Path:

@@ -31,6 +31,13 @@ def test_only_an_abandoned_lock_proves_a_death(locks):
     assert list(locks.iterdir()) == []
 
 
+def test_a_process_that_ends_with_its_lease_leaves_the_proof():
+    with candidacy(has_lease=lambda identity: True) as first:
+        pass
+    with candidacy() as second:
+        assert second.proves_dead(first.identity)
+
+
 def test_an_identity_names_no_path(tmp_path):
     (bystander := tmp_path / "bystander.lock").touch()
     with candidacy() as us:
