@@ -83,7 +83,7 @@ class Delivery:
         try:
             with anyio.move_on_after(timeout) as deadline:
                 await self._apply()
-                await self.remember()  # before the wait, during which a pipeline is most likely to be killed
+                await self._save()  # before the wait, during which a pipeline is most likely to be killed
                 await self._await_health(wait)
                 await self._remove()
             if deadline.cancelled_caught:
@@ -91,9 +91,7 @@ class Delivery:
         except _Stopped:
             pass
         finally:
-            unsaved = ["the inventories could not be written in time"]
-            with anyio.move_on_after(_SAVE_TIMEOUT, shield=True):
-                unsaved = await self.remember()
+            unsaved = await self._save()
         for key, copy in self._copies.items():
             if copy.state == "pending":
                 self._report(key, "skipped", "the push stopped before it was done")
@@ -107,6 +105,11 @@ class Delivery:
             for observed in self._status(order).manifest_statuses:
                 entries[order.ref] = replace(order.entry, digest=observed.digest, ran=runs_once(order.ref))
         return await self._session.save()
+
+    async def _save(self) -> list[str]:
+        with anyio.move_on_after(_SAVE_TIMEOUT, shield=True):
+            return await self.remember()
+        return ["the inventories could not be written in time"]
 
     async def _apply(self) -> None:
         for order in self._writes:
@@ -222,9 +225,7 @@ class Delivery:
         return all(discovery.resource(each.api_version, each.kind) for each in defined_by(order.manifest))
 
     def _time_out(self, timeout: float) -> None:
-        # With nothing awaited, time ran out between two stages.
-        keys = list(map(_key, self._awaited)) or [key for key, c in self._copies.items() if c.state != "healthy"]
-        for key in keys:
+        for key in map(_key, self._awaited):
             self._report(key, "failed", f"timed out after {timeout:g}s: {self._copies[key].reason or 'no answer'}")
 
     def _status(self, order: Order) -> WorkStatus:

@@ -28,8 +28,10 @@ from karmadad.kube import wire
 from karmadad.kube.client import Client
 from karmadad.kube.credentials import Credentials, InClusterCredentials, KubeconfigCredentials
 from karmadad.kube.discovery import Discovery
-from karmadad.kube.errors import ApiError, Invalid, NotFound
+from karmadad.kube.errors import ApiError, Conflict, Invalid, NotFound
 from karmadad.plugins import Plugins
+
+_RETRIES = 5
 
 
 async def plan_live(manifests: Sequence[Manifest], config: Config, namespace: str, plugins: Plugins | None) -> Plan:
@@ -123,6 +125,14 @@ class _Host:
             raise PushError([f"{bundle.about(Ref.of(obj))} on the host: {error}"]) from None
 
     async def _dry_replace(self, resource: Resource, obj: Object, stored: Object) -> Object:
+        ref = Ref.of(obj)
+        for _ in range(_RETRIES):
+            with suppress(Conflict):  # the daemon has written the template's status since it was read
+                return await self._dry_replace_version(resource, obj, stored)
+            stored = await self._client.get(resource, ref.namespace, ref.name)
+        return await self._dry_replace_version(resource, obj, stored)
+
+    async def _dry_replace_version(self, resource: Resource, obj: Object, stored: Object) -> Object:
         ref, ours = Ref.of(obj), release_patch(stored)["metadata"]
         metadata = {
             **obj["metadata"],

@@ -5,6 +5,9 @@ import base64
 import pytest
 
 from karmadad.api import marks
+from karmadad.api.cluster import Cluster
+from karmadad.api.meta import decode
+from karmadad.core.scheduling.filters import is_ready
 from karmadad.hostless.results import FieldChange
 from tests.harness.api import key_of
 from tests.harness.builders import POLICY_API, config_map, deployment, job, manifest, policy
@@ -239,6 +242,11 @@ def test_a_plan_shows_changes_hides_secrets_and_changes_nothing(fleet, pusher, n
 
 
 def test_a_live_plan_lists_what_the_daemon_would_move_or_change(fleet, daemon, pusher, namespace):
+    def all_ready():
+        clusters = fleet.host.list("cluster.karmada.io/v1alpha1", "Cluster")
+        return len(clusters) >= 3 and all(is_ready(decode(each, Cluster)) for each in clusters)
+
+    eventually(all_ready, timeout=90)
     fleet.host.create_namespace(namespace)
     web, api, idle = (deployment(name, namespace, 3) for name in ("web", "api", "idle"))
     for obj in (web, api, idle, policy(web, weights={"member1": 1, "member2": 2}), policy(api, idle, **ONE)):
