@@ -8,21 +8,27 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from karmadad.api.binding import AggregatedStatusItem, Component, Dependency, NodeClaim, ReplicaRequirements
+    from karmadad.api.objects import Ref
     from karmadad.config import Config, Embedded, Host, Member
     from karmadad.core.scheduling.division import Candidate, Division, Unschedulable, divide, webster
     from karmadad.daemon import Daemon, NotReady
     from karmadad.errors import KarmadadError
     from karmadad.events import Event, MemberChanged, Notice, WorkloadChanged
+    from karmadad.hostless.results import FieldChange, Plan, PlannedCopy, PushedCopy, PushError, PushResult
+    from karmadad.hostless.runs import plan, push
     from karmadad.interpret.hooks import Interpreter, Replicas
     from karmadad.plugins import Plugins
 
 _MODULES = {
     "api.binding": ("AggregatedStatusItem", "Component", "Dependency", "NodeClaim", "ReplicaRequirements"),
+    "api.objects": ("Ref",),
     "config": ("Config", "Embedded", "Host", "Member"),
     "core.scheduling.division": ("Candidate", "Division", "Unschedulable", "divide", "webster"),
     "daemon": ("Daemon", "NotReady"),
     "events": ("Event", "MemberChanged", "Notice", "WorkloadChanged"),
     "errors": ("KarmadadError",),
+    "hostless.results": ("FieldChange", "Plan", "PlannedCopy", "PushedCopy", "PushError", "PushResult"),
+    "hostless.runs": ("plan", "push"),
     "interpret.hooks": ("Interpreter", "Replicas"),
     "plugins": ("Plugins",),
 }
@@ -37,6 +43,7 @@ __all__ = [
     "Division",
     "Embedded",
     "Event",
+    "FieldChange",
     "Host",
     "Interpreter",
     "KarmadadError",
@@ -45,12 +52,20 @@ __all__ = [
     "NodeClaim",
     "NotReady",
     "Notice",
+    "Plan",
+    "PlannedCopy",
     "Plugins",
+    "PushError",
+    "PushResult",
+    "PushedCopy",
+    "Ref",
     "ReplicaRequirements",
     "Replicas",
     "Unschedulable",
     "WorkloadChanged",
     "divide",
+    "plan",
+    "push",
     "webster",
 ]
 

@@ -241,9 +241,6 @@ spec:
             description: What was last seen of a member.
             type: object
             properties:
-              id:
-                type: string
-                description: The UID of the member's kube-system namespace at first contact. karmadad's own field.
               kubernetesVersion:
                 type: string
                 description: The version of the member's API server.

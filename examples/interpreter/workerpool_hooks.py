@@ -1,11 +1,15 @@
 """Teaches karmadad the WorkerPool kind in Python. Name this module under `plugins:` in karmadad.yaml."""
 
 from collections.abc import Sequence
+from typing import Any
 
-from karmadad.api.binding import AggregatedStatusItem, Dependency, ReplicaRequirements
-from karmadad.api.objects import Object, dig, with_value
-from karmadad.interpret.hooks import Interpreter, Replicas
-from karmadad.plugins import Plugins
+from karmadad import AggregatedStatusItem, Dependency, Interpreter, Plugins, ReplicaRequirements, Replicas
+
+Object = dict[str, Any]
+
+
+def with_spec(pool: Object, **fields: object) -> Object:
+    return {**pool, "spec": {**pool["spec"], **fields}}
 
 
 def replicas(pool: Object) -> Replicas:
@@ -13,7 +17,7 @@ def replicas(pool: Object) -> Replicas:
 
 
 def ready_workers(status: Object | None) -> int:
-    return int(dig(status, "readyWorkers", default=0))
+    return int((status or {}).get("readyWorkers", 0))
 
 
 def aggregate_status(pool: Object, items: Sequence[AggregatedStatusItem]) -> Object:
@@ -31,8 +35,8 @@ def register(plugins: Plugins) -> None:
             "example.io/v1",
             "WorkerPool",
             replicas=replicas,
-            revise_replicas=lambda pool, share: with_value(pool, ("spec", "workers"), share),
-            retain=lambda desired, observed: with_value(desired, ("spec", "paused"), observed["spec"]["paused"]),
+            revise_replicas=lambda pool, share: with_spec(pool, workers=share),
+            retain=lambda desired, observed: with_spec(desired, paused=observed["spec"]["paused"]),
             reflect_status=lambda pool: {"readyWorkers": ready_workers(pool.get("status"))},
             aggregate_status=aggregate_status,
             health=lambda pool: ready_workers(pool.get("status")) >= pool["spec"]["workers"],

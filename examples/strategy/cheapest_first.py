@@ -1,7 +1,6 @@
 """A division strategy that fills the cheapest clusters first. List `cheapest_first` under `plugins:` in the config."""
 
-from karmadad.core.scheduling.division import Candidate, Division, Unschedulable
-from karmadad.plugins import Plugins
+from karmadad import Candidate, Division, Plugins, Unschedulable
 
 
 def cost(candidate: Candidate) -> float:

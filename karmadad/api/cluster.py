@@ -98,7 +98,6 @@ class ResourceSummary(Model, frozen=True, kw_only=True):
 class ClusterStatus(Model, frozen=True, kw_only=True):
     """What was last seen of a member."""
 
-    id: Annotated[str, "The UID of the member's kube-system namespace at first contact. karmadad's own field."] = ""
     kubernetes_version: Annotated[str, "The version of the member's API server."] = ""
     api_enablements: Annotated[list[APIEnablement], "The APIs that the member serves."] = []
     conditions: Annotated[list[Condition], "Ready and CompleteAPIEnablements, and any that others set."] = []

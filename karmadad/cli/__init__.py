@@ -5,7 +5,6 @@ import signal
 import sys
 from collections.abc import Iterator
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -61,12 +60,7 @@ SECTIONS = {
         "version": "Print the version.",
     },
 }
-COMMANDS = {
-    name: summary
-    for section in SECTIONS.values()
-    for name, summary in section.items()
-    if find_spec(f"{__name__}.{name}")
-}
+COMMANDS = {name: summary for section in SECTIONS.values() for name, summary in section.items()}
 
 
 class _LazyGroup(click.Group):
@@ -84,9 +78,8 @@ class _LazyGroup(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, COMMANDS))
         for heading, section in SECTIONS.items():
-            if rows := [(name.ljust(width), summary) for name, summary in section.items() if name in COMMANDS]:
-                with formatter.section(heading):
-                    formatter.write_dl(rows)
+            with formatter.section(heading):
+                formatter.write_dl([(name.ljust(width), summary) for name, summary in section.items()])
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list["CompletionItem"]:
         from click.shell_completion import CompletionItem

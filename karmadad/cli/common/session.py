@@ -160,7 +160,7 @@ async def open_session(target: Target) -> AsyncIterator[Session]:
 
 
 def recorded_id(cluster: Cluster) -> str:
-    return cluster.metadata.annotations.get(marks.MEMBER_ID) or cluster.status.id or cluster.spec.id
+    return cluster.metadata.annotations.get(marks.MEMBER_ID) or cluster.spec.id
 
 
 async def verify(cluster: Cluster, client: Client) -> None:

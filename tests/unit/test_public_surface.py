@@ -1,0 +1,35 @@
+"""What programs may rely on, and that the docs and examples rely on nothing else."""
+
+import re
+from pathlib import Path
+
+import karmadad
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/**/*.md")]
+
+
+def test_every_exported_name_can_be_imported():
+    assert [getattr(karmadad, name).__name__ for name in karmadad.__all__] == karmadad.__all__
+    assert sorted(name for names in karmadad._MODULES.values() for name in names) == sorted(karmadad.__all__)
+
+
+def test_docs_and_examples_import_no_submodule():
+    files = [*PAGES, *ROOT.glob("examples/**/*.py")]
+    assert [
+        path.name for path in files if re.search(r"^(from|import) karmadad\.", path.read_text(), re.MULTILINE)
+    ] == []
+
+
+def test_every_link_in_the_docs_leads_somewhere():
+    def anchors(path):
+        titles = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+        return {re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles}
+
+    broken = []
+    for page in PAGES:
+        for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            path = page.parent / target if target else page
+            if not path.exists() or (anchor and anchor not in anchors(path)):
+                broken.append(f"{page.name}: {target}#{anchor}")
+    assert broken == []
