@@ -1,0 +1,239 @@
+"""Custom resources are divided, retained and reported through interpreters, and a faulty one harms nothing."""
+
+import base64
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from ipaddress import ip_address
+from pathlib import Path
+
+import pytest
+import yaml
+from cryptography import x509
+
+from examples.interpreter.webhook_server import self_signed
+from tests.harness.api import key_of
+from tests.harness.builders import deployment, manifest
+from tests.harness.placement import DYNAMIC, TIMEOUT, await_apis, importing_from, open_crd
+from tests.harness.placement import pool as pool
+from tests.harness.waiting import consistently, eventually
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "interpreter"
+WORKER_POOL = "example.io/v1", "WorkerPool"
+DIVIDED = {"member1": 4, "member2": 2}
+
+
+def example(name):
+    return yaml.safe_load((EXAMPLE / name).read_text())
+
+
+@pytest.fixture(scope="module", autouse=True)
+def crd(fleet):
+    crd, clusters = example("crd.yaml"), fleet.clusters[:3]
+    for cluster in clusters:
+        cluster.install_crds(crd)
+    yield
+    for cluster in clusters:
+        cluster.delete(*key_of(crd))
+
+
+class Thumbnails:
+    """The example's workload, in a test's own namespace."""
+
+    def __init__(self, pool):
+        self.key = *WORKER_POOL, "thumbnails", pool.namespace
+        self._pool = pool
+
+    def apply(self):
+        for member in DIVIDED:
+            await_apis(self._pool.host, member, WORKER_POOL)
+        for obj in map(example, ("configmap.yaml", "workload.yaml", "policy.yaml")):
+            self._pool.host.apply(obj | {"metadata": obj["metadata"] | {"namespace": self._pool.namespace}})
+
+    def edit(self, **spec):
+        self._pool.host.patch(*self.key, {"spec": spec})
+
+    def copies(self, field):
+        return {name: copy["spec"][field] for name, copy in self._pool.fleet.copies(*self.key).items()}
+
+    def wait_for(self, expected, field="workers"):
+        __tracebackhide__ = True
+
+        def reached():
+            assert self.copies(field) == expected
+            return True
+
+        eventually(reached, TIMEOUT)
+
+    def report(self, member, ready):
+        status = {"readyWorkers": ready, "lastHeartbeat": "now"}
+        self._pool.fleet[member].patch(*self.key, {"status": status}, subresource="status")
+
+    def health(self):
+        items = self._pool.binding("thumbnails", "WorkerPool").get("status", {}).get("aggregatedStatus", [])
+        return [item["health"] for item in items]
+
+
+@pytest.fixture
+def thumbnails(pool):
+    return Thumbnails(pool)
+
+
+@pytest.fixture
+def by_python(fleet, start_daemon):
+    start_daemon(fleet, plugins=["workerpool_hooks"], env=importing_from(EXAMPLE))
+
+
+@pytest.fixture
+def by_lua(daemon, pool):
+    pool.create(example("customization.yaml"))
+
+
+@pytest.fixture(scope="module")
+def webhook_configuration():
+    with subprocess.Popen([sys.executable, EXAMPLE / "webhook_server.py"], stdout=subprocess.PIPE, text=True) as server:
+        yield yaml.safe_load("".join(iter(lambda: server.stdout.readline() or "\n", "\n")))
+        server.terminate()
+
+
+@pytest.fixture
+def by_webhook(daemon, pool, webhook_configuration):
+    pool.create(webhook_configuration)
+
+
+@pytest.mark.parametrize("way", ["by_python", "by_lua", "by_webhook"])
+def test_the_example(request, way, fleet, pool, thumbnails):
+    request.getfixturevalue(way)
+    thumbnails.apply()
+    thumbnails.wait_for(DIVIDED)
+    assert list(fleet.copies("v1", "ConfigMap", "thumbnails", pool.namespace)) == list(DIVIDED)
+    assert pool.binding("thumbnails", "WorkerPool")["spec"]["replicaRequirements"]["resourceRequest"] == {"cpu": "100m"}
+
+    audit = fleet.audit()
+    fleet["member1"].patch(*thumbnails.key, {"spec": {"paused": True}})
+    thumbnails.report("member1", 4)
+    thumbnails.report("member2", 1)
+    eventually(lambda: fleet.host.get(*thumbnails.key).get("status") == {"readyWorkers": 5}, TIMEOUT)
+    assert thumbnails.health() == ["Healthy", "Unhealthy"]
+    thumbnails.report("member2", 2)
+    pool.condition("thumbnails", "Ready", "True", "WorkerPool")
+    items = pool.binding("thumbnails", "WorkerPool")["status"]["aggregatedStatus"]
+    assert [item["status"] for item in items] == [{"readyWorkers": 4}, {"readyWorkers": 2}]
+    consistently(lambda: audit.writes(namespace=pool.namespace, cluster="member1") == [])
+
+    thumbnails.edit(workers=9)
+    thumbnails.wait_for({"member1": 6, "member2": 3})
+    assert thumbnails.copies("paused") == {"member1": True, "member2": False}
+    consistently(lambda: len(audit.writes(namespace=pool.namespace, cluster="member1")) == 1, 0.5)
+
+
+def customization(**scripts):
+    obj = example("customization.yaml")
+    obj["spec"]["customizations"] |= {key: {"luaScript": script} for key, script in scripts.items()}
+    return obj
+
+
+def test_objects_follow_an_interpreter_that_is_added_edited_and_removed(daemon, fleet, pool, thumbnails):
+    thumbnails.apply()
+    thumbnails.wait_for({"member1": 6, "member2": 6})
+    eventually(lambda: thumbnails.health() == ["Healthy"] * 2)
+
+    pool.create(customization())
+    thumbnails.wait_for(DIVIDED)
+    eventually(lambda: thumbnails.health() == ["Unhealthy"] * 2)
+    eventually(lambda: list(fleet.copies("v1", "ConfigMap", "thumbnails", pool.namespace)) == list(DIVIDED))
+
+    pool.create(customization(healthInterpretation="function InterpretHealth(p) return p.spec.workers > 3 end"))
+    eventually(lambda: thumbnails.health() == ["Healthy", "Unhealthy"])
+
+    fleet.host.delete(*key_of(customization()))
+    thumbnails.wait_for({"member1": 6, "member2": 6})
+    eventually(lambda: thumbnails.health() == ["Healthy"] * 2)
+    assert pool.shares("thumbnails", "WorkerPool") == {"member1": 0, "member2": 0}
+
+
+def test_a_scale_subresource_needs_no_configuration(daemon, fleet, pool):
+    kind, paths = (
+        ("scaled.example.com/v1", "Herd"),
+        {"specReplicasPath": ".spec.size", "statusReplicasPath": ".status.size"},
+    )
+    crd = open_crd(*kind, scale=paths)
+    for cluster in fleet.clusters[:3]:
+        cluster.install_crds(pool.create(crd, cluster) and crd)
+    for member in DIVIDED:
+        await_apis(fleet.host, member, kind)
+    herd = manifest(*kind, "goats", pool.namespace, spec={"size": 6})
+
+    def sizes():
+        return {name: copy["spec"]["size"] for name, copy in fleet.copies(*key_of(herd)).items()}
+
+    pool.place(herd, weights={"member1": 2, "member2": 1})
+    assert eventually(lambda: len(found := sizes()) == 2 and found, TIMEOUT) == DIVIDED
+    fleet.host.patch(*key_of(herd), {"spec": {"replicas": 9}}, subresource="scale")
+    eventually(lambda: sizes() == {"member1": 6, "member2": 3}, TIMEOUT)
+
+
+@pytest.fixture(scope="module")
+def faulty_webhook():
+    """The address and certificate of a server that never answers at /stall, and talks nonsense anywhere else."""
+    released = threading.Event()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            if self.path.startswith("/stall"):
+                released.wait()
+            else:
+                self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Length: 6\r\n\r\n<html>")
+
+    tls, certificate = self_signed(x509.IPAddress(ip_address("127.0.0.1")))
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"https://127.0.0.1:{server.server_port}", base64.b64encode(certificate).decode()
+        released.set()
+        server.shutdown()
+
+
+LOOP = "while true do pcall(function() while true do end end) end"
+BOMB = "local text = 'x' while true do text = text .. text end"
+
+
+def test_a_faulty_interpreter_is_reported_and_changes_nothing(
+    by_webhook, webhook_configuration, faulty_webhook, fleet, pool, thumbnails
+):
+    def script(body):
+        return customization(replicaResource=f"function GetReplicas() {body} end")
+
+    def webhook(**client):
+        (hook,) = webhook_configuration["webhooks"]
+        changed = hook | {"clientConfig": hook["clientConfig"] | client, "timeoutSeconds": 1}
+        return webhook_configuration | {"webhooks": [changed]}
+
+    url, certificate = faulty_webhook
+    faults = [
+        (webhook(url=f"{url}/stall", caBundle=certificate), "timed out after 1s"),
+        (webhook(caBundle=certificate), "certificate that is not trusted"),
+        (webhook(url=f"{url}/nonsense", caBundle=certificate), "malformed reply"),
+        (script(LOOP), "CPU time"),
+        (script(BOMB), "memory"),
+    ]
+    thumbnails.apply()
+    thumbnails.wait_for(DIVIDED)
+    pool.place(deployment("web", pool.namespace, 0), scheduling=DYNAMIC, clusters=["member3"])
+    audit = fleet.audit()
+
+    for number, (interpreter, words) in enumerate(faults, 1):
+        pool.create(interpreter)
+        assert pool.event("thumbnails", "GetReplicasFailed", words)["type"] == "Warning"
+        thumbnails.edit(workers=6 + number * 3)
+        pool.scale("web", number)
+        pool.wait_for("web", member3=number)
+        assert thumbnails.copies("workers") == DIVIDED
+    assert [write for member in DIVIDED for write in audit.writes(namespace=pool.namespace, cluster=member)] == []
+    assert "memory" in pool.refusal("thumbnails", "WorkerPool")["message"]
+
+    pool.create(customization())
+    thumbnails.wait_for({"member1": 14, "member2": 7})
+    pool.condition("thumbnails", "Scheduled", "True", "WorkerPool")
