@@ -138,7 +138,9 @@ class ControlPlane:
             member.executor.reinterpret(affects)
 
     def _has_copies(self, cluster: str) -> bool:
-        return bool(self.caches.bindings.on_cluster(cluster)) or self._handwritten.are_on(cluster)
+        is_erased = self._propagation.copies.is_erased
+        bound = self.caches.bindings.on_cluster(cluster)
+        return not all(is_erased(key, cluster) for key in bound) or self._handwritten.are_on(cluster)
 
     def _member_started(self, member: Member) -> None:
         def warm() -> None:

@@ -23,6 +23,12 @@ class Dispatcher:
             stored = self._works.get(cluster, work.metadata.name)
             member.executor.submit(work, priority, stored=stored.status if stored else None, changed_at=changed_at)
 
+    async def recall(self, cluster: str, name: str) -> None:
+        """Takes a Work back before it is carried out. An agent forgets one that vanishes."""
+        self.forget(cluster, name)
+        if self._fleet.is_pull(cluster) and (stored := self._works.get(cluster, name)):
+            await self._works.delete(stored)
+
     def forget(self, cluster: str, name: str) -> None:
         if member := self._fleet.members.get(cluster):
             member.executor.forget(name)

@@ -16,7 +16,8 @@ SCHEDULER = "Scheduler"  # as the producer of an eviction
 def replacement_applied(spec: BindingSpec, copies: Mapping[str, CopyState]) -> bool:
     """Whether the copies that the placement has dropped may be removed."""
     if not spec.clusters:
-        return not spec.graceful_eviction_tasks
+        # A dependency leaves with whatever needed it. A workload that is placed nowhere has no replacement.
+        return spec.placement is None and not spec.graceful_eviction_tasks
     # A member that cannot answer must not pin the others' old copies for as long as it is away.
     answering = [copy for copy in _replacements(spec, copies) if not copy.silence]
     if is_divided(spec):

@@ -1,6 +1,6 @@
 """Whose a member's object is, the stamp that makes it ours, and how to give it back."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 from karmadad.api import marks
 from karmadad.api.objects import GroupKind, Object, Ref, annotations_of, labels_of
@@ -84,13 +84,16 @@ def release_patch(obj: Object) -> Object:
     }
 
 
-def is_contents(obj: Object, *, any_owner: bool) -> bool:
-    """Whether deleting the namespace or CRD that holds this object would lose something."""
+def is_contents(obj: Object, counted: Container[GroupKind] = ()) -> bool:
+    """Whether deleting the namespace or CRD that holds this object would lose something.
+
+    An object lives and dies with its owner, so it does not count if that is of a kind which is `counted` itself.
+    """
     ref, metadata = Ref.of(obj), obj["metadata"]
     if metadata.get("deletionTimestamp") or ref.group_kind in _DERIVED or (*ref.group_kind, ref.name) in _FURNITURE:
         return False
-    # In a namespace, an owned object lives and dies with its owner, which is counted by itself.
-    return any_owner or not metadata.get("ownerReferences") or ref.group_kind in HOLDS_DATA
+    owners = map(GroupKind.of, metadata.get("ownerReferences") or ())
+    return ref.group_kind in HOLDS_DATA or not any(owner in counted for owner in owners)
 
 
 def adopted_fields(entries: list[Object], manager: str) -> list[Object] | None:

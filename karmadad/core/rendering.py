@@ -66,8 +66,15 @@ def render_work(
 
 def held_work(work: Work, binding: Binding, cluster: str, reason: str) -> Work:
     """The Work with its manifests as they are. Suspension and preservation still follow the binding."""
-    work = with_annotation(with_annotation(work, marks.DEPARTURE, None), marks.HELD, reason)
+    work = with_annotation(with_annotation(tied_to(work, binding, cluster), marks.DEPARTURE, None), marks.HELD, reason)
     return replace(work, spec=_spec(work.spec.workload, binding, cluster))
+
+
+def tied_to(work: Work, binding: Binding, cluster: str) -> Work:
+    """A stored Work as one to send: without what the host has added, and naming its binding if Karmada's did not."""
+    ours, stored = _metadata(binding, cluster, work.metadata.name, work), work.metadata
+    metadata = replace(ours, labels=stored.labels | ours.labels, annotations=stored.annotations | ours.annotations)
+    return Work(metadata=metadata, spec=work.spec)
 
 
 def bare_work(binding: Binding, cluster: str, name: str) -> Work:

@@ -45,7 +45,8 @@ class Execution:
         self._interpreters = interpreters
         self._pods = pods
 
-    async def apply(self, work: Work, old: WorkStatus, *, paused: bool) -> Result:
+    async def apply(self, work: Work, old: WorkStatus, *, paused: bool, patient: bool) -> Result:
+        """Unless `patient`, a server that keeps answering "not now" is reported like any other refusal."""
         known = {works.ref_of(each): each for each in old.manifest_statuses}
         observed: list[ManifestStatus] = []
         errors: list[KarmadadError] = []
@@ -63,7 +64,7 @@ class Execution:
                 observed += [_as_lost(previous)] if previous else []
                 continue
             except KarmadadError as error:
-                if is_passing(error):
+                if is_passing(error) and (patient or isinstance(error, Conflict) or not isinstance(error, ApiError)):
                     raise
                 errors.append(error)
                 retry = error

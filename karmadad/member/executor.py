@@ -4,6 +4,7 @@ Its only input is Works. The daemon hands them over in memory, an agent watches 
 them from files. Its only output is their statuses.
 """
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
@@ -30,6 +31,7 @@ from karmadad.runtime.queue import Priority, WorkQueue
 from karmadad.runtime.tasks import run_all
 
 STALLED_AFTER = 2.0  # without finishing a Work. Nothing waits for a stalled executor.
+PATIENCE = 10.0  # with a failure that should pass, before it goes into the Work's status
 
 
 @dataclass(slots=True)
@@ -41,6 +43,7 @@ class _Entry:
     trace: tracing.Parent  # of that change
     tried: bool = False
     failing: bool = False
+    failing_since: float = math.inf
 
 
 class Executor:
@@ -181,14 +184,16 @@ class Executor:
         if removal and (self.paused or works.outcome(entry.work, entry.status) is works.Outcome.REMOVED):
             entry.tried = True
             return
-        began, entry.failing = anyio.current_time(), True
+        began = anyio.current_time()
+        entry.failing, entry.failing_since = True, entry.failing_since if entry.failing else began
+        patient = began - entry.failing_since < PATIENCE
         try:
             with tracing.span("remove" if removal else "apply", entry.trace, cluster=self._cluster, work=name):
                 await self._identity.confirm()
                 if removal:
                     result = await self._execution.remove(entry.work, entry.status, removal)
                 else:
-                    result = await self._execution.apply(entry.work, entry.status, paused=self.paused)
+                    result = await self._execution.apply(entry.work, entry.status, paused=self.paused, patient=patient)
             entry.failing = result.retry is not None
         finally:
             outcome = "error" if entry.failing else "success"

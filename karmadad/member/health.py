@@ -38,6 +38,9 @@ class Health:
     def probe_soon(self) -> None:
         self._hurried.set()
 
+    def fail(self, message: str) -> None:
+        self._take(Probe(False, "StatusCollectionFailed", message, conclusive=True))
+
     async def run(self) -> None:
         while True:
             self._hurried = anyio.Event()

@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import anyio
 
+from karmadad.api.objects import dig
 from karmadad.api.resources import NAMESPACE
 from karmadad.errors import KarmadadError
 from karmadad.kube.client import Client
-from karmadad.kube.errors import Unreachable
+from karmadad.kube.errors import KubeError, Unreachable
 from karmadad.kube.shared_read import SharedRead
 
 # Connections made this soon after a look count as covered by it. Otherwise a proxy that keeps no connection alive
@@ -29,7 +30,9 @@ class Unconfirmed(Unreachable):
 
 
 async def cluster_id(client: Client) -> str:
-    uid: str = (await client.get(NAMESPACE, "", "kube-system"))["metadata"]["uid"]
+    uid = dig(await client.get(NAMESPACE, "", "kube-system"), "metadata", "uid")
+    if not isinstance(uid, str) or not uid:
+        raise KubeError(f"{client.server} does not answer as a Kubernetes API server does")
     return uid
 
 

@@ -64,7 +64,7 @@ class Remover:
         await self._discovery.refresh()
         if ref.group_kind == ownership.DEFINITION:
             defined = await self._resource(GroupKind(live["spec"]["group"], live["spec"]["names"]["kind"]))
-            return await self._contents([defined], "", any_owner=True) if defined else "its objects cannot be listed"
+            return await self._contents([defined], "") if defined else "its objects cannot be listed"
         if broken := self._discovery.broken_groups - {"metrics.k8s.io"}:
             return f"what it holds of {', '.join(sorted(broken))} cannot be listed"
         kinds = [
@@ -74,12 +74,13 @@ class Remover:
             and {"list", "delete"} <= served.verbs
             and self._discovery.preferred(served.resource.group_kind) == served.resource
         ]
-        return await self._contents(kinds, ref.name, any_owner=False)
+        return await self._contents(kinds, ref.name)
 
-    async def _contents(self, kinds: list[Resource], namespace: str, *, any_owner: bool) -> str:
+    async def _contents(self, kinds: list[Resource], namespace: str) -> str:
+        counted = {resource.group_kind for resource in kinds} if namespace else set()
         for resource in kinds:
             for obj in await self._client.list(resource, namespace, metadata_only=True):
-                if ownership.is_contents(obj, any_owner=any_owner):
+                if ownership.is_contents(obj, counted):
                     return f"it still holds {Ref.of(obj)}"
         return ""
 

@@ -141,7 +141,7 @@ async def _is_to_be_promoted(session: Session, resource: Resource, live: Object)
         return False
     if objection := _objection(session, live):
         print_line(f"warning: {ref} is left out: {objection}", err=True)
-    return not objection and ownership.is_contents(live, any_owner=True)
+    return not objection and ownership.is_contents(live)
 
 
 def _content(obj: Object) -> Object:

@@ -1,5 +1,6 @@
 """Keeps a running `Member` for each cluster that this process serves, and answers questions about the fleet."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -19,9 +20,12 @@ from karmadad.kube.credentials import Credentials, KubeconfigCredentials
 from karmadad.member.capacity import Capacity
 from karmadad.member.identity import cluster_id
 from karmadad.member.member import Hooks, Member
+from karmadad.runtime.logs import get_logger
 from karmadad.runtime.queue import Priority
 from karmadad.runtime.signal import Signal
-from karmadad.runtime.tasks import Tasks, run_all
+from karmadad.runtime.tasks import Job, Tasks, run_all
+
+_log = get_logger(__name__)
 
 
 class _Kubeconfig(NamedTuple):
@@ -83,6 +87,10 @@ class Fleet:
         cluster = self.cluster(name)
         return clusters.is_let_go(cluster) if cluster else name not in self.listed
 
+    def is_being_emptied(self, name: str) -> bool:
+        cluster = self.cluster(name)
+        return cluster is not None and clusters.is_being_emptied(cluster)
+
     def dismiss(self, name: str) -> None:
         """Its Cluster was deleted on purpose, so the file does not bring it back until the file is read again."""
         self.listed.pop(name, None)
@@ -142,13 +150,25 @@ class Fleet:
         member = Member(
             name, credentials, self._interpreters, host.config, host.metrics, self._hooks, type(host.client)
         )
-        jobs = [member.run]
+        jobs: list[Job] = [member.run]
         if isinstance(credentials, SecretCredentials):
             credentials.on_change = member.health.probe_soon
             jobs.append(credentials.run)
         self.members[name], self._sources[name] = member, source
-        self._tasks.start(name, lambda: run_all(*jobs))
+        self._tasks.start(name, lambda: self._serve(name, jobs))
         self.started(member)
+
+    async def _serve(self, name: str, jobs: Sequence[Job]) -> None:
+        """Whatever a member's server answers, the failure stays that member's."""
+        try:
+            await run_all(*jobs)
+        except Exception:
+            _log.exception("serving the member failed; starting afresh", cluster=name)
+            if member := self.members.get(name):
+                member.health.fail("karmadad could not make sense of the server's answers; see its log")
+            await anyio.sleep(self._host.config.health.interval)
+            self._stop(name)
+            self._refresh(name)
 
     def _stop(self, name: str) -> None:
         self._tasks.stop(name)
@@ -167,12 +187,16 @@ class Fleet:
         for cluster in self.clusters.values():
             if recorded := cluster.metadata.annotations.get(marks.MEMBER_ID):
                 ids[cluster.metadata.name] = recorded
-        if name in ids:
-            if ids[name] == found:
-                return ""
+        if ids.get(name, found) != found:
             return (
                 f"the server is not the cluster that {name} was at first contact; if it was rebuilt on purpose, "
                 f"annotate the Cluster with {marks.MEMBER_ID}={found}"
             )
-        twin = next((other for other, known in ids.items() if known == found), None)
-        return f"the server is the same cluster as {twin}" if twin else ""
+        # Two Clusters can have the same id on record, if one is a copy of the other. The older keeps it.
+        first = min((other for other, known in ids.items() if known == found), key=self._seniority, default=name)
+        return "" if first == name else f"the server is the same cluster as {first}"
+
+    def _seniority(self, name: str) -> tuple[float, str]:
+        cluster = self.cluster(name)
+        created = cluster.metadata.creation_timestamp if cluster else None
+        return created.timestamp() if created else math.inf, name

@@ -9,9 +9,10 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from karmadad.api import marks
-from karmadad.api.binding import Binding, BindingSpec, Dependency
-from karmadad.api.objects import Object, Ref
+from karmadad.api.binding import Binding, BindingSpec, Dependency, TargetCluster
+from karmadad.api.objects import Object, Ref, annotations_of
 from karmadad.api.policy import DEFAULT_SCHEDULER, PropagationPolicy
+from karmadad.api.work import unpack
 from karmadad.controllers.caches.bindings import subject_of
 from karmadad.controllers.caches.caches import Caches
 from karmadad.controllers.caches.requirements import Needs
@@ -21,11 +22,12 @@ from karmadad.controllers.propagation.claiming import Claimed
 from karmadad.controllers.propagation.copies import Copies
 from karmadad.controllers.propagation.staging import Staging
 from karmadad.controllers.scheduling.scheduler import Scheduler
-from karmadad.core import bindings, claims, clusters, departures, dependencies
+from karmadad.core import bindings, claims, departures, dependencies
 from karmadad.core.claims import Claim
 from karmadad.core.rollout.progress import Progress, annotation_for
 from karmadad.core.scheduling.request import SCHEDULER_ERROR
 from karmadad.core.status import Scheduled
+from karmadad.core.works import removal_of
 from karmadad.errors import KarmadadError
 from karmadad.interpret.chain import Interpreters
 from karmadad.interpret.hooks import InterpreterError, Operation
@@ -76,7 +78,7 @@ class Binder:
 
     async def bind(self, key: Ref, claimed: Claimed, needs: Needs, stored: Binding | None) -> Bound:
         template, policy = claimed.template, claimed.policy
-        base = stored or bindings.new_binding(template, self._caches.bindings.free_name(key))
+        base = stored or await self._new_binding(key, claimed)
         resource = replace(base.spec.resource, api_version=template["apiVersion"])
         spec = replace(base.spec, resource=resource, required_by=needs.required_by)
         bound = Bound(base, {marks.LAZY_DIGEST: None})
@@ -94,7 +96,10 @@ class Binder:
         if spec.placement is None:
             spec = dependencies.inherit(spec, needs.parents)
 
-        before = bindings.footprint(base.spec).union(self._copies.known(key, base))
+        # A stored Work that its binding does not account for is no evidence: the host may have lost the Cluster.
+        before = bindings.footprint(base.spec).union(
+            self._copies.states(key) if stored else self._copies.known(key, base)
+        )
         spec = self._without_leavers(bindings.with_departures(spec, before, clock.now()))
         labels = dependencies.depended_by_labels(needs.parents)
         metadata = bindings.with_marks(base.metadata, Claim.by(policy) if policy else None, labels, bound.annotations)
@@ -105,6 +110,17 @@ class Binder:
             message = "The workloads that need it differ in conflictResolution or preserveResourcesOnDeletion"
             self._host.recorder.warning(subject_of(bound.binding), "DependencyPolicyConflict", message)
         return bound
+
+    async def _new_binding(self, key: Ref, claimed: Claimed) -> Binding:
+        """If the template's Works have outlived an earlier binding, it starts from the shares that they have."""
+        template = claimed.template
+        binding, shares = bindings.new_binding(template, self._caches.bindings.free_name(key)), []
+        for cluster, work in sorted(self._copies.known(key, binding).items()) if claimed.active else ():
+            manifest = unpack(work.spec.workload.manifests[0])
+            if annotations_of(manifest).get(marks.TEMPLATE_UID) == template["metadata"]["uid"] and not removal_of(work):
+                replicas = await self._interpreters.replicas(manifest)
+                shares.append(TargetCluster(name=cluster, replicas=replicas.total if replicas else 0))
+        return replace(binding, spec=replace(binding.spec, clusters=shares))
 
     async def _follow(
         self, bound: Bound, spec: BindingSpec, claimed: Claimed, policy: PropagationPolicy, stored: Binding | None
@@ -180,9 +196,7 @@ class Binder:
     def _without_leavers(self, spec: BindingSpec) -> BindingSpec:
         """Even where nothing else fits, a leaving cluster keeps no share. Its copy stays unless it is being emptied."""
         present = bindings.footprint(spec)
-        if emptied := {
-            name for name in present if (each := self._fleet.cluster(name)) and clusters.is_being_emptied(each)
-        }:
+        if emptied := set(filter(self._fleet.is_being_emptied, present)):
             spec = bindings.with_departures(bindings.without_clusters(spec, emptied), present, clock.now())
         return bindings.without_clusters(spec, {name for name in present if self._fleet.has_left(name)})
 

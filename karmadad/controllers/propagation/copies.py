@@ -1,5 +1,7 @@
 """The copies of each template: sending one, holding it, taking it away, and saying how it is doing."""
 
+from dataclasses import replace
+
 from karmadad.api import marks, names
 from karmadad.api.binding import Binding
 from karmadad.api.objects import Ref
@@ -9,7 +11,7 @@ from karmadad.controllers.dispatch import Dispatcher
 from karmadad.controllers.fleet.members import Fleet
 from karmadad.controllers.propagation.ledger import Copy, Ledger, Pass
 from karmadad.core import works
-from karmadad.core.rendering import bare_work, held_work
+from karmadad.core.rendering import bare_work, held_work, tied_to
 from karmadad.core.status import CopyState
 from karmadad.core.works import Outcome, Removal
 
@@ -46,15 +48,26 @@ class Copies:
         """Keeps the copy as its last Work has it. With no such Work there is nothing to keep it to."""
         problem = reason if is_problem else ""
         if previous is None or works.removal_of(previous):
-            self.ledger.put(run.key, cluster, Copy(previous, reason))
+            await self.set_aside(run, cluster, Copy(previous, reason))
         else:
             await self.send(run, cluster, held_work(previous, binding, cluster, reason), problem)
+
+    async def set_aside(self, run: Pass, cluster: str, copy: Copy) -> None:
+        """Sends the cluster nothing for now. The copy is wanted, so a removal that is on its way is called off."""
+        if copy.work and works.removal_of(copy.work):
+            await self._dispatcher.recall(cluster, copy.work.metadata.name)
+            copy = replace(copy, work=None)
+        self.ledger.put(run.key, cluster, copy)
 
     async def remove(self, run: Pass, binding: Binding, cluster: str, previous: Work | None, how: Removal) -> None:
         if self.is_erased(run.key, cluster):
             return
         how = Removal.RELEASE if binding.spec.preserve_resources_on_deletion else how
-        work = previous or bare_work(binding, cluster, self.work_name(run.key, binding, cluster))
+        work = (
+            tied_to(previous, binding, cluster)
+            if previous
+            else bare_work(binding, cluster, self.work_name(run.key, binding, cluster))
+        )
         await self.send(run, cluster, works.with_annotation(work, marks.DEPARTURE, how))
 
     def is_erased(self, key: Ref, cluster: str) -> bool:

@@ -114,7 +114,9 @@ class Delivery:
 
     async def _deliver_to(self, run: Pass, bound: Bound, cluster: str, previous: Work | None, required: bool) -> None:
         binding, template = bound.binding, run.template
-        if template is None:
+        if self._fleet.is_being_emptied(cluster) and bindings.runs_once(run.key):
+            await self._copies.remove(run, binding, cluster, previous, Removal.MOVE)  # its share stays on record
+        elif template is None:
             await self._copies.hold(run, binding, cluster, previous, "the template is gone")
         elif problem := self._obstacle(bound, cluster):
             await self._copies.hold(run, binding, cluster, previous, problem, is_problem=True)
@@ -163,7 +165,7 @@ class Delivery:
         if unmet is None or work.spec.suspend_dispatching:
             await self._copies.send(run, cluster, work)
             return
-        self._copies.ledger.put(run.key, cluster, Copy(previous, f"it waits for {unmet}", waits_for=unmet))
+        await self._copies.set_aside(run, cluster, Copy(previous, f"it waits for {unmet}", waits_for=unmet))
         self._prerequisites.wait(run.key, run.priority, unmet)
 
     async def _see_off(self, run: Pass, binding: Binding, cluster: str, previous: Work | None) -> None:
@@ -177,7 +179,9 @@ class Delivery:
         elif clusters.is_away(self._fleet.cluster(cluster)):
             # Decided when it returns, which may be days later. By then this copy may be wanted again, or be the last.
             await self._copies.hold(run, binding, cluster, previous, "it stays until its cluster is back")
-        elif departures.replacement_applied(spec, self._copies.states(run.key)):
+        elif (self._fleet.is_being_emptied(cluster) and not spec.clusters) or departures.replacement_applied(
+            spec, self._copies.states(run.key)
+        ):
             await self._copies.remove(run, binding, cluster, previous, Removal.MOVE)
         else:
             await self._copies.hold(run, binding, cluster, previous, "it stays until its replacement is applied")

@@ -26,7 +26,7 @@ class Record:
     scheduled: Scheduled | None = None
     announce: bool = False  # the placement is new, and its event is still owed
     awaits_reports: bool = False  # the next step depends on how the copies are doing
-    condemned: bool = False  # a live read has confirmed that the binding's deletion is meant
+    condemned: str = ""  # the UID of a binding whose deletion a live read has confirmed to be meant
     updated_at: float = 0.0
 
 
@@ -61,7 +61,10 @@ class Ledger:
         return self._owners.get((cluster, work_name))
 
     def put(self, key: Ref, cluster: str, copy: Copy) -> None:
-        self.open(key).copies[cluster] = copy
+        copies = self.open(key).copies
+        if cluster in copies:
+            self.drop(key, cluster)
+        copies[cluster] = copy
         if copy.work:
             self._owners[cluster, copy.work.metadata.name] = key
 

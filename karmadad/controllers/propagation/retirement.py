@@ -48,12 +48,12 @@ class Retirement:
         self._claimer = claimer
         self._copies = copies
         self._staging = staging
-        self._seen_deleted: set[Ref] = set()
+        self._seen_deleted: set[str] = set()  # the UIDs of bound templates
         self._remaking: dict[Ref, Binding] = {}
 
-    def saw_deletion(self, key: Ref) -> None:
-        if self._caches.bindings.get(key):
-            self._seen_deleted.add(key)
+    def saw_deletion(self, template: Object) -> None:
+        if self._caches.bindings.get(Ref.of(template)):
+            self._seen_deleted.add(template["metadata"]["uid"])
 
     async def condemn(self, run: Pass, binding: Binding) -> Binding | None:
         """Deletes the binding of a template that the cache has lost, once a live read agrees.
@@ -61,7 +61,7 @@ class Retirement:
         The garbage collector would too, but it can take half a minute to notice a new kind.
         """
         served, live = await self._read_template(run.key)
-        if is_departing(live, binding) and (served or run.key in self._seen_deleted):
+        if is_departing(live, binding) and (served or binding.spec.resource.uid in self._seen_deleted):
             return await self._caches.bindings.delete(binding)
         return binding
 
@@ -70,15 +70,15 @@ class Retirement:
         if not set(bindings.OUR_FINALIZERS).intersection(binding.metadata.finalizers):
             return
         record = self._copies.ledger.open(run.key)
-        if not record.condemned:
+        if record.condemned != binding.metadata.uid:
             evidence = await self._evidence(run, binding)
             if evidence is _Evidence.STILL_WANTED:
                 self._remaking[run.key] = binding
             if evidence in (_Evidence.STILL_WANTED, _Evidence.UNINSTALLING):
-                await self._release(run, binding)
+                await self._release(binding)
             if evidence is not _Evidence.MEANT:
                 return
-        record.condemned, record.awaits_reports = True, True
+        record.condemned, record.awaits_reports = binding.metadata.uid, True
         record.binding_version, record.updated_at = version_of(binding), anyio.current_time()
 
         known = self._copies.known(run.key, binding)
@@ -92,9 +92,8 @@ class Retirement:
             return
         if remaining or self._caches.requirements.let_go(binding):
             await self._staging.retire(binding)
-            await self._release(run, binding)
+            await self._release(binding)
             self._copies.forget(run.key, but=remaining or None)
-            record.condemned = False
 
     async def remake(self, key: Ref) -> Binding | None:
         """Puts back, as it was, a binding that was deleted while its template is still wanted."""
@@ -115,9 +114,9 @@ class Retirement:
         del self._remaking[key]
         return remade
 
-    async def _release(self, run: Pass, binding: Binding) -> None:
+    async def _release(self, binding: Binding) -> None:
         await self._caches.bindings.release(binding)
-        self._seen_deleted.discard(run.key)
+        self._seen_deleted.discard(binding.spec.resource.uid)
 
     async def _evidence(self, run: Pass, binding: Binding) -> _Evidence:
         served, live = await self._read_template(run.key)
@@ -161,11 +160,13 @@ class Retirement:
         return False
 
     def _may_hand_over(self, run: Pass, binding: Binding, remaining: set[str]) -> bool:
-        """A template made anew must not wait for a dead member. Its binding takes over the copies still to remove."""
+        """A template made anew must not wait for a dead or paused member. Its binding takes over the copies there."""
         successor = run.template
         return (
             successor is not None
             and successor["metadata"]["uid"] != binding.spec.resource.uid
-            and all(map(self._fleet.silence, remaining))
-            and self._claimer.choose(successor)[0] is not None
+            and all(
+                self._fleet.silence(name) or self._fleet.brake.holds(self._fleet.cluster(name)) for name in remaining
+            )
+            and bool(self._claimer.choose(successor)[0] or self._caches.requirements.of(successor, None).required_by)
         )

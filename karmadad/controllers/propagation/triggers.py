@@ -70,9 +70,9 @@ class Triggers:
 
     def _template_changed(self, old: Object | None, new: Object | None, priority: Priority) -> None:
         # A first list is queued when it is whole.
-        if priority is Priority.LIVE and (template := new or old) and differs(old, new):
+        if self._leading and priority is Priority.LIVE and (template := new or old) and differs(old, new):
             if new is None:
-                self._propagation.retirement.saw_deletion(Ref.of(template))
+                self._propagation.retirement.saw_deletion(template)
             self._propagation.disturb(Ref.of(template), priority)
 
     def _kind_loaded(self, kind: GroupKind) -> None:
@@ -110,12 +110,12 @@ class Triggers:
 
     def _binding_changed(self, old: Binding | None, new: Binding | None, priority: Priority) -> None:
         self._propagation.scheduler.binding_changed(old, new)
-        if priority is Priority.LIVE and asks_else(old, new):
+        if self._leading and priority is Priority.LIVE and asks_else(old, new):
             for binding in filter(None, (old, new)):
                 self._propagation.disturb(binding.spec.resource.ref, priority)
 
     def _requirement_changed(self, key: Ref, priority: Priority) -> None:
-        if priority is Priority.LIVE:
+        if self._leading and priority is Priority.LIVE:
             self._propagation.wake(key, priority)
 
     def _work_changed(self, old: Work | None, new: Work | None, priority: Priority) -> None:

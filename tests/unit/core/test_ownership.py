@@ -53,7 +53,8 @@ def test_only_the_word_overwrite_allows_it():
     assert [ownership.may_overwrite(obj, WORK) for obj in chosen] == [True, False, False]
 
 
-OWNED = {"ownerReferences": [{"uid": "1"}]}
+OWNED = {"ownerReferences": [{"apiVersion": "apps/v1", "kind": "Deployment"}]}
+OWNED_FROM_OUTSIDE = {"ownerReferences": [{"apiVersion": "example.com/v1", "kind": "ClusterWideThing"}]}
 
 
 @pytest.mark.parametrize(
@@ -62,6 +63,7 @@ OWNED = {"ownerReferences": [{"uid": "1"}]}
         (config_map("theirs", "shop"), {}, True),
         (config_map("theirs", "shop"), {"deletionTimestamp": "2026-01-01T00:00:00Z"}, False),
         (config_map("theirs", "shop"), OWNED, False),
+        (config_map("theirs", "shop"), OWNED_FROM_OUTSIDE, True),
         (volume_claim("data", "shop"), OWNED, True),
         (config_map("kube-root-ca.crt", "shop"), {}, False),
         (manifest("v1", "Event", "it", "shop"), {}, False),
@@ -70,7 +72,7 @@ OWNED = {"ownerReferences": [{"uid": "1"}]}
     ],
 )
 def test_what_keeps_a_namespace_from_being_deleted(obj, metadata, counts):
-    assert ownership.is_contents({**obj, "metadata": obj["metadata"] | metadata}, any_owner=False) is counts
+    assert ownership.is_contents({**obj, "metadata": obj["metadata"] | metadata}, {("apps", "Deployment")}) is counts
 
 
 def test_what_karmada_wrote_becomes_ours_and_others_keep_theirs():
