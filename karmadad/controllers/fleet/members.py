@@ -106,7 +106,7 @@ class Fleet:
     def _cluster_changed(self, old: Cluster | None, new: Cluster | None, _: Priority) -> None:
         if cluster := new or old:
             self._refresh(cluster.metadata.name)
-            if new is None:
+            if new is None and cluster.metadata.name not in self.members:
                 self._host.metrics.drop_cluster(cluster.metadata.name)
 
     def _refresh_all(self) -> None:
