@@ -185,3 +185,18 @@ kind: RoleBinding
 metadata: {name: karmadad-heartbeats, namespace: karmada-cluster}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: karmadad-heartbeats}
 subjects: [{kind: ServiceAccount, name: karmadad, namespace: karmada-system}]
+---
+# A staged rollout keeps its revisions in Secrets.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: karmadad-revisions, namespace: karmada-system}
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, list, create, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: karmadad-revisions, namespace: karmada-system}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: karmadad-revisions}
+subjects: [{kind: ServiceAccount, name: karmadad, namespace: karmada-system}]
