@@ -155,6 +155,10 @@ class Propagation:
         with timed(self._host.metrics.resource_apply_policy_duration), tracing.span("schedule"):
             bound = await self._binder.bind(run.key, claimed, needs, run.binding)
         run.binding = bound.binding
+        if claimed.policy is None and _is_spent(run.binding):
+            if ending := await self._caches.bindings.delete(run.binding):
+                await self.retirement.finish(run, ending)
+            return
         with timed(self._host.metrics.binding_sync_work_duration), tracing.span("render"):
             await self._deliver(run, bound, needs.following)
         if bound.failure:
@@ -181,3 +185,8 @@ class Propagation:
         metadata = replace(binding.metadata, owner_references=fresh.metadata.owner_references)
         spec = replace(binding.spec, resource=fresh.spec.resource)
         await self._caches.bindings.save(replace(binding, metadata=metadata, spec=spec))
+
+
+def _is_spent(binding: Binding) -> bool:
+    """A dependency's binding that no workload needs any more, and whose copies are all gone."""
+    return binding.spec.placement is None and not binding.spec.required_by and not bindings.footprint(binding.spec)
