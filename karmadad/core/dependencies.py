@@ -44,8 +44,9 @@ def ref_of(dependency: Dependency) -> Ref:
 def selects(dependency: Dependency, obj: Object) -> bool:
     if dependency.name:
         return ref_of(dependency) == Ref.of(obj)
+    selector = dependency.label_selector
     same_place = ref_of(dependency) == Ref.of(obj)._replace(name="")
-    return same_place and labels_match(dependency.label_selector, labels_of(obj))
+    return same_place and selector is not None and labels_match(selector, labels_of(obj))
 
 
 def required_by(parent: Binding) -> RequiredBy:

@@ -35,7 +35,7 @@ class _Hidden:
 
 
 def edits(before: Object | None, after: Object) -> list[Edit]:
-    found = _compare(_comparable(before) if before else {}, _comparable(after), "")
+    found = _compare(_comparable(before) if before else {"metadata": {}}, _comparable(after), "")
     return [Edit(path.removeprefix("."), _shown(old), _shown(new)) for path, old, new in found]
 
 
