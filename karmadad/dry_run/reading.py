@@ -8,7 +8,7 @@ from typing import Any
 import anyio
 
 from karmadad.api.objects import Object, Resource
-from karmadad.dry_run.overlay import Overlay, address_of
+from karmadad.dry_run.overlay import Address, Overlay, address_of
 from karmadad.kube import wire
 from karmadad.kube.access import Access
 from karmadad.kube.client import PAGE_SIZE, Client, Page
@@ -68,7 +68,7 @@ class ReadingClient(Client):
         metadata_only: bool = False,
         size: int = PAGE_SIZE,
     ) -> AsyncIterator[Page]:
-        written, listed, version = self.overlay.of(resource), set(), "1"
+        written, listed, version = self.overlay.of(resource), set[Address](), "1"
         if not self.overlay.defines(resource):
             async for items, version in super().pages(
                 resource, namespace, labels=labels, fields=fields, metadata_only=metadata_only, size=size

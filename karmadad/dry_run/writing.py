@@ -45,8 +45,10 @@ class SimulatingClient(ReadingClient):
         self, resource: Resource, namespace: str, name: str, patch: Object | Sequence[Object], *, subresource: str = ""
     ) -> Object:
         stored = await self._existing(resource, namespace, name)
-        patched = merging.merge_patched if isinstance(patch, dict) else jsonpatch.apply_patch
-        return self._write(resource, stored, patched(stored, patch), subresource)
+        wanted = (
+            merging.merge_patched(stored, patch) if isinstance(patch, dict) else jsonpatch.apply_patch(stored, patch)
+        )
+        return self._write(resource, stored, wanted, subresource)
 
     async def apply(self, resource: Resource, body: Object, *, subresource: str = "", dry_run: bool = False) -> Object:
         stored, body = await self._stored(resource, *address_of(body)), as_stored(body)

@@ -6,6 +6,7 @@ import json
 import re
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -16,7 +17,9 @@ from tests.harness.api import key_of
 from tests.harness.builders import config_map, deployment, manifest, policy
 from tests.harness.command_line import environment
 from tests.harness.daemon import DaemonProcess
+from tests.harness.endpoint import Endpoint
 from tests.harness.fleet import started_fleet
+from tests.harness.proxy import Proxy
 from tests.harness.waiting import consistently, eventually
 
 CASE = (Path(__file__).parents[1] / "cases/takeover.json").read_text()
@@ -33,21 +36,34 @@ def fleet(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def successor(fleet, tmp_path_factory):
-    """A daemon that has yet to be started."""
-    daemon = DaemonProcess(fleet, tmp_path_factory.mktemp("daemon"))
+def member2(fleet, tmp_path_factory):
+    """Reached with the token in its Cluster's Secret, as Karmada does. The proxy makes that the audited user."""
+    with closing(Proxy(fleet["member2"], tmp_path_factory.mktemp("proxy"))) as proxy:
+        yield proxy
+
+
+@pytest.fixture(scope="module")
+def successor(fleet, member2, tmp_path_factory):
+    """A daemon that has yet to be started. Its config names member1 alone."""
+    members = [{"name": "member1", "kubeconfig": fleet["member1"].daemon_kubeconfig}]
+    daemon = DaemonProcess(fleet, tmp_path_factory.mktemp("daemon"), {"members": members})
     yield daemon
     daemon.close()
 
 
 @pytest.fixture(scope="module")
-def left_by_karmada(fleet):
+def left_by_karmada(fleet, member2):
     """Loads the case, and returns the members' objects as they are then stored."""
     fleet.host.install_crds(*map(as_karmadas, crds.definitions()))
     for name in ("karmada-system", "karmada-cluster", "karmada-es-member1", "karmada-es-member2"):
         fleet.host.create_namespace(name)
-    uids = {}
-    for cluster, objects in json.loads(CASE).items():
+    access = {"token": member2.token, "caBundle": Endpoint(member2.kubeconfig).ca}
+    fleet.host.apply(manifest("v1", "Secret", "member2", "karmada-cluster", stringData=access))
+    case, uids = json.loads(CASE), {}
+    for obj in case["host"]:
+        if key_of(obj)[1:3] == ("Cluster", "member2"):
+            obj["spec"]["apiEndpoint"] = member2.url
+    for cluster, objects in case.items():
         for obj in objects:
             text = json.dumps(obj)
             for old, new in uids.items():
@@ -70,8 +86,6 @@ def load(api, obj):
         obj["metadata"].pop(key, None)
     if obj["kind"] == "Service":  # from another range than this server's
         del obj["spec"]["clusterIP"], obj["spec"]["clusterIPs"]
-    if obj["kind"] == "Cluster":  # its credentials come from the config file
-        del obj["spec"]["secretRef"]
     is_users = api.name == "host" and not obj["apiVersion"].startswith("work.")
     stored = api.create(obj, fieldManager="kubectl-client-side-apply" if is_users else KARMADA)
     if obj.get("status") and obj["kind"] not in ("Namespace", "Service"):
@@ -115,7 +129,7 @@ def test_a_dry_run_on_a_blank_host_lists_the_installation(fleet, successor):
 
     assert "host: create CustomResourceDefinition works.work.karmada.io" in writes
     assert '+ spec.syncMode: "Push"' in writes["host: create Cluster member1"]
-    assert "host: create Namespace karmada-es-member2" in writes
+    assert "host: create Namespace karmada-es-member1" in writes
 
 
 def test_a_dry_run_lists_exactly_what_the_takeover_then_writes(fleet, left_by_karmada, successor):
@@ -193,23 +207,8 @@ def test_a_dry_run_lists_edits_and_deletions_and_masks_secrets(fleet, left_by_ka
     assert "+ spec.replicas: 4" in writes["member2: create Deployment shop/fresh"]
 
 
-def test_a_dry_run_says_what_it_cannot_reach(fleet, left_by_karmada, successor, start_proxy):
-    successor.stop()
-    member, host = start_proxy(fleet["member2"]), start_proxy(fleet.host)
-    member.cut()
-    host.cut()
-
-    members = [successor.config["members"][0], {"name": "member2", "kubeconfig": member.kubeconfig}]
-    successor.configure(members=members, timers={"firstContact": "200ms"})
-    assert "leaves out the members that are not ready: member2: " in dry_run(successor, code=1)
-
-    successor.configure(host={"kubeconfig": host.kubeconfig})
-    assert host.url in dry_run(successor, code=1)
-
-
-def test_karmadas_objects_can_be_deleted_as_any_other(fleet, left_by_karmada, successor, start_daemon):
-    successor.stop()
-    start_daemon(fleet)
+def test_karmadas_objects_can_be_deleted_as_any_other(fleet, left_by_karmada, successor):
+    successor.start()
 
     fleet.host.delete("policy.karmada.io/v1alpha1", "PropagationPolicy", "nginx", "shop")
     eventually(lambda: not fleet.host.find("policy.karmada.io/v1alpha1", "PropagationPolicy", "nginx", "shop"))
@@ -217,3 +216,15 @@ def test_karmadas_objects_can_be_deleted_as_any_other(fleet, left_by_karmada, su
 
     eventually(lambda: not fleet.copies(*NGINX) and not fleet.copies("v1", "ConfigMap", "settings", "shop"))
     eventually(lambda: not fleet.host.find(*BINDING, "nginx-deployment", "shop"))
+
+
+def test_a_dry_run_says_what_it_cannot_reach(fleet, left_by_karmada, successor, member2, start_proxy):
+    successor.stop()
+    member2.cut()
+    successor.configure(timers={"firstContact": "200ms"})
+    assert "leaves out the members that are not ready: member2: " in dry_run(successor, code=1)
+
+    host = start_proxy(fleet.host)
+    host.cut()
+    successor.configure(host={"kubeconfig": host.kubeconfig})
+    assert host.url in dry_run(successor, code=1)

@@ -7,7 +7,7 @@ from karmadad.api.binding import Binding
 from karmadad.api.objects import GroupKind, group_of
 from karmadad.api.policy import PropagationPolicy
 from karmadad.controllers.caches.bindings import Bindings
-from karmadad.controllers.caches.policies import Overrides, Policies
+from karmadad.controllers.caches.policies import Overrides, Propagations
 from karmadad.controllers.caches.requirements import Requirements
 from karmadad.controllers.caches.templates import Templates
 from karmadad.controllers.caches.works import Works
@@ -22,13 +22,11 @@ from karmadad.runtime.tasks import run_all
 class Caches:
     def __init__(self, host: Host, fleet: Fleet) -> None:
         self.templates = Templates(host)
-        self.policies = Policies(
-            host, PropagationPolicy, resources.PROPAGATION_POLICY, resources.CLUSTER_PROPAGATION_POLICY
-        )
-        self.overrides = Overrides(host)
+        self.policies = Propagations(host)
+        self.overrides = Overrides(host, self.policies)
         self.bindings = Bindings(host)
         self.works = Works(host)
-        self.requirements = Requirements(host, self.templates, self.bindings, fleet)
+        self.requirements = Requirements(host, self.templates, self.policies, self.bindings, fleet)
         self.priority_classes = host.informer_with(resources.PRIORITY_CLASS, lambda obj: int(obj.get("value", 0)))
         self.informers: list[Informer[Any]] = [
             *self.policies.informers,

@@ -2,11 +2,20 @@
 
 from typing import Generic
 
+import anyio
+from msgspec.structs import replace
+
 from karmadad.api.defaults import P, with_defaults
 from karmadad.api.meta import decode
 from karmadad.api.objects import Object, Resource
 from karmadad.api.override import OverridePolicy
-from karmadad.api.resources import CLUSTER_OVERRIDE_POLICY, OVERRIDE_POLICY
+from karmadad.api.policy import PropagationPolicy
+from karmadad.api.resources import (
+    CLUSTER_OVERRIDE_POLICY,
+    CLUSTER_PROPAGATION_POLICY,
+    OVERRIDE_POLICY,
+    PROPAGATION_POLICY,
+)
 from karmadad.controllers.host import Host
 from karmadad.core.matching import PolicyIndex
 from karmadad.runtime.informer import Informer
@@ -28,6 +37,11 @@ class Policies(Generic[P]):
     def informer(self, namespace: str) -> Informer[P]:
         return self.informers[0 if namespace else 1]
 
+    async def catch_up(self, since: float) -> None:
+        """Returns once the index has every change that was made before that time."""
+        for informer in self.informers:
+            await informer.catch_up(since)
+
     def _policy_changed(self, old: P | None, new: P | None, priority: Priority) -> None:
         if new:
             self.index.add(new)
@@ -36,21 +50,30 @@ class Policies(Generic[P]):
         self.changed(old, new, priority)
 
 
+class Propagations(Policies[PropagationPolicy]):
+    def __init__(self, host: Host) -> None:
+        super().__init__(host, PropagationPolicy, PROPAGATION_POLICY, CLUSTER_PROPAGATION_POLICY)
+
+    def _policy_changed(self, old: PropagationPolicy | None, new: PropagationPolicy | None, priority: Priority) -> None:
+        # A Lazy policy compares its version with a template's. So the index keeps the version at which the spec was
+        # written, which our id label would otherwise move past the templates that were applied just after it.
+        filed = self.index.get(new.metadata.namespace, new.metadata.name) if new else None
+        if new and filed and filed.metadata.generation == new.metadata.generation:
+            new = replace(new, metadata=replace(new.metadata, resource_version=filed.metadata.resource_version))
+        super()._policy_changed(old, new, priority)
+
+
 class Overrides(Policies[OverridePolicy]):
     """Watches have no order among them, so this cache guards against being early or late."""
 
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: Host, propagations: Propagations) -> None:
         super().__init__(host, OverridePolicy, OVERRIDE_POLICY, CLUSTER_OVERRIDE_POLICY)
+        self._propagations = propagations
         self._settle = host.config.timers.override_settle
         self._deleted: WorkQueue[tuple[str, str]] = host.queue("deleted-override")
 
     async def run(self) -> None:
         await self._deleted.run(self._expire)
-
-    async def catch_up(self, since: float) -> None:
-        """Returns once every override that existed at that time is in the index."""
-        for informer in self.informers:
-            await informer.catch_up(since)
 
     def _policy_changed(self, old: OverridePolicy | None, new: OverridePolicy | None, priority: Priority) -> None:
         if new and not new.metadata.deletion_timestamp:
@@ -60,6 +83,7 @@ class Overrides(Policies[OverridePolicy]):
             self._deleted.add_after((gone.metadata.namespace, gone.metadata.name), self._settle)
 
     async def _expire(self, key: tuple[str, str], priority: Priority) -> None:
+        await self._propagations.catch_up(anyio.current_time())  # their watch may be later than the settle time
         present = self.informer(key[0]).get(*key)
         if (present is None or present.metadata.deletion_timestamp) and (filed := self.index.get(*key)):
             super()._policy_changed(filed, None, priority)

@@ -7,11 +7,13 @@ from karmadad.api import marks
 from karmadad.api.binding import Binding, RequiredBy
 from karmadad.api.objects import GroupKind, Object, Ref
 from karmadad.controllers.caches.bindings import Bindings
+from karmadad.controllers.caches.policies import Propagations
 from karmadad.controllers.caches.templates import Templates
 from karmadad.controllers.fleet.members import Fleet
 from karmadad.controllers.host import Host
 from karmadad.core import dependencies
 from karmadad.core.bindings import footprint
+from karmadad.core.claims import CLAIM_LABELS
 from karmadad.core.ownership import NAMESPACE
 from karmadad.runtime.index import Index
 from karmadad.runtime.queue import Priority
@@ -25,11 +27,14 @@ class Needs(NamedTuple):
 
 
 class Requirements:
-    def __init__(self, host: Host, templates: Templates, bindings: Bindings, fleet: Fleet) -> None:
+    def __init__(
+        self, host: Host, templates: Templates, policies: Propagations, bindings: Bindings, fleet: Fleet
+    ) -> None:
         self.changed = Signal[[Ref, Priority]]()  # the needs for this object may have changed
         self.released = Signal[[Ref]]()  # an object has stopped being required by this parent
         self._host = host
         self._templates = templates
+        self._policies = policies.index
         self._bindings = bindings
         self._fleet = fleet
         self._parents = Index[Ref, Ref]()  # of a dependency; under a nameless key, of those that select by label
@@ -61,7 +66,7 @@ class Requirements:
             if self._bindings.named(entry.namespace, entry.name) is None
         ]
         required_by = sorted([*map(dependencies.required_by, parents), *unaccounted], key=lambda entry: entry.name)
-        following = (parent for parent in parents if marks.HELD not in parent.metadata.annotations)
+        following = filter(self._follows_its_template, parents)
         return Needs(required_by, parents, {cluster for parent in following for cluster in footprint(parent.spec)})
 
     def needed_by(self, parent: Binding) -> Iterator[Ref]:
@@ -85,6 +90,13 @@ class Requirements:
                 self.changed(child, Priority.LIVE)
         return not children
 
+    def _follows_its_template(self, parent: Binding) -> bool:
+        """A deleted policy counts at once, since the parent's turn to be marked as held may come after ours."""
+        annotations = parent.metadata.annotations
+        name = annotations.get(marks.POLICY_NAME) or annotations.get(marks.CLUSTER_POLICY_NAME, "")
+        holder = self._policies.get(annotations.get(marks.POLICY_NAMESPACE, ""), name)
+        return holder is not None and marks.HELD not in annotations
+
     def _of_namespace(self, namespace: Object) -> Needs:
         skips = self._host.skips
         if not skips.follows_automatically(namespace) or skips.object(namespace):
@@ -105,9 +117,9 @@ class Requirements:
             for version in (old, new)
         )
         self._parents.refile(key, before, after)
-        for dependency in after:
-            if not self._host.skips.kind(f"{dependency.group}/", dependency.kind):
-                self._templates.watch(dependency.group_kind)
+        for dependency in dependencies.dependencies_of(new) if new else ():
+            if not self._host.skips.kind(dependency.api_version, dependency.kind):
+                self._templates.watch(dependencies.ref_of(dependency).group_kind)
         needed = set(self.needed_by(new)) if new else set()
         for child in needed | self._children[binding.metadata.namespace, binding.metadata.name]:
             self.changed(child, priority)
@@ -120,8 +132,9 @@ class Requirements:
 
 
 def _marks(binding: Binding) -> tuple[object, ...]:
-    annotations = binding.metadata.annotations
-    return annotations.get(marks.DEPENDENCIES), annotations.get(marks.HELD), binding.metadata.deletion_timestamp
+    metadata = binding.metadata
+    claim = map(metadata.labels.get, CLAIM_LABELS)
+    return *claim, *map(metadata.annotations.get, (marks.DEPENDENCIES, marks.HELD)), metadata.deletion_timestamp
 
 
 def _listed_parents(binding: Binding | None) -> set[tuple[str, str]]:

@@ -20,6 +20,7 @@ from karmadad.controllers.fleet.members import Fleet
 from karmadad.controllers.host import Host
 from karmadad.controllers.propagation.claiming import Claimed
 from karmadad.controllers.propagation.copies import Copies
+from karmadad.controllers.propagation.prerequisites import awaiting_definition
 from karmadad.controllers.propagation.staging import Staging
 from karmadad.controllers.scheduling.scheduler import Scheduler
 from karmadad.core import bindings, claims, departures, dependencies
@@ -183,6 +184,10 @@ class Binder:
         ours = (spec.scheduler_name or DEFAULT_SCHEDULER) == self._host.config.scheduler.name
         if not ours or (spec.suspension and spec.suspension.scheduling):
             return spec
+        if not spec.clusters and (
+            lacking := awaiting_definition(spec.resource, self._caches, self._fleet, self._copies)
+        ):
+            raise Unbindable("ScheduleBindingFailed", f"it waits for its CRD to be served on {', '.join(lacking)}")
         verdict = await self._scheduler.place(spec.resource.ref, template, spec, stored)
         bound.annotations.update(verdict.annotations)
         bound.scheduled = Scheduled(verdict.reason, verdict.message, verdict.affinity_name)

@@ -1,17 +1,44 @@
-"""Holds a copy back until its namespace and its dependencies have been tried on the same cluster."""
+"""What must reach a cluster before a copy does: its namespace, its dependencies and its CRD."""
+
+import anyio
 
 from karmadad.api import marks
-from karmadad.api.binding import Binding
+from karmadad.api.binding import Binding, ObjectReference
 from karmadad.api.objects import GroupKind, Ref
 from karmadad.controllers.caches.caches import Caches
+from karmadad.controllers.fleet.members import Fleet
 from karmadad.controllers.propagation.copies import Copies
 from karmadad.core import works
-from karmadad.core.ownership import NAMESPACE
+from karmadad.core.ownership import DEFINITION, NAMESPACE
 from karmadad.core.skipping import Skips
 from karmadad.runtime.queue import Priority, WorkQueue
 
+DEFINITION_PATIENCE = 20.0  # seconds from a CRD's delivery, after which a member that does not serve it is passed over
+
+
+def awaiting_definition(template: ObjectReference, caches: Caches, fleet: Fleet, copies: Copies) -> list[str]:
+    """The clusters that are about to serve the template's kind.
+
+    A placement made now would give everything to the quickest of them, and a divided workload would then stay there.
+    """
+    resource = caches.templates.resource(template.ref.group_kind)
+    record = copies.ledger.get(Ref(*DEFINITION, "", f"{resource.plural}.{resource.group}")) if resource else None
+    if record is None or anyio.current_time() - record.updated_at > DEFINITION_PATIENCE:
+        return []
+
+    def is_coming(name: str) -> bool:
+        state, cluster = copies.state(name, record.copies[name]), fleet.cluster(name)
+        if cluster is None or state.silence or state.outcome not in (works.Outcome.PENDING, works.Outcome.APPLIED):
+            return False
+        served = (api for api in cluster.status.api_enablements if api.group_version == template.api_version)
+        return all(each.kind != template.kind for api in served for each in api.resources)
+
+    return sorted(filter(is_coming, record.copies))
+
 
 class Prerequisites:
+    """Holds a copy back until its namespace and its dependencies have been tried on the same cluster."""
+
     def __init__(self, skips: Skips, caches: Caches, copies: Copies, queue: WorkQueue[Ref]) -> None:
         self._skips = skips
         self._caches = caches
