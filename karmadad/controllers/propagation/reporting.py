@@ -154,6 +154,13 @@ class Reporter:
             recorder.normal(template, "ScheduleBindingSucceed", f"{after.message} Result: {{{shares}}}")
         record.announce = False
 
+        reasons = {item.cluster_name: item.reason for item in binding.status.aggregated_status}
+        for item in updated.aggregated_status:
+            # Where the member answers, health is unknown for a reason only if an interpreter has failed.
+            unread = item.health == "Unknown" and item.applied and not self._fleet.silence(item.cluster_name)
+            if unread and item.reason and item.reason != reasons.get(item.cluster_name):
+                recorder.warning(template, "InterpretStatusFailed", f"For cluster {item.cluster_name}: {item.reason}")
+
         earlier = {item.cluster_name: item.applied_message for item in binding.status.aggregated_status}
         for item in updated.aggregated_status:
             copy = record.copies.get(item.cluster_name)
