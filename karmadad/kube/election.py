@@ -20,6 +20,8 @@ from karmadad.kube.client import Client
 from karmadad.kube.creation import create_by_name
 from karmadad.kube.errors import AlreadyExists, Conflict, KubeError, NotFound
 
+_RELEASE_TIMEOUT = 2.0  # a stop must end within five seconds, however long the retry period is
+
 
 class NotLeader(KarmadadError):
     """A write was stopped because this process does not lead."""
@@ -90,7 +92,7 @@ class Election:
     async def release(self) -> None:
         """Lets the next leader start at once, if the server can be reached. Stop all work first."""
         self._renewed_at = -math.inf
-        with anyio.move_on_after(self._retry, shield=True), suppress(KubeError):
+        with anyio.move_on_after(_RELEASE_TIMEOUT, shield=True), suppress(KubeError):
             await self._read()  # a renewal that was cancelled may have been written
             if self._record and not self._vanished and self.holder == self.identity:
                 spec = {**self._record["spec"], "holderIdentity": "", "renewTime": _timestamp()}
