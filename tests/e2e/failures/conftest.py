@@ -1,0 +1,23 @@
+"""These tests cut members off, unjoin them and count evictions, so they have a fleet of their own."""
+
+import pytest
+
+from karmadad.sandbox.spec import numbered_members
+from tests.harness.fleet import started_fleet
+from tests.harness.outages import Scene
+
+
+@pytest.fixture(scope="session")
+def fleet(given_fleet, tmp_path_factory):
+    if given_fleet:
+        yield given_fleet
+    else:
+        with started_fleet(tmp_path_factory.mktemp("failures"), numbered_members(3)) as fleet:
+            yield fleet
+
+
+@pytest.fixture
+def scene(fleet, namespace, start_daemon, start_proxy):
+    scene = Scene(fleet, namespace, start_daemon, {member.name: start_proxy(member) for member in fleet.members})
+    yield scene
+    scene.clear()

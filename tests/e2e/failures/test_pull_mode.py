@@ -1,0 +1,149 @@
+"""member2 and member3 are served by one agent, which has only the shipped RBAC on the host."""
+
+import signal
+from pathlib import Path
+
+import pytest
+import yaml
+
+from karmadad.sandbox.pki import write_kubeconfig
+from tests.harness.api import Api, ApiFailure, key_of
+from tests.harness.builders import config_map, deployment, manifest, policy
+from tests.harness.outages import BINDING, CLUSTER, WORK, image_of
+from tests.harness.waiting import consistently, eventually
+
+RBAC = Path(__file__).parents[3] / "config" / "kubernetes" / "agent-rbac.yaml"
+ACCOUNT = "agent-member2-account"
+PULLED = ("member2", "member3")
+THIRDS = {"member1": 1, "member2": 1, "member3": 1}
+
+
+def grant(host, directory):
+    """Applies the RBAC as its header says, and returns a kubeconfig for the account."""
+    for name in PULLED:
+        for obj in yaml.safe_load_all(
+            RBAC.read_text().replace("agent-MEMBER-account", ACCOUNT).replace("MEMBER", name)
+        ):
+            host.apply(obj)
+    path = f"/api/v1/namespaces/karmada-cluster/serviceaccounts/{ACCOUNT}/token"
+    token = host.request("POST", path, {"spec": {}})["status"]["token"]
+    (directory / "ca.pem").write_text(host.endpoint.ca)
+    write_kubeconfig(directory / "agent.kubeconfig", "host", host.url, directory / "ca.pem", token)
+    return directory / "agent.kubeconfig"
+
+
+def forget_clusters(host):
+    """Lets the next process register them in its own mode."""
+    for name in PULLED:
+        if host.find(*CLUSTER, name):
+            host.patch(*CLUSTER, name, patch={"metadata": {"finalizers": None}})
+            host.delete(*CLUSTER, name)
+
+
+def works_of_web(scene):
+    return [work for work in scene.host.list(*WORK) if work["metadata"]["name"].startswith("web-")]
+
+
+@pytest.fixture
+def agent(scene, tmp_path):
+    forget_clusters(scene.host)
+    daemon = scene.start(members=scene.listing("member1"), health={"failureThreshold": "3s"})
+    config = {"host": {"kubeconfig": grant(scene.host, tmp_path)}, "members": scene.listing(*PULLED)}
+    agent = scene.launch(command="agent", **config)
+    eventually(lambda: all(map(scene.is_usable, PULLED)), 60)
+    yield agent
+    try:
+        scene.clear()
+    finally:
+        agent.stop()
+        daemon.stop()
+        forget_clusters(scene.host)
+
+
+def test_an_agent_delivers_reports_and_removes_with_the_least_rbac(scene, agent, namespace):
+    script = 'function InterpretHealth(object) return object.data.key == "well" end'
+    spec = {
+        "target": {"apiVersion": "v1", "kind": "ConfigMap"},
+        "customizations": {"healthInterpretation": {"luaScript": script}},
+    }
+    interpreter = manifest("config.karmada.io/v1alpha1", "ResourceInterpreterCustomization", namespace, spec=spec)
+    web = deployment("web", namespace, 3)
+    scene.place(web, weights=THIRDS)
+    scene.place(config_map("settings", namespace), clusters=["member2"])
+
+    scene.await_ready("web")
+    eventually(lambda: scene.host.get(*key_of(web))["status"].get("readyReplicas") == 3)
+    cluster = eventually(lambda: (found := scene.host.get(*CLUSTER, "member3"))["status"].get("nodeSummary") and found)
+    assert cluster["spec"]["syncMode"] == "Pull"
+    assert cluster["status"]["resourceSummary"]["allocatable"]["cpu"] == "96"
+
+    scene.host.apply(interpreter)
+    try:
+        eventually(
+            lambda: scene.binding("settings", "configmap")["status"]["aggregatedStatus"][0]["health"] == "Unhealthy"
+        )
+    finally:
+        scene.host.delete(*key_of(interpreter))
+
+    scene.fleet["member2"].delete(*key_of(web))
+    eventually(lambda: scene.replicas("web") == THIRDS)
+    scene.host.apply(policy(web, weights={"member2": 1}))
+    eventually(lambda: scene.replicas("web") == {"member2": 3})
+    scene.host.delete(*key_of(web))
+    eventually(lambda: scene.replicas("web") == {} and not scene.host.find(*BINDING, "web-deployment", namespace))
+    consistently(lambda: works_of_web(scene) == [], 0.5)
+    assert agent.metric("karmadad_api_requests_total", cluster="host", code="403") is None
+
+    account = Api("agent", agent.config["host"]["kubeconfig"], None)
+    push = {"spec": {"syncMode": "Push", "secretRef": {"namespace": "default", "name": "any"}}}
+    for code, call in (
+        (403, lambda: account.list(*WORK, "karmada-es-member1")),
+        (403, lambda: account.list("v1", "Secret", "karmada-cluster")),
+        (403, lambda: account.patch(*CLUSTER, "member1", patch={"metadata": {"labels": {"a": "b"}}})),
+        (403, lambda: account.create(manifest(*CLUSTER, "member9", spec={"syncMode": "Pull"}))),
+        (403, lambda: account.replace(scene.host.get("coordination.k8s.io/v1", "Lease", "member1", "karmada-cluster"))),
+        (422, lambda: account.patch(*CLUSTER, "member2", patch=push, dryRun="All")),
+    ):
+        with pytest.raises(ApiFailure) as refusal:
+            call()
+        assert refusal.value.code == code
+
+
+def test_a_vanished_work_removes_nothing_and_a_restart_writes_nothing(scene, agent, namespace):
+    scene.place(deployment("web", namespace), clusters=["member2"])
+    scene.await_ready("web")
+    written = len(scene.proxies["member2"].counter)
+
+    scene.daemon.stop()
+    agent.restart()
+    eventually(lambda: agent.metric("work_sync_workload_duration_seconds_count"))
+    (work,) = works_of_web(scene)
+    orphans = agent.metric("karmadad_orphans", member_cluster="member2")
+    scene.host.delete(*key_of(work))
+
+    eventually(lambda: agent.metric("karmadad_orphans", member_cluster="member2") != orphans)
+    consistently(lambda: scene.replicas("web") == {"member2": 1})
+    assert len(scene.proxies["member2"].counter) == written
+
+    scene.daemon.start()
+    scene.host.apply(deployment("web", namespace, image="nginx:2"))
+    eventually(lambda: image_of(scene.copy("web", "member2")) == "nginx:2")
+
+
+def test_a_member_that_its_agent_stops_serving_fails_over_and_can_be_unjoined(scene, agent, namespace):
+    scene.place(deployment("web", namespace, 2), weights={"member1": 1, "member3": 1})
+    scene.await_ready("web")
+
+    agent.configure(members=scene.listing("member2"))
+    agent.signal(signal.SIGHUP)
+    eventually(lambda: scene.ready("member3") == ("Unknown", "ClusterStatusUnknown"))
+    eventually(lambda: scene.taints("member3") == {"cluster.karmada.io/unreachable:NoSchedule"})
+    eventually(lambda: scene.replicas("web") == {"member1": 2, "member3": 1})
+
+    agent.configure(members=scene.listing(*PULLED))
+    agent.signal(signal.SIGHUP)
+    eventually(lambda: scene.replicas("web") == {"member1": 2}, 60)
+
+    scene.host.delete(*CLUSTER, "member3")
+    eventually(lambda: not scene.host.find(*CLUSTER, "member3"), 90)
+    consistently(lambda: not scene.host.find(*CLUSTER, "member3"))
