@@ -9,7 +9,7 @@ MEMBERS := member1 member2 member3
 KIND    := build/kind
 kubectl  = $(SANDBOX)/kubectl --kubeconfig $(SANDBOX)/$(1).kubeconfig
 
-.PHONY: install lint test test-packaging binary demo demo-down bench kind kind-down
+.PHONY: install lint test soak test-packaging binary demo demo-down bench kind kind-down
 
 install: $(READY)
 
@@ -28,6 +28,10 @@ lint: $(READY)
 
 test: lint
 	$(BIN)/pytest $(ARGS)
+
+SOAK_ROUNDS ?= 200
+soak: $(READY)
+	SOAK_ROUNDS=$(SOAK_ROUNDS) $(BIN)/pytest tests/soak --capture=no $(ARGS)
 
 # The wheel, a git URL, the single file and a Kubernetes upgrade. They download and build for some minutes.
 test-packaging: $(READY)

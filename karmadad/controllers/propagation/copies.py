@@ -60,7 +60,7 @@ class Copies:
         self.ledger.put(run.key, cluster, copy)
 
     async def remove(self, run: Pass, binding: Binding, cluster: str, previous: Work | None, how: Removal) -> None:
-        if self.is_erased(run.key, cluster):
+        if (copy := self.current(run.key, cluster)) and (copy.erasing or copy.erased):
             return
         how = Removal.RELEASE if binding.spec.preserve_resources_on_deletion else how
         work = (
@@ -70,9 +70,13 @@ class Copies:
         )
         await self.send(run, cluster, works.with_annotation(work, marks.DEPARTURE, how))
 
-    def is_erased(self, key: Ref, cluster: str) -> bool:
+    def current(self, key: Ref, cluster: str) -> Copy | None:
         record = self.ledger.get(key)
-        return record is not None and cluster in record.copies and record.copies[cluster].erased
+        return record.copies.get(cluster) if record else None
+
+    def is_erased(self, key: Ref, cluster: str) -> bool:
+        copy = self.current(key, cluster)
+        return copy is not None and copy.erased
 
     def forget(self, key: Ref, *, but: set[str] | None = None) -> None:
         """Stops looking after the copies, or those in other clusters. Nothing happens to them on the members."""

@@ -16,6 +16,7 @@ class Copy:
     work: Work | None  # what the cluster was last asked for; None if that is not known
     problem: str = ""  # why that is not what it should have
     waits_for: Ref | None = None  # what must reach the cluster first
+    erasing: bool = False  # its stored Work is being deleted, so a pass must not take the gap for a loss
     erased: bool = False  # the member has confirmed its removal, and the stored Work is gone
 
 

@@ -130,12 +130,16 @@ class Reporter:
         if removed is None or state.outcome is not Outcome.REMOVED:
             return
         if stored := self._caches.works.get(state.cluster, copy.work.metadata.name):
-            await self._caches.works.delete(stored)
+            leaving = self._copies.current(key, state.cluster) or copy
+            leaving.erasing = True
+            try:
+                await self._caches.works.delete(stored)
+            finally:
+                leaving.erasing = False
         if removed.reason == works.LEFT:
             self._host.recorder.warning(template_of(binding), works.LEFT, removed.message)
         # A pass may have sent the same Work again meanwhile, or wanted the cluster back.
-        record = self._copies.ledger.get(key)
-        current = record.copies.get(state.cluster) if record else None
+        current = self._copies.current(key, state.cluster)
         if current and current.work and works.removal_of(current.work):
             current.erased = True
             self.erased(key)
