@@ -12,7 +12,7 @@ from karmadad.api.objects import Object, annotations_of, labels_of
 from karmadad.api.work import Work, Workload, WorkSpec, pack
 from karmadad.core import bindings
 from karmadad.core.pruning import prune
-from karmadad.core.works import revision_of, with_annotation
+from karmadad.core.works import AWAITED, revision_of, with_annotation
 
 # A template that was exported from a member, or belongs to a host that is itself a member, may carry these.
 _INHERITED = frozenset(
@@ -66,7 +66,9 @@ def render_work(
 
 def held_work(work: Work, binding: Binding, cluster: str, reason: str) -> Work:
     """The Work with its manifests as they are. Suspension and preservation still follow the binding."""
-    work = with_annotation(with_annotation(tied_to(work, binding, cluster), marks.DEPARTURE, None), marks.HELD, reason)
+    leaving = any(departure.cluster == cluster for departure in binding.spec.departures)
+    work = with_annotation(tied_to(work, binding, cluster), marks.DEPARTURE, AWAITED if leaving else None)
+    work = with_annotation(work, marks.HELD, reason)
     return replace(work, spec=_spec(work.spec.workload, binding, cluster))
 
 

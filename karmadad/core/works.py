@@ -13,6 +13,7 @@ from karmadad.api.work import ManifestStatus, ResourceIdentifier, Work, WorkStat
 
 REMOVED = "Removed"  # the condition by which a member confirms a departure
 LEFT = "LeftOnMember"  # its reason when the object was kept for the sake of its data
+AWAITED = "Awaited"  # a departure that removes nothing yet, as it waits for the replacement
 
 
 class Removal(StrEnum):
@@ -37,7 +38,7 @@ def manifest_hash(manifest: msgspec.Raw) -> str:
 
 def content_hash(work: Work) -> str:
     """Identifies what the Work asks for, so that a status can say which version it is about."""
-    digest = hashlib.blake2b(work.metadata.annotations.get(marks.DEPARTURE, "").encode(), digest_size=12)
+    digest = hashlib.blake2b((removal_of(work) or "").encode(), digest_size=12)
     for manifest in work.spec.workload.manifests:
         digest.update(manifest)
     return digest.hexdigest()
@@ -53,6 +54,10 @@ def removal_of(work: Work) -> Removal | None:
         return Removal(how) if (how := work.metadata.annotations.get(marks.DEPARTURE)) else None
     except ValueError:
         return None
+
+
+def is_leaving(work: Work) -> bool:
+    return work.metadata.annotations.get(marks.DEPARTURE) == AWAITED
 
 
 def binding_of(work: Work) -> tuple[str, str] | None:

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from karmadad.api import marks
-from karmadad.api.binding import BindingSuspension
+from karmadad.api.binding import BindingSuspension, Departure
 from karmadad.api.objects import Ref
 from karmadad.api.work import unpack
 from karmadad.core import bindings, works
@@ -86,6 +86,16 @@ def test_a_held_work_keeps_its_manifest_and_follows_a_suspension():
     assert (manifest_of(held), revision(held)) == (manifest_of(work), revision(work))
     assert held.spec.suspend_dispatching
     assert works.removal_of(held) is None
+
+
+def test_a_held_work_is_leaving_for_as_long_as_its_departure_is_recorded():
+    departing = replace(BINDING, spec=replace(BINDING.spec, departures=[Departure(cluster="member1")]))
+
+    leaving = held_work(render(), departing, "member1", "why")
+
+    assert works.is_leaving(leaving)
+    assert (works.removal_of(leaving), works.content_hash(leaving)) == (None, works.content_hash(render()))
+    assert not works.is_leaving(held_work(leaving, BINDING, "member1", "why"))
 
 
 def test_a_bare_work_names_the_same_object_and_binding_as_a_rendered_one():
