@@ -9,7 +9,7 @@ MEMBERS := member1 member2 member3
 KIND    := build/kind
 kubectl  = $(SANDBOX)/kubectl --kubeconfig $(SANDBOX)/$(1).kubeconfig
 
-.PHONY: install lint test soak test-packaging binary demo demo-down bench kind kind-down
+.PHONY: install lint test soak test-packaging binary demo demo-down bench bench-large kind kind-down
 
 install: $(READY)
 
@@ -64,6 +64,9 @@ demo-down: $(READY)
 
 bench: $(READY)
 	$(BIN)/python -m tests.bench $(ARGS)
+
+bench-large: $(READY)
+	$(BIN)/python -m tests.bench.large $(ARGS)
 
 # The portable tests, against kind clusters. The clusters stay for the next run, until `make kind-down`.
 kind: $(READY)

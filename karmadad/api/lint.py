@@ -21,7 +21,7 @@ from karmadad.api.override import (
     PlaintextOverrider,
 )
 from karmadad.api.placement import FieldSelector, Placement, ReplicaScheduling
-from karmadad.api.policy import PropagationPolicy, PropagationSpec, ResourceSelector
+from karmadad.api.policy import ClusterFailover, PropagationPolicy, PropagationSpec, ResourceSelector
 
 _ANNOTATION_BYTES = 256 * 1024
 
@@ -62,6 +62,10 @@ def _problems_of(part: Model, namespace: str) -> Iterator[str]:
                 yield "association has no effect: use propagateDeps"
         case Placement() if part.spread_constraints and _has_static_weights(part.replica_scheduling):
             yield "spreadConstraints do not limit the number of clusters when replicas are divided by static weights"
+        case ReplicaScheduling() if part.bounds and part.replica_scheduling_type == "Duplicated":
+            yield "bounds have no effect when replicas are Duplicated"
+        case ClusterFailover() if part.failback_seconds is not None and part.purge_mode == "Directly":
+            yield "failbackSeconds has no effect with purgeMode Directly, as a failback runs both copies for a while"
         case _:
             yield from _override(part)
 

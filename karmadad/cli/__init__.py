@@ -49,7 +49,7 @@ SECTIONS = {
         "push": "Propagate files straight to members.",
     },
     "Embedded host": {
-        "kubeconfig": "Print a kubeconfig for the embedded host.",
+        "kubeconfig": "Print a kubeconfig for one namespace.",
         "backup": "Save the embedded host's data.",
         "restore": "Bring the embedded host back from a backup.",
     },

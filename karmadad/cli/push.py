@@ -85,6 +85,7 @@ class _Run:
         if given.delete:
             # The report is about the deployment, and a clean-up that went well must not hide that it did not.
             self.junit, deployed = None, self.exit_code
+            self.given = given._replace(clusters=[])
             await self.once()
             self.exit_code = self.exit_code or deployed
 

@@ -25,5 +25,5 @@ def restore(config: Path, file: Path) -> None:
     settings = embedded_settings(config)
     anyio.run(backups.restore, settings, file)
     click.echo(f"Restored {settings.state_dir}. It is paused: no member is written to until you resume.\n")
-    for command in ("run", "diff", "resume"):
+    for command in ("run", "status", "orphans", "resume"):
         click.echo(f"  karmadad {command} --config {shlex.quote(str(config))}")

@@ -1,6 +1,6 @@
 """When a workload goes back to a member that has recovered, and how its old replicas wait for the new ones."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Set
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -12,9 +12,9 @@ from karmadad.api.binding import Binding, BindingSpec, TargetCluster
 from karmadad.api.cluster import Cluster
 from karmadad.core.status import CopyState
 
-SURGE = (
-    f"{marks.OWN_PREFIX}surge"  # on a binding: the shares from before a failback, until its new replicas are healthy
-)
+# On a binding: the clusters that it was evicted from, and its shares from before a failback that is under way.
+LOST = f"{marks.OWN_PREFIX}failed-over-from"
+SURGE = f"{marks.OWN_PREFIX}surge"
 
 
 class Return(NamedTuple):
@@ -23,27 +23,32 @@ class Return(NamedTuple):
 
 
 def delay_of(spec: BindingSpec) -> int | None:
-    return spec.failover.cluster.failback_seconds if spec.failover and spec.failover.cluster else None
+    """None without failback. What must never run twice at once has none, as old replicas wait for the new."""
+    rules = spec.failover.cluster if spec.failover else None
+    return rules.failback_seconds if rules and rules.purge_mode != "Directly" else None
+
+
+def lost_clusters(binding: Binding) -> set[str]:
+    return set(filter(None, binding.metadata.annotations.get(LOST, "").split(",")))
+
+
+def with_lost(binding: Binding, clusters: Set[str]) -> Binding:
+    wanted = ",".join(sorted(clusters)) if delay_of(binding.spec) is not None else ""
+    return _with_annotation(binding, LOST, wanted)
 
 
 def returns(binding: Binding, clusters: Iterable[Cluster]) -> Iterator[Return]:
-    """The clusters that run none of the workload, and have become ready since it was last divided afresh.
+    """The ready clusters that the workload was evicted from.
 
     The time counts from the cluster's last change of readiness, so one that flaps is never due.
     """
-    spec, delay = binding.spec, delay_of(binding.spec)
-    if delay is None or spec.graceful_eviction_tasks or SURGE in binding.metadata.annotations:
+    spec, delay, lost = binding.spec, delay_of(binding.spec), lost_clusters(binding)
+    if not lost or delay is None or spec.graceful_eviction_tasks or SURGE in binding.metadata.annotations:
         return
-    running = {target.name for target in spec.clusters if target.replicas or not spec.replicas}
     for cluster in clusters:
         ready = conditions.find(cluster.status.conditions, conditions.READY)
-        since = ready.last_transition_time if ready and ready.status == "True" else None
-        if since is None or cluster.metadata.name in running:
-            continue
-        due, created = since + timedelta(seconds=delay), binding.metadata.creation_timestamp
-        answered = spec.reschedule_triggered_at is not None and spec.reschedule_triggered_at >= due
-        if not answered and created and created < since:
-            yield Return(cluster.metadata.name, due)
+        if cluster.metadata.name in lost and ready and ready.status == "True" and ready.last_transition_time:
+            yield Return(cluster.metadata.name, ready.last_transition_time + timedelta(seconds=delay))
 
 
 def gains(cluster: str, spec: BindingSpec, decided: Iterable[TargetCluster]) -> bool:
@@ -53,9 +58,8 @@ def gains(cluster: str, spec: BindingSpec, decided: Iterable[TargetCluster]) -> 
 def begun(binding: Binding, now: datetime) -> Binding:
     """The binding asking for a fresh division, with the present shares noted so that none shrinks too early."""
     shares = {target.name: target.replicas for target in binding.spec.clusters}
-    annotations = {**binding.metadata.annotations, SURGE: msgspec.json.encode(shares, order="sorted").decode()}
-    metadata = replace(binding.metadata, annotations=annotations)
-    return replace(binding, metadata=metadata, spec=replace(binding.spec, reschedule_triggered_at=now))
+    surging = _with_annotation(binding, SURGE, msgspec.json.encode(shares, order="sorted").decode())
+    return replace(surging, spec=replace(binding.spec, reschedule_triggered_at=now))
 
 
 def with_surge(binding: Binding) -> BindingSpec:
@@ -68,15 +72,19 @@ def with_surge(binding: Binding) -> BindingSpec:
 
 
 def finished(binding: Binding, copies: Mapping[str, CopyState]) -> Binding:
-    """The binding without its surge, once every cluster whose share has grown is healthy."""
-    if SURGE not in binding.metadata.annotations:
+    """The binding less the lost clusters that have a share again, and its surge once the grown ones are healthy."""
+    spec, before = binding.spec, _shares_before(binding)
+    binding = with_lost(binding, {name for name in lost_clusters(binding) if not gains(name, spec, spec.clusters)})
+    grown = (target.name for target in spec.clusters if target.replicas > before.get(target.name, -1))
+    waiting = with_surge(binding) != spec and not all(name in copies and copies[name].healthy for name in grown)
+    return binding if waiting else _with_annotation(binding, SURGE, "")
+
+
+def _with_annotation(binding: Binding, key: str, value: str) -> Binding:
+    if binding.metadata.annotations.get(key, "") == value:
         return binding
-    before = _shares_before(binding)
-    grown = (target.name for target in binding.spec.clusters if target.replicas > before.get(target.name, -1))
-    if with_surge(binding) != binding.spec and not all(name in copies and copies[name].healthy for name in grown):
-        return binding
-    annotations = {key: value for key, value in binding.metadata.annotations.items() if key != SURGE}
-    return replace(binding, metadata=replace(binding.metadata, annotations=annotations))
+    others = {name: text for name, text in binding.metadata.annotations.items() if name != key}
+    return replace(binding, metadata=replace(binding.metadata, annotations=others | {key: value} if value else others))
 
 
 def _shares_before(binding: Binding) -> dict[str, int]:

@@ -225,8 +225,10 @@ class Delivery:
         return all(discovery.resource(each.api_version, each.kind) for each in defined_by(order.manifest))
 
     def _time_out(self, timeout: float) -> None:
-        for key in map(_key, self._awaited):
-            self._report(key, "failed", f"timed out after {timeout:g}s: {self._copies[key].reason or 'no answer'}")
+        # With nothing awaited, time ran out in a soak or between two steps, and what has not begun is what failed.
+        unbegun = [key for key, copy in self._copies.items() if copy.state == "pending"]
+        for key in [*map(_key, self._awaited)] or unbegun:
+            self._report(key, "failed", f"timed out after {timeout:g}s: {self._copies[key].reason or 'not done'}")
 
     def _status(self, order: Order) -> WorkStatus:
         return self._session.members[order.member].executor.status(order.work.metadata.name) or WorkStatus()

@@ -7,7 +7,7 @@ import anyio
 
 from karmadad.config import Config
 from karmadad.core.skipping import Skips
-from karmadad.hostless.bundle import bundle_of
+from karmadad.hostless.bundle import Bundle, bundle_of
 from karmadad.hostless.delivery import Delivery, OnProgress
 from karmadad.hostless.live import plan_live
 from karmadad.hostless.orders import Options, Order, orders_for
@@ -45,7 +45,7 @@ async def push(
 
     Raises PushError for whatever is found before the first object is written. Later failures are in the result.
     """
-    manifests = [] if delete else await _read(sources, namespace)
+    manifests = [] if delete else await _read(sources, namespace, prune)
     options = Options(namespace=namespace, clusters=clusters, prune=prune or delete, forget=forget)
     async with open_session(config, name, plugins) as session:
         delivery = await prepare(session, manifests, options, on_progress)
@@ -73,7 +73,7 @@ async def plan(
     """
     if live and (clusters or prune or delete or forget):
         raise PushError(["a live plan is about the daemon, so the options of a push do not apply to it"])
-    manifests = [] if delete else await _read(sources, namespace)
+    manifests = [] if delete else await _read(sources, namespace, prune)
     if live:
         return await plan_live(manifests, config, namespace, plugins)
     options = Options(namespace=namespace, clusters=clusters, prune=prune or delete, forget=forget)
@@ -95,9 +95,9 @@ async def prepare(
     return delivery
 
 
-async def _read(sources: Sources, namespace: str) -> list[Manifest]:
+async def _read(sources: Sources, namespace: str, prune: bool) -> list[Manifest]:
     require_name("namespace", namespace)
-    return parse(await anyio.to_thread.run_sync(read_files, listed(sources), abandon_on_cancel=True))
+    return parse(await anyio.to_thread.run_sync(read_files, listed(sources), abandon_on_cancel=True), pruning=prune)
 
 
 async def _decide(session: Session, manifests: Sequence[Manifest], options: Options) -> tuple[list[Order], Plan]:
@@ -105,6 +105,16 @@ async def _decide(session: Session, manifests: Sequence[Manifest], options: Opti
     served = (each.resource for member in session.members.values() for each in member.discovery.served())
     skips = Skips(session.config.skip.namespaces, session.config.skip.apis)
     bundle = bundle_of(manifests, served, options.namespace, skips)
+    _check_reach(session, manifests, bundle, options)
     await bundle.load_interpreters(session.interpreters)
     orders = await orders_for(session, bundle, options)
     return orders, await preview(session, bundle, orders)
+
+
+def _check_reach(session: Session, manifests: Sequence[Manifest], bundle: Bundle, options: Options) -> None:
+    """Refuses the runs that would remove far more than their author can have meant."""
+    if manifests and options.prune and not bundle.templates:
+        raise PushError(["the input holds only policies, so pruning would remove everything; use --delete for that"])
+    holding = (name for name, inventory in session.inventories.items() if inventory.entries)
+    if not manifests and options.clusters and (others := sorted(set(holding).difference(options.clusters))):
+        raise PushError([f"--delete is not limited by --cluster, and would also empty {', '.join(others)}"])

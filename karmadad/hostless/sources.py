@@ -20,6 +20,7 @@ _SUFFIXES = (".yaml", ".yml", ".json")
 class File(NamedTuple):
     name: str
     data: bytes
+    named: bool = True  # given by itself, and not found in a folder
 
 
 class Manifest(NamedTuple):
@@ -47,7 +48,7 @@ def read_files(sources: Iterable[Source]) -> list[File]:
             if isinstance(source, dict):
                 files.append(File(f"<object {number}>", orjson.dumps(source)))
             elif isinstance(source, str | os.PathLike):
-                files += map(_read, _paths(Path(source)))
+                files += (_read(path, named=path == Path(source)) for path in _paths(Path(source)))
             else:
                 files.append(File(str(getattr(source, "name", "<stream>")), source.read(MAX_BYTES + 1)))
         except OSError as error:
@@ -70,22 +71,25 @@ def _paths(path: Path) -> Iterator[Path]:
             yield child
 
 
-def _read(path: Path) -> File:
+def _read(path: Path, *, named: bool) -> File:
     with path.open("rb") as file:
-        return File(str(path), file.read(MAX_BYTES + 1))
+        return File(str(path), file.read(MAX_BYTES + 1), named)
 
 
-def parse(files: Iterable[File]) -> list[Manifest]:
+def parse(files: Iterable[File], *, pruning: bool = False) -> list[Manifest]:
     """Every object in the files, each with an apiVersion, a kind and sound metadata."""
     manifests: list[Manifest] = []
     problems: list[str] = []
     for file in files:
-        lines = Lines(file.data, file.name)
+        lines, before = Lines(file.data, file.name), len(manifests)
         try:
             for document in load_documents(file.data, file.name):
                 manifests += _flattened(Manifest(document.value, lines, document.line))
         except DocumentError as error:
             problems.append(str(error))
+        else:
+            if pruning and file.named and len(manifests) == before:
+                problems.append(f"{file.name} holds no objects, so nothing is pruned; did what made it fail?")
     problems += [f"{each.where(*location)}: {fault}" for each in manifests for location, fault in _faults(each.obj)]
     if problems:
         raise PushError(problems)

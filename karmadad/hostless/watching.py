@@ -76,7 +76,9 @@ class _Watcher:
         interpreters = self._session.interpreters
         in_force = interpreters.loaded
         try:
-            self._delivery = await prepare(self._session, parse(files), self._options, self._on_progress)
+            self._delivery = await prepare(
+                self._session, parse(files, pruning=self._options.prune), self._options, self._on_progress
+            )
         except PushError as error:
             interpreters.load(in_force)
             return PushResult(errors=error.problems)

@@ -65,7 +65,7 @@ def test_the_daemon_is_refused_nothing(new_host, account, bare_fleet, start_daem
     assert daemon.metric("karmadad_api_requests_total", cluster="host", code="403") is None
 
 
-def test_the_account_cannot_take_over_the_host(account):
+def test_the_account_cannot_create_workloads_or_grant_roles(account):
     role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cluster-admin"}
     for attempt in (
         lambda: account.create(manifest(RBAC, "ClusterRoleBinding", "mine", roleRef=role)),

@@ -1,6 +1,7 @@
 """`push` and `plan` as a library, against real members and with no daemon."""
 
 import base64
+import io
 
 import pytest
 
@@ -71,6 +72,25 @@ def test_a_broken_image_stops_at_the_first_stage_of_a_rollout(fleet, pusher, nam
     copies = fleet.copies("apps/v1", "Deployment", "web", namespace)
     images = {name: copy["spec"]["template"]["spec"]["containers"][0]["image"] for name, copy in copies.items()}
     assert images == {"member1": "nginx", "member2": "broken", "member3": "nginx"}
+
+
+def test_running_out_of_time_in_a_soak_is_a_failure(pusher, namespace):
+    settings = config_map("settings", namespace)
+    stages = [{"name": "canary", "clusters": {"clusterNames": ["member2"]}, "soakSeconds": 600}]
+
+    result = pusher.push(settings, policy(settings, rollout={"stages": stages}), timeout=5, ok=False)
+
+    assert "timed out after 5s" in result.errors[0]
+
+
+def test_removing_far_more_than_can_be_meant_is_refused(fleet, pusher, namespace):
+    settings = config_map("settings", namespace)
+    pusher.push(settings, policy(settings))
+
+    assert "holds no objects" in pusher.refusal(io.BytesIO(b""), settings, policy(settings), prune=True)
+    assert "only policies" in pusher.refusal(policy(settings), prune=True)
+    assert "would also empty member2, member3" in pusher.refusal(delete=True, **ONE)
+    assert len(fleet.copies(*key_of(settings))) == 3
 
 
 def test_the_placement_is_kept_where_a_fresh_one_would_differ(fleet, pusher, namespace):

@@ -176,7 +176,7 @@ def test_an_unreachable_cluster_holds_its_stage_until_it_is_skipped(shop, fleet)
     shop.govern(CANARY, progressDeadlineSeconds=1, onFailure="Rollback")
 
     with fleet["member1"].frozen():
-        eventually(lambda: "2/3" in shop.host.kubectl("get", "rb", "-n", shop.namespace, "-o", "yaml").stdout)
+        eventually(lambda: "2/3" in shop.host.kubectl("get", "rb", "-n", shop.namespace, "-o", "yaml"))
         shop.edit("v2")
         eventually(lambda: "is held by member1" in shop.condition()["message"])
         consistently(lambda: shop.condition()["reason"] == "Progressing", duration=2)

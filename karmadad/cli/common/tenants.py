@@ -6,12 +6,13 @@ import re
 import orjson
 
 from karmadad.api import names
-from karmadad.api.objects import Object, Resource
-from karmadad.api.resources import NAMESPACE
+from karmadad.api.objects import Object, Resource, dig
+from karmadad.api.resources import CLUSTER, NAMESPACE
 from karmadad.errors import KarmadadError
 from karmadad.kube import wire
 from karmadad.kube.access import Login
 from karmadad.kube.client import Client
+from karmadad.kube.errors import NotFound
 
 ROLE = "karmadad:tenant"
 
@@ -56,6 +57,11 @@ class Tenant:
 
     async def grant(self, host: Client, seconds: float) -> tuple[str, str]:
         """A token, and when it expires."""
+        for cluster in await _clusters(host):
+            if dig(cluster, "spec", "secretRef", "namespace") == self.namespace:
+                raise KarmadadError(
+                    f"{self.namespace} holds the credentials of the member {cluster['metadata']['name']}"
+                )
         await host.apply(_ACCOUNT, {"metadata": self._account})
         await host.apply(_CLUSTER_ROLE, {"metadata": {"name": ROLE}, "rules": _rules()})
         if not await host.find(NAMESPACE, "", self.namespace):
@@ -108,3 +114,14 @@ def _rules() -> list[Object]:
         for table, verbs in tables
         for group, kinds in table.items()
     ]
+
+
+async def has_tenants(host: Client, namespace: str) -> bool:
+    return any(binding["roleRef"]["name"] == ROLE for binding in await host.list(_ROLE_BINDING, namespace))
+
+
+async def _clusters(host: Client) -> list[Object]:
+    try:
+        return await host.list(CLUSTER)
+    except NotFound:  # no daemon has run on this host yet
+        return []

@@ -170,6 +170,10 @@ def _shown(obj: Object) -> Object:
         for key in (marks.APPLIED_OVERRIDES, marks.APPLIED_CLUSTER_OVERRIDES):
             obj = without(obj, *_ANNOTATIONS, key)
     if obj.get("kind") == "Secret":
+        # Tools copy whole Secrets into annotations. Only Karmada's own are known to hold no value.
+        if annotations := dig(obj, *_ANNOTATIONS):
+            shown = {key: value if "karmada" in key else f"{len(value)} bytes" for key, value in annotations.items()}
+            obj = with_value(obj, _ANNOTATIONS, shown)
         for field in ("data", "stringData"):
             if values := obj.get(field):
                 obj = {**obj, field: {key: f"{_size(field, str(value))} bytes" for key, value in values.items()}}

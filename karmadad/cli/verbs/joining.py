@@ -11,10 +11,11 @@ import anyio
 from karmadad.api import marks, names
 from karmadad.api.cluster import Cluster, ClusterSpec, SecretReference
 from karmadad.api.meta import ObjectMeta, to_object
-from karmadad.api.objects import Object, with_value
+from karmadad.api.objects import Object, labels_of, with_value
 from karmadad.api.resources import CLUSTER, SECRET
 from karmadad.cli.common.output import print_outcome
 from karmadad.cli.common.session import Session, recorded_id
+from karmadad.cli.common.tenants import has_tenants
 from karmadad.cli.verbs import account
 from karmadad.controllers.fleet.credentials import login_from
 from karmadad.errors import KarmadadError
@@ -23,6 +24,8 @@ from karmadad.kube.access import Login
 from karmadad.kube.credentials import TokenCredentials
 from karmadad.kube.errors import Forbidden, KubeError, Unauthorized
 from karmadad.member.identity import cluster_id
+
+_JOIN = "karmadad-join"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +51,7 @@ async def join_member(session: Session, applicant: Applicant, wait: float, *, dr
         raise KarmadadError(f"{login.server} is the host itself, which cannot be a member")
     cluster = _cluster(applicant, login, member_id)
     again = _has_joined(cluster, await session.clusters())
+    await _check_place(session, applicant)
     if not again:
         # Whatever the host has against it is better known before the member is touched.
         body = {"apiVersion": CLUSTER.api_version, "kind": CLUSTER.kind, **to_object(cluster)}
@@ -67,6 +71,16 @@ async def join_member(session: Session, applicant: Applicant, wait: float, *, dr
         await host.apply(SECRET, with_value(secret, ("metadata", "ownerReferences"), account.owned_by(stored)))
     outcome = "joined again" if again else "joined"
     print_outcome(f"cluster/{name} {outcome}, as ServiceAccount {namespace}/{account_name}", dry_run=dry_run)
+
+
+async def _check_place(session: Session, applicant: Applicant) -> None:
+    """The Secret is a key to the member, and goes with its Cluster."""
+    namespace, name = applicant.namespace, applicant.name
+    present = await session.host.find(SECRET, namespace, name)
+    if present and labels_of(present).get(marks.CLAIMED_BY) != _JOIN:
+        raise KarmadadError(f"the Secret {namespace}/{name} exists and is not from a join; choose another namespace")
+    if not names.is_reserved_namespace(namespace) and await has_tenants(session.host, namespace):
+        raise KarmadadError(f"colleagues can read the Secrets in {namespace}; choose another namespace")
 
 
 def _cluster(applicant: Applicant, login: Login, member_id: str) -> Cluster:
@@ -121,7 +135,7 @@ def _secret(applicant: Applicant, token: str, login: Login) -> Object:
             "name": applicant.name,
             "namespace": applicant.namespace,
             # In a namespace that is not reserved, a broad policy would otherwise send the token to other members.
-            "labels": {marks.SYSTEM: "true", marks.CLAIMED_BY: "karmadad-join"},
+            "labels": {marks.SYSTEM: "true", marks.CLAIMED_BY: _JOIN},
         },
         "data": {key: base64.b64encode(value).decode() for key, value in values.items() if value},
     }

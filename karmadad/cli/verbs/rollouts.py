@@ -57,7 +57,7 @@ async def steer(
 ) -> None:
     _, key = await session.resolve(arguments, namespace)
     binding, progress = await _read(session, key)
-    _check_names("cluster", clusters, targets(binding.spec))
+    _check_names("cluster", clusters, sorted({*targets(binding.spec), *progress.stage_clusters}))
     _check_names(
         "stage",
         filter(None, [stage]),

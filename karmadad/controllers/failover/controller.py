@@ -45,7 +45,7 @@ class Failover:
         self._failback = Failback(
             host, caches.bindings, fleet, self._standings, propagation.scheduler, self._reviews.add_after
         )
-        self._returning: set[Ref] = set()  # those whose policies ask for failback
+        self._returning: set[Ref] = set()  # those that have a cluster to fail back to
         self._line = EvictionQueue(host.config.failover.eviction_rate, host.metrics, self._eviction_failed)
         self._pause = max(host.config.scheduler.min_interval, _LEAST_PAUSE)
         self._stuck: dict[Ref, set[str]] = {}  # the clusters that it cannot leave, each of which has had its event
@@ -65,7 +65,7 @@ class Failover:
     def _binding_changed(self, old: Binding | None, new: Binding | None, _: Priority) -> None:
         if binding := new or old:
             key = binding.spec.resource.ref
-            returning = new is not None and failback.delay_of(new.spec) is not None
+            returning = new is not None and failback.LOST in new.metadata.annotations
             (self._returning.add if returning else self._returning.discard)(key)
             self._consider([key])
 

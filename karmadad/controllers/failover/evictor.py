@@ -14,7 +14,7 @@ from karmadad.controllers.failover.standings import Standings
 from karmadad.controllers.host import Host
 from karmadad.controllers.propagation.ledger import Record, version_of
 from karmadad.controllers.propagation.reconciler import Propagation
-from karmadad.core import bindings, eviction, unhealthy
+from karmadad.core import bindings, eviction, failback, unhealthy
 from karmadad.core.eviction import CannotEvict, Cause
 from karmadad.core.scheduling.request import SUCCESS, Decision
 from karmadad.core.status import CopyState
@@ -77,7 +77,10 @@ class Evictor:
 
     async def evict(self, case: Case, cluster: str, cause: Cause, spec: BindingSpec) -> None:
         timers = {name: since for name, since in unhealthy.read_timers(case.binding).items() if name != cluster}
-        await self._caches.bindings.save(unhealthy.with_timers(replace(case.binding, spec=spec), timers))
+        binding = unhealthy.with_timers(replace(case.binding, spec=spec), timers)
+        if cause.producer == eviction.TAINT_MANAGER:
+            binding = failback.with_lost(binding, failback.lost_clusters(binding) | {cluster})
+        await self._caches.bindings.save(binding)
         _log.info("evicting", object=case.key, cluster=cluster, reason=cause.reason)
         message = f"Evicting from cluster {cluster}: {cause.message}"
         self._host.recorder.normal(template_of(case.binding), "EvictWorkloadFromClusterStarted", message)

@@ -36,8 +36,10 @@ class Failback:
         now, ripe = clock.now(), set()
         for cluster, due in failback.returns(case.binding, self._fleet.clusters.values()):
             if due > now:
+                # A fresh division would use this one too, before it has proved steady.
                 self._review_after(case.key, (due - now).total_seconds())
-            elif not (self._standings[cluster].quiet or self._standings[cluster].spared):
+                return set()
+            if not (self._standings[cluster].quiet or self._standings[cluster].spared):
                 ripe.add(cluster)
         if not (ripe and self._host.gates.failover):
             return set()

@@ -143,7 +143,9 @@ class Binder:
         needed = await self._dependencies(spec, template)
         progress = await self._begin_rollout(bound.binding, spec, template, needed or [])
         if progress and needed is not None:
-            needed += await self._staging.needed_by(bound.binding, progress)
+            needed = [*needed, *await self._staging.needed_by(bound.binding, progress)]
+        if progress:
+            spec = await self._staging.with_proven_demand(bound.binding, spec, progress)
         _list_dependencies(bound, needed)
         spec = await self._schedule(bound, spec, template, stored)
         bound.annotations[marks.ROLLOUT] = annotation_for(self._staging.advance(progress, spec)) if progress else None

@@ -21,6 +21,7 @@ from karmadad.core.failback import with_surge
 from karmadad.core.overrides.apply import OverrideError, apply_overrides
 from karmadad.core.rendering import render_work
 from karmadad.core.rollout.progress import read_progress
+from karmadad.core.scheduling.jobs import was_placed_before
 from karmadad.core.works import Removal
 from karmadad.errors import KarmadadError
 from karmadad.interpret.chain import Interpreters
@@ -118,7 +119,7 @@ class Delivery:
             await self._copies.remove(run, binding, cluster, previous, Removal.MOVE)  # its share stays on record
         elif template is None:
             await self._copies.hold(run, binding, cluster, previous, "the template is gone")
-        elif problem := self._obstacle(bound, cluster):
+        elif problem := self._obstacle(bound, cluster, previous):
             await self._copies.hold(run, binding, cluster, previous, problem, is_problem=True)
         elif reason := _why_held(binding, cluster, previous, required):
             await self._copies.hold(run, binding, cluster, previous, reason)
@@ -136,13 +137,16 @@ class Delivery:
                 if work:
                     await self._send_in_turn(run, binding, cluster, work, previous)
                 else:
+                    previous = await self._staging.rescaled(binding, cluster, previous)
                     await self._copies.hold(run, binding, cluster, previous, "it waits for its stage of the rollout")
 
-    def _obstacle(self, bound: Bound, cluster: str) -> str:
+    def _obstacle(self, bound: Bound, cluster: str, previous: Work | None) -> str:
         if bound.failure:
             return str(bound.failure)
-        if self._fleet.cluster(cluster) is None or self._fleet.has_left(cluster):
+        if (target := self._fleet.cluster(cluster)) is None or self._fleet.has_left(cluster):
             return "the cluster is not in the fleet"
+        if previous is None and was_placed_before(bound.binding, target):
+            return "the cluster has joined again since the Job was placed there, and a Job is not run again"
         if departures.awaits_purge(bound.binding.spec):
             return "the evicted copy must be gone first, as purgeMode is Directly"
         return ""

@@ -5,19 +5,21 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 import anyio
+from msgspec.structs import replace
 
 from karmadad.api import marks
 from karmadad.api.binding import Binding, BindingSpec, Dependency
 from karmadad.api.objects import Object, Ref
 from karmadad.api.override import OverridePolicy
-from karmadad.api.work import Work, unpack
+from karmadad.api.work import Work, Workload, pack, unpack
 from karmadad.controllers.caches.bindings import template_of
 from karmadad.controllers.caches.caches import Caches
 from karmadad.controllers.caches.revisions import Revisions
 from karmadad.controllers.fleet.members import Fleet
 from karmadad.controllers.host import Host
 from karmadad.controllers.propagation.copies import Copies
-from karmadad.core import bindings
+from karmadad.core import bindings, works
+from karmadad.core.failback import with_surge
 from karmadad.core.matching import PolicyIndex
 from karmadad.core.overrides.apply import OverrideError, apply_overrides
 from karmadad.core.rendering import render_work
@@ -26,10 +28,10 @@ from karmadad.core.rollout.progress import Progress, begun, completed, read_prog
 from karmadad.core.rollout.stages import Standing
 from karmadad.interpret.chain import Interpreters
 from karmadad.interpret.hooks import Operation
-from karmadad.interpret.workload import share_of
+from karmadad.interpret.workload import share_of, with_demand
 from karmadad.runtime import clock
 
-_RECHECK = 1.0  # while a stage is held, or some cluster has not been heard from
+_RECHECK = 1.0  # while some cluster has not been heard from
 _EVENTS = {
     "Complete": "RolloutCompleted",
     "Paused": "RolloutPaused",
@@ -82,6 +84,24 @@ class Staging:
         earlier = [await self._revisions.get(binding, name) for name in sorted(progress.in_use - {progress.target})]
         return [dependency for revision in earlier if revision for dependency in revision.dependencies]
 
+    async def with_proven_demand(self, binding: Binding, spec: BindingSpec, progress: Progress) -> BindingSpec:
+        """Until a revision is good, what its pods ask for moves no cluster, and cannot keep the others from moving."""
+        good = await self._revisions.get(binding, progress.good) if progress.good not in ("", progress.target) else None
+        if good is None:
+            return spec
+        return replace(await with_demand(spec, good.template, self._interpreters), replicas=spec.replicas)
+
+    async def rescaled(self, binding: Binding, cluster: str, work: Work | None) -> Work | None:
+        """For a cluster that waits on a Work from before any revision was stored. It still follows its share."""
+        share = next((each.replicas for each in with_surge(binding).clusters if each.name == cluster), None)
+        if work is None or share is None or binding.spec.components or works.removal_of(work):
+            return work
+        manifests = [pack(await self._scaled(unpack(work.spec.workload.manifests[0]), share))]
+        if manifests == work.spec.workload.manifests:
+            return work
+        work = replace(work, spec=replace(work.spec, workload=Workload(manifests=manifests)))
+        return works.with_annotation(work, marks.REVISION, str(works.revision_of(work.metadata.annotations) + 1))
+
     def advance(self, progress: Progress, spec: BindingSpec) -> Progress:
         key, rollout, now = spec.resource.ref, spec.rollout, datetime.now(UTC)
         assert rollout is not None
@@ -89,8 +109,10 @@ class Staging:
         standings = {name: self._standing(key, spec, name, progress.target) for name in targets}
         plan = stages.stages_of(rollout, filter(None, map(self._fleet.cluster, targets)))
         progress, due = stages.advance(progress, rollout, plan, standings, now)
-        if progress.phase == "Progressing" and (progress.stalled or Standing.UNKNOWN in standings.values()):
+        if progress.phase == "Progressing" and Standing.UNKNOWN in standings.values():
             self._wake(key, _RECHECK)
+        elif progress.phase == "Progressing" and progress.stalled:
+            self._wake(key, self._host.config.health.interval)
         elif due:
             self._wake(key, max(0.01, (due - now).total_seconds()))
         return progress

@@ -25,6 +25,7 @@ class Progress(Model, frozen=True, kw_only=True):
     before_good: str = ""  # what `undo` returns to once the rollout is complete
     revisions: dict[str, str] = {}  # noqa: RUF012 - of each cluster that is not on the good one
     stage: str = ""  # the name of the present one; empty before the first
+    stage_clusters: tuple[str, ...] = ()  # as they last were, so that losing them all is not taken for passing
     started_at: datetime | None = None  # the stage's; None until it may start
     healthy_since: datetime | None = None
     was_healthy: bool = False  # at some time in this stage, so its soak extends its deadline

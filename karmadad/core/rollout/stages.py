@@ -53,15 +53,23 @@ def advance(
     if not progress.good:  # a cluster that joins a stage which has passed has no other revision to get
         passed = [name for stage in stages[:position] for name in stage.clusters if name not in progress.skipped]
         progress = _admitting(progress, passed)
+    if progress.started_at is None:  # the wait for an approval can outlast the health of the stages before
+        ailing = (index for index in range(position) if _has_relapsed(progress, stages[index], standings))
+        position = next(ailing, position)
     for stage in stages[position:]:
         clusters = [name for name in stage.clusters if name not in progress.skipped]
+        lost = set(progress.stage_clusters).difference(progress.skipped) if progress.stage == stage.rules.name else ()
+        if lost and not clusters:
+            return _held(progress, sorted(lost))
         if not clusters:
             continue
         if progress.stage != stage.rules.name:
             progress = replace(
                 progress, stage=stage.rules.name, started_at=None, healthy_since=None, was_healthy=False, stalled=False
             )
-        step, done = _work_on(progress, rollout, Stage(stage.rules, clusters), standings, now)
+        step, done = _work_on(
+            replace(progress, stage_clusters=tuple(clusters)), rollout, Stage(stage.rules, clusters), standings, now
+        )
         if not done:
             return step
         progress = step.progress
@@ -69,12 +77,24 @@ def advance(
     return Step(completed(progress) if any(stage.clusters for stage in stages) else progress)
 
 
+def _has_relapsed(progress: Progress, stage: Stage, standings: Mapping[str, Standing]) -> bool:
+    watched = (name for name in stage.clusters if progress.is_updating(name) and name not in progress.skipped)
+    return any(standings[name] is Standing.NOT_YET for name in watched)
+
+
+def _held(progress: Progress, by: Sequence[str]) -> Step:
+    who = ", ".join(by)
+    message = f"Stage {progress.stage} is held by {who}, which cannot be updated. Wait for that, or skip it."
+    return Step(replace(progress, stalled=True, healthy_since=None, message=message))
+
+
 def _work_on(
     progress: Progress, rollout: Rollout, stage: Stage, standings: Mapping[str, Standing], now: datetime
 ) -> tuple[Step, bool]:
     rules, title = stage.rules, f"Stage {stage.rules.name}"
     if progress.started_at is None and rules.approval and rules.name not in progress.approved:
-        return Step(replace(progress, message=f"{title} waits for approval of revision {progress.target}.")), False
+        message = f"{title} waits for approval of revision {progress.target}."
+        return Step(replace(progress, stalled=False, message=message)), False
     progress = replace(progress, started_at=progress.started_at or now)
 
     updated = [name for name in stage.clusters if progress.revision_of(name) == progress.target]
@@ -90,9 +110,7 @@ def _work_on(
     progress = replace(_admitting(progress, admitted), healthy_since=None)
     working = sorted([*admitted, *(name for name in unfinished if standings[name] is not Standing.UNREACHABLE)])
     if not working:
-        away = ", ".join(name for name in stage.clusters if standings[name] is Standing.UNREACHABLE)
-        message = f"{title} is held by {away}, which cannot be updated. It goes on when they can, or are skipped."
-        return Step(replace(progress, stalled=True, message=message)), False
+        return _held(progress, [name for name in stage.clusters if standings[name] is Standing.UNREACHABLE]), False
     if progress.stalled:
         progress = replace(progress, stalled=False, started_at=now, was_healthy=False)
 

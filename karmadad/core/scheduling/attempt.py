@@ -94,7 +94,9 @@ class Attempt:
             reasons = ", ".join(sorted(f"{count} {reason}" for reason, count in counts.items())) or "no cluster exists"
             raise Unplaced(NO_CLUSTER_FIT, f"0/{len(self._rejected)} clusters are available: {reasons}.")
         try:
-            return self._place_whole() if self._request.whole else self._assign(self._select(), strategies)
+            shares = self._place_whole() if self._request.whole else self._assign(self._select(), strategies)
+            self._check_bounds(shares)
+            return shares
         except SpreadError as error:
             raise Unplaced(SCHEDULER_ERROR, f"failed to select clusters: {error}") from error
         except Unschedulable as error:
@@ -107,6 +109,17 @@ class Attempt:
             Outcome(name, self._rejected.get(name, ""), self._rooms.get(name), shares.get(name))
             for name in sorted({*self._rejected, *self._tiers})
         )
+
+    def _check_bounds(self, shares: Mapping[str, int]) -> None:
+        """Spread constraints, and placing a workload whole, choose clusters with no regard to their bounds."""
+        request = self._request
+        scheduling = request.placement.replica_scheduling
+        if not (scheduling and scheduling.bounds and request.spec.replicas and (request.divided or request.whole)):
+            return
+        for candidate in self._candidates:
+            (least, most), share = bounds_of(request.placement, candidate.cluster), shares.get(candidate.name, 0)
+            if not least <= share <= most and candidate.name not in self._frozen:
+                raise Unschedulable(f"{candidate.name} would get {share} replicas, which is outside its bounds")
 
     def _static_weights(self, clusters: Mapping[str, Cluster]) -> dict[str, int]:
         """Those of the group's clusters, usable or not: an outage is no reason to use a cluster that was left out."""

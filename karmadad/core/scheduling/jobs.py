@@ -1,13 +1,17 @@
 """What sets Jobs and bare Pods apart: they run once, and some cannot be divided."""
 
 from collections.abc import Sequence
+from datetime import timedelta
 
-from karmadad.api.binding import TargetCluster
+from karmadad.api.binding import Binding, TargetCluster
+from karmadad.api.cluster import Cluster
 from karmadad.api.objects import GroupKind, Object, dig
 from karmadad.core.scheduling.division import webster
+from karmadad.core.scheduling.record import read_record
 
 JOB = GroupKind("batch", "Job")
 POD = GroupKind("", "Pod")
+_CLOCK_SKEW = timedelta(seconds=2)
 
 
 def why_whole(template: Object) -> str:
@@ -18,6 +22,14 @@ def why_whole(template: Object) -> str:
     if kind == POD:
         return "A Pod cannot be divided, so it is placed whole on one cluster."
     return ""
+
+
+def was_placed_before(binding: Binding, cluster: Cluster) -> bool:
+    """Whether a Job's share is older than its Cluster, and so belonged to an earlier member of that name."""
+    record = read_record(binding.metadata.annotations) if binding.spec.resource.ref.group_kind == JOB else None
+    placed, joined = record.placed_at if record else None, cluster.metadata.creation_timestamp
+    # The two times come from different machines' clocks.
+    return bool(placed and joined and joined - placed > _CLOCK_SKEW)
 
 
 def job_completions(total: int, clusters: Sequence[TargetCluster], uid: str) -> dict[str, int]:

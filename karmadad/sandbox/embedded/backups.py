@@ -40,6 +40,7 @@ async def back_up(settings: Embedded, target: Path) -> None:
     record = state.read()
     if not record.kubernetes:
         raise SandboxError(f"the host in {state.root} has never finished starting")
+    _check_target(target, state)
     binaries = await binaries_for(settings, record)
     with file_errors(target), ExitStack() as stack:
         archive = stack.enter_context(replacing(target))
@@ -54,6 +55,14 @@ async def back_up(settings: Embedded, target: Path) -> None:
             for path in (state.record, *state.keys):
                 tar.add(path.resolve(), path.name)
             tar.add(snapshot, _SNAPSHOT)
+
+
+def _check_target(target: Path, state: State) -> None:
+    if str(target) == "-" or target.resolve().is_relative_to(state.root.resolve()):
+        raise SandboxError(f"{target} cannot take the backup; name a file outside {state.root}")
+    with file_errors(target):
+        if target.exists() and not (target.is_file() and (target.stat().st_size == 0 or tarfile.is_tarfile(target))):
+            raise SandboxError(f"{target} exists and is not an earlier backup, so it is not replaced")
 
 
 async def restore(settings: Embedded, source: Path) -> None:

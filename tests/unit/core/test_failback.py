@@ -13,7 +13,7 @@ from karmadad.core.works import Outcome
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
 FAILED_OVER = Binding(
-    metadata=ObjectMeta(creation_timestamp=START),
+    metadata=ObjectMeta(annotations={failback.LOST: "a,down"}),
     spec=BindingSpec(
         resource=ObjectReference(api_version="apps/v1", kind="Deployment", name="web"),
         replicas=4,
@@ -49,15 +49,19 @@ def rendered(binding):
     return {target.name: target.replicas for target in failback.with_surge(binding).clusters}
 
 
-def test_the_wait_counts_from_the_last_recovery_of_a_cluster_that_has_no_share():
+def test_the_wait_counts_from_the_last_recovery_of_a_cluster_that_it_was_evicted_from():
     clusters = [cluster("a", "True", 100), cluster("b", "True", 100), cluster("down", "False", 100)]
-    assert list(failback.returns(FAILED_OVER, [*clusters, cluster("older", "True", -5)])) == [("a", at(160))]
+    assert list(failback.returns(FAILED_OVER, [*clusters, cluster("new", "True", 100)])) == [("a", at(160))]
 
 
 def test_one_recovery_gives_one_failback():
-    done = replace(FAILED_OVER, spec=failback.begun(FAILED_OVER, at(160)).spec)
-    assert list(failback.returns(done, [cluster("a", "True", 100)])) == []
-    assert list(failback.returns(done, [cluster("a", "True", 200)])) == [("a", at(260))]
+    done = failback.finished(divided(failback.begun(FAILED_OVER, at(160)), a=2, b=2), copy("a", "Healthy"))
+    assert done.metadata.annotations == {failback.LOST: "down"}
+
+
+def test_what_must_never_run_twice_does_not_fail_back():
+    rules = Failover(cluster=ClusterFailover(failback_seconds=60, purge_mode="Directly"))
+    assert failback.delay_of(replace(FAILED_OVER.spec, failover=rules)) is None
 
 
 def test_old_replicas_stay_until_the_new_ones_are_healthy():
@@ -71,4 +75,4 @@ def test_scaling_ends_the_wait():
     scaled = divided(failback.begun(FAILED_OVER, at(160)), replicas=2, a=1, b=1)
 
     assert rendered(scaled) == {"a": 1, "b": 1}
-    assert failback.finished(scaled, {}).metadata.annotations == {}
+    assert failback.SURGE not in failback.finished(scaled, {}).metadata.annotations

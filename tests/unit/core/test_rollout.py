@@ -74,6 +74,28 @@ def test_the_deadline_does_not_run_while_a_cluster_is_away():
     assert (held.phase, back.phase, step(back, rollout, 1060).phase) == ("Progressing", "Progressing", "Failed")
 
 
+def test_a_stage_that_loses_its_clusters_to_failover_has_not_passed():
+    rollout = Rollout(stages=[stage("canary", "a")])
+
+    def without_the_canary(progress):
+        return advance(
+            progress, rollout, stages_of(rollout, CLUSTERS[1:]), dict.fromkeys("bcd", NOT_YET), START
+        ).progress
+
+    held = without_the_canary(step(NEW_CHANGE, rollout))
+    assert (updated(held), held.stalled) == ("a", True)
+    assert updated(without_the_canary(steering.skipping(held, ["a"]))) == "abcd"
+
+
+def test_a_canary_that_fails_while_approval_is_awaited_is_not_overtaken():
+    rollout = Rollout(stages=[stage("canary", "a"), stage("rest", approval=True)])
+    waiting = step(step(NEW_CHANGE, rollout), rollout, 1, a=HEALTHY)
+
+    relapsed = step(steering.approved(waiting), rollout, 2)
+    assert (relapsed.stage, updated(relapsed)) == ("canary", "a")
+    assert updated(step(relapsed, rollout, 3, a=HEALTHY)) == "abcd"
+
+
 def test_returning_the_template_to_the_good_revision_needs_no_stages():
     reverted = begun(step(NEW_CHANGE, Rollout(stages=[stage("canary", "a")])), "old")
     assert (reverted.phase, reverted.in_use) == ("Complete", {"old"})

@@ -1,0 +1,47 @@
+"""What is urgent goes first."""
+
+from tests.harness.builders import POLICY_API, config_map, manifest
+from tests.harness.waiting import eventually
+
+BACKLOG = 30
+
+
+def test_a_live_change_overtakes_the_start_up_backlog(bare_fleet, start_daemon, namespace):
+    def bindings():
+        return len(host.list("work.karmada.io/v1alpha2", "ResourceBinding", namespace))
+
+    host, member = bare_fleet.host, bare_fleet["member1"]
+    daemon = start_daemon(
+        bare_fleet, concurrency={"member": 1}, health={"timeout": "2m"}, timers={"firstContact": "0s"}
+    )
+    host.create_namespace(namespace)
+    eventually(lambda: member.find("v1", "Namespace", namespace))
+    daemon.stop()
+    selectors, placement = (
+        [{"apiVersion": "v1", "kind": "ConfigMap"}],
+        {"clusterAffinity": {"clusterNames": ["member1"]}},
+    )
+    host.apply(
+        manifest(
+            POLICY_API,
+            "PropagationPolicy",
+            "all",
+            namespace,
+            spec={"resourceSelectors": selectors, "placement": placement},
+        )
+    )
+    for number in range(BACKLOG):
+        host.apply(config_map(f"old-{number}", namespace))
+    audit = member.audit()
+
+    # The member's queue fills up while it cannot answer, so the order in which it drains does not depend on timing.
+    with member.frozen():
+        daemon.start()
+        eventually(lambda: bindings() == BACKLOG)
+        host.apply(config_map("live", namespace))
+        eventually(lambda: bindings() == BACKLOG + 1)
+
+    eventually(lambda: len(member.list("v1", "ConfigMap", namespace)) == BACKLOG + 1)
+    order = [write.name for write in audit.writes(resource="configmaps", namespace=namespace)]
+    assert order.index("live") < 5
+    host.delete("v1", "Namespace", namespace)
