@@ -147,6 +147,10 @@ def test_objects_follow_an_interpreter_that_is_added_edited_and_removed(daemon, 
     pool.create(customization(healthInterpretation="function InterpretHealth(p) return p.spec.workers > 3 end"))
     eventually(lambda: thumbnails.health() == ["Healthy", "Unhealthy"])
 
+    audit = fleet.audit()
+    daemon.restart()  # nothing is decided until the scripts are loaded
+    consistently(lambda: [w for w in audit.writes(namespace=pool.namespace) if w.cluster in DIVIDED] == [])
+
     fleet.host.delete(*key_of(customization()))
     thumbnails.wait_for({"member1": 6, "member2": 6})
     eventually(lambda: thumbnails.health() == ["Healthy"] * 2)
@@ -237,3 +241,19 @@ def test_a_faulty_interpreter_is_reported_and_changes_nothing(
     pool.create(customization())
     thumbnails.wait_for({"member1": 14, "member2": 7})
     pool.condition("thumbnails", "Scheduled", "True", "WorkerPool")
+
+
+def test_each_failing_operation_has_its_event_and_leaves_the_copies_alone(by_lua, pool, thumbnails):
+    thumbnails.apply()
+    thumbnails.wait_for(DIVIDED)
+    for slot, function, reason in [
+        ("healthInterpretation", "InterpretHealth", "InterpretStatusFailed"),
+        ("statusAggregation", "AggregateStatus", "AggregateStatusFailed"),
+        ("dependencyInterpretation", "GetDependencies", "GetDependenciesFailed"),
+        ("replicaRevision", "ReviseReplica", "SyncWorkFailed"),
+        ("retention", "Retain", "SyncFailed"),
+    ]:
+        pool.create(customization(**{slot: f"function {function}() error('{slot} is broken') end"}))
+        pool.event("thumbnails", reason, f"{slot} is broken")
+        assert thumbnails.copies("workers") == DIVIDED
+        assert list(pool.fleet.copies("v1", "ConfigMap", "thumbnails", pool.namespace)) == list(DIVIDED)

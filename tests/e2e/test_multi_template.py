@@ -63,7 +63,7 @@ def flink(pool, name):
 
 def test_flink_lands_where_nodes_and_quota_hold_all_three_pods_and_stays(served, pool):
     limited = pool.fleet["member2"]
-    limited.create_namespace(pool.namespace)
+    pool.create(manifest("v1", "Namespace", pool.namespace), limited)
     quota = manifest("v1", "ResourceQuota", "limit", pool.namespace, spec={"hard": {"requests.memory": "4Gi"}})
     limited.apply(quota)
     eventually(lambda: "used" in limited.get(*key_of(quota))["status"], TIMEOUT)

@@ -129,7 +129,8 @@ def pulled(fleet, start_daemon):
 
 
 def test_a_pull_member_gives_up_what_its_summary_had_room_for_and_its_nodes_have_not(pulled, pool):
-    pool.add_nodes(member1="500m", member2=4)
-    pool.place(pool.deployment("web", 3), scheduling=AGGREGATED)
-    pool.event("web", "DescheduleBindingSucceed", "3 replica(s) in cluster(member1)")
+    pool.add_nodes(member1=1000, memory="1Mi")
+    pool.add_nodes(member2=4)
+    pool.place(pool.deployment("web", 3, memory="1Gi"), scheduling=AGGREGATED)
+    pool.event("web", "DescheduleBindingSucceed", "in cluster(member1)")
     pool.wait_for("web", member2=3)

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-from karmadad.sandbox.spec import Member
 from tests.harness.api import key_of
 from tests.harness.builders import deployment, manifest, policy
 from tests.harness.fleet import started_fleet
@@ -245,20 +244,23 @@ def test_least_utilized_goes_by_live_usage_or_else_by_requests(fleet, daemon, po
 
 def test_without_the_estimator_room_is_that_of_the_summary(fleet, start_daemon, pool):
     start_daemon(fleet, args=["--enable-scheduler-estimator=false"])
+    pool.add_nodes(member1=[1, 1], resources={"example.com/dongle": "2"})
     for name in ("a", "b"):
-        pool.place(deployment(name, pool.namespace, requests={"cpu": "60"}), scheduling=DYNAMIC, clusters=["member1"])
+        template = deployment(name, pool.namespace)
+        template["spec"]["template"]["spec"]["containers"][0]["resources"] = {"limits": {"example.com/dongle": "3"}}
+        pool.place(template, scheduling=DYNAMIC)
         eventually(lambda name=name: pool.binding(name), TIMEOUT)
-    # No node has 60 CPUs, but together they have 96.
+    # No node has 3, but together they have 4.
     assert (pool.shares("a"), pool.shares("b")) == ({"member1": 1}, {})
 
 
 def test_an_unplaced_workload_wakes_when_a_member_joins(fleet, start_daemon, pool, tmp_path):
     daemon = start_daemon(fleet)
-    pool.place(deployment("web", pool.namespace, 2), scheduling=DYNAMIC, clusters=["newcomer"])
+    pool.place(deployment("web", pool.namespace, 2), weights={"newcomer": 1})
     assert pool.refusal("web")["reason"] == "NoClusterFit"
 
-    with started_fleet(tmp_path, [Member("newcomer", controllers=False)]) as other:
-        newcomer = other["newcomer"]
+    with started_fleet(tmp_path, [], audit=False) as other:
+        newcomer = other.host  # one more API server, and no more
         daemon.configure(members=[*daemon.config["members"], {"name": "newcomer", "kubeconfig": newcomer.kubeconfig}])
         daemon.signal(signal.SIGHUP)
         try:

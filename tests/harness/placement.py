@@ -103,6 +103,8 @@ class Pool:
         return eventually(found, TIMEOUT)
 
     def close(self):
+        # Pods that wait for a node count against a member's summary, and a namespace takes seconds to empty.
+        self.host.request("DELETE", f"/apis/apps/v1/namespaces/{self.namespace}/deployments")
         for api, obj in reversed(self._created):
             api.delete(*key_of(obj))
         for member, name in self._nodes:
