@@ -26,8 +26,19 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+LANES := lane-outages lane-workloads lane-rest
+.PHONY: $(LANES)
+
+# With ARGS, such as '-k drift', it is one plain run of pytest.
 test: lint
+ifdef ARGS
 	$(BIN)/pytest $(ARGS)
+else
+	$(MAKE) --keep-going --jobs 3 $(LANES)
+endif
+
+$(LANES): lane-%: $(READY)
+	@output=$$($(BIN)/pytest --quiet --lane $* 2>&1); code=$$?; printf '%s\n' '$*:' "$$output"; exit $$code
 
 SOAK_ROUNDS ?= 200
 soak: $(READY)
