@@ -6,7 +6,7 @@ import anyio
 
 from karmadad.controllers.fleet.members import Fleet
 
-TRICKLE = 0.25  # seconds between turns while deliveries are queued up
+TRICKLE = 1.0  # seconds between turns while deliveries are queued up; one turn can be a dozen writes
 
 
 class Pacing:

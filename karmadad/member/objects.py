@@ -36,6 +36,7 @@ class ManagedObjects:
         self._on_change = on_change
         self._informers: dict[Resource, Informer[Cached]] = {}
         self._tasks = Tasks[Resource]()
+        self._recording = False
 
     def __iter__(self) -> Iterator[Cached]:
         return (cached for informer in self._informers.values() for cached in informer.values())
@@ -62,7 +63,12 @@ class ManagedObjects:
         return unpack(cached.packed) if cached else None
 
     def record(self, resource: Resource, reply: Object) -> None:
-        self.watch(resource).record(reply)
+        """Caches the reply to our own write. Whoever made it has seen it, so that is no change to announce."""
+        self._recording = True
+        try:
+            self.watch(resource).record(reply)
+        finally:
+            self._recording = False
 
     def informers(self) -> list[Informer[Cached]]:
         return list(self._informers.values())
@@ -89,5 +95,5 @@ class ManagedObjects:
 
     def _changed(self, old: Cached | None, new: Cached | None, priority: Priority) -> None:
         # Whatever the first list holds is seen by the Works that wait for that list.
-        if priority is Priority.LIVE and (cached := new or old):
+        if priority is Priority.LIVE and not self._recording and (cached := new or old):
             self._on_change(cached.ref)

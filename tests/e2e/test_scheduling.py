@@ -156,6 +156,19 @@ def test_spreading_by_region_zone_provider_and_label(pool, edit_cluster):
     pool.wait_for("cluster", member1=1, member2=1)
 
 
+def test_affinity_by_label_field_and_exclusion(pool, edit_cluster):
+    edit_cluster("member1", {"tier": "gold"}, region="east")
+    edit_cluster("member2", region="east")
+    in_the_east = {"fieldSelector": {"matchExpressions": [{"key": "region", "operator": "In", "values": ["east"]}]}}
+    for name, affinity, shares in [
+        ("label", {"labelSelector": {"matchLabels": {"tier": "gold"}}}, {"member1": 1}),
+        ("field", in_the_east, {"member1": 1, "member2": 1}),
+        ("exclusion", in_the_east | {"exclude": ["member1"]}, {"member2": 1}),
+    ]:
+        pool.place(deployment(name, pool.namespace), placement={"clusterAffinity": affinity})
+        pool.wait_for(name, **shares)
+
+
 def test_a_taint_keeps_out_what_does_not_tolerate_it_until_it_is_lifted(pool, edit_cluster):
     edit_cluster("member1", taints=[{"key": "reserved", "effect": "NoSchedule"}])
     tolerant = {"clusterTolerations": [{"key": "reserved", "operator": "Exists"}]}

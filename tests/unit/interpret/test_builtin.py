@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from karmadad.api.binding import AggregatedStatusItem
 from karmadad.interpret.builtin import BUILT_IN
 from karmadad.interpret.hooks import InterpreterError, Operation
-from karmadad.interpret.validation import CHECKS
+from karmadad.interpret.validation import checked
 from tests.unit.interpret.samples import ask, holding, merge, sample
 
 STATUS = holding("Ready", "Running", replicas=3, phase="Running", state={"phase": "Running"}, observedGeneration=2)
@@ -89,5 +89,5 @@ def test_an_odd_object_gets_a_valid_answer_or_an_interpreter_error(interpreter, 
             assert str(error).startswith(f"built-in {operation} for {interpreter.api_version} {interpreter.kind}")
         else:
             if answer is not None:
-                CHECKS[operation](msgspec.to_builtins(list(answer) if isinstance(answer, tuple) else answer), obj)
+                checked(operation, msgspec.to_builtins(list(answer) if isinstance(answer, tuple) else answer), obj)
     assert obj == before
