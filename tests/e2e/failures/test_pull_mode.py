@@ -12,10 +12,17 @@ from tests.harness.builders import config_map, deployment, manifest, policy
 from tests.harness.outages import BINDING, CLUSTER, WORK, image_of
 from tests.harness.waiting import consistently, eventually
 
-RBAC = Path(__file__).parents[3] / "config" / "kubernetes" / "agent-rbac.yaml"
+CHECKOUT = Path(__file__).parents[3]
+RBAC = CHECKOUT / "config" / "kubernetes" / "agent-rbac.yaml"
 ACCOUNT = "agent-member2-account"
 PULLED = ("member2", "member3")
 THIRDS = {"member1": 1, "member2": 1, "member3": 1}
+PLUGIN = """
+from karmadad import Interpreter
+
+def register(plugins):
+    plugins.add_interpreter(Interpreter("v1", "ServiceAccount", health=lambda account: False))
+"""
 
 
 def grant(host, directory):
@@ -49,7 +56,10 @@ def agent(scene, tmp_path):
     forget_clusters(scene.host)
     daemon = scene.start(members=scene.listing("member1"), health={"failureThreshold": "3s"})
     config = {"host": {"kubeconfig": grant(scene.host, tmp_path)}, "members": scene.listing(*PULLED)}
-    agent = scene.launch(command="agent", **config)
+    (tmp_path / "agent_hooks.py").write_text(PLUGIN)
+    config |= {"plugins": ["agent_hooks"], "env": {"PYTHONPATH": f"{CHECKOUT}:{tmp_path}"}}
+    eager = {"deschedulerInterval": "200ms", "unschedulableThreshold": "0s"}
+    agent = scene.launch(command="agent", scheduler=eager, **config)
     eventually(lambda: all(map(scene.is_usable, PULLED)), 60)
     yield agent
     try:
@@ -70,8 +80,17 @@ def test_an_agent_delivers_reports_and_removes_with_the_least_rbac(scene, agent,
     web = deployment("web", namespace, 3)
     scene.place(web, weights=THIRDS)
     scene.place(config_map("settings", namespace), clusters=["member2"])
+    scene.place(manifest("v1", "ServiceAccount", "robot", namespace), clusters=["member2"])
+    scene.place(deployment("huge", namespace, 2, requests={"cpu": "64"}), clusters=["member3"])
+
+    def reported(cluster, name):
+        works = scene.host.list(*WORK, f"karmada-es-{cluster}")
+        statuses = (each for work in works for each in work.get("status", {}).get("manifestStatuses", []))
+        return next((each for each in statuses if each["identifier"]["name"] == name), {})
 
     scene.await_ready("web")
+    eventually(lambda: reported("member2", "robot").get("health") == "Unhealthy")  # says the agent's own plugin
+    eventually(lambda: reported("member3", "huge").get("unschedulable") == 2)
     eventually(lambda: scene.host.get(*key_of(web))["status"].get("readyReplicas") == 3)
     cluster = eventually(lambda: (found := scene.host.get(*CLUSTER, "member3"))["status"].get("nodeSummary") and found)
     assert cluster["spec"]["syncMode"] == "Pull"
@@ -79,9 +98,7 @@ def test_an_agent_delivers_reports_and_removes_with_the_least_rbac(scene, agent,
 
     scene.host.apply(interpreter)
     try:
-        eventually(
-            lambda: scene.binding("settings", "configmap")["status"]["aggregatedStatus"][0]["health"] == "Unhealthy"
-        )
+        eventually(lambda: reported("member2", "settings").get("health") == "Unhealthy")
     finally:
         scene.host.delete(*key_of(interpreter))
 
