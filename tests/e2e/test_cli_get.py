@@ -234,7 +234,9 @@ def test_describe_hides_a_secrets_values_also_in_its_work(fleet, run, namespace)
 
     def work():
         works = fleet.host.list("work.karmada.io/v1alpha1", "Work", "karmada-es-member1")
-        return next((each for each in works if each["metadata"]["name"].startswith(namespace)), None)
+        return next(
+            (each for each in works if key_of(each["spec"]["workload"]["manifests"][0]) == key_of(secret)), None
+        )
 
     eventually(lambda: fleet["member1"].find(*key_of(secret)))
     for subject in (

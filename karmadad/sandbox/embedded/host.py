@@ -36,11 +36,11 @@ async def embedded_host(settings: Embedded) -> AsyncIterator[Path]:
             if not state.record.exists():
                 state.write(Record())
         record = state.read()
+        binaries = await binaries_for(settings, record)
+        version = await checked_version(binaries, record)
         if record.kubernetes and not (state.data / "member").exists():
             # Or it would come up empty, and the next backup would replace the last good one.
             raise SandboxError(f"{state.data} has lost its data; move {state.root} away and restore a backup")
-        binaries = await binaries_for(settings, record)
-        version = await checked_version(binaries, record)
         address = _address(settings, record)
         async with control_plane(settings, binaries, address) as plane:
             await plane.start_etcd()

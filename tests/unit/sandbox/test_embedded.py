@@ -54,7 +54,11 @@ def archive(files):
         ({"state.json": RECORD.replace(b"34", b"32")}, "run 1.33 before 1.34"),
         ({"state.json": RECORD.replace(b"34", b"35")}, "cannot go back to 1.34"),
         ({"state.json": RECORD, "etcd/member": b""}, "ca.key is missing, and the data needs it"),
-        ({"state.json": RECORD, "pki/ca.key": b"junk"}, "ca.key is not an elliptic-curve private key"),
+        ({"state.json": RECORD}, "etcd has lost its data"),
+        (
+            {"state.json": b'{"format": 1}', "pki/ca.key": b"junk"},
+            "ca.key is not an elliptic-curve private key",
+        ),
         ({"lost+found/1": b""}, r"etcd exited with 3: no \(see .*etcd.log\)"),
     ],
 )
@@ -96,7 +100,8 @@ async def test_a_failed_restore_leaves_nothing(settings, tmp_path, data, message
 
 
 async def test_a_failed_backup_keeps_the_last_one(settings, tmp_path):
-    fill(tmp_path, {"backups/host": b"yesterday"})
+    yesterday = archive(BACKUP)
+    fill(tmp_path, {"backups/host": yesterday, "karmadad.yaml": b"host: {}"})
     with pytest.raises(KarmadadError, match="holds no embedded host"):
         await back_up(settings, tmp_path / "backups/host")
     fill(settings.state_dir, {"state.json": RECORD})
@@ -104,7 +109,10 @@ async def test_a_failed_backup_keeps_the_last_one(settings, tmp_path):
         await back_up(settings, tmp_path / "backups/host")
     with pytest.raises(KarmadadError, match="nowhere/host: No such file"):
         await back_up(settings, tmp_path / "nowhere/host")
-    assert [path.read_bytes() for path in (tmp_path / "backups").iterdir()] == [b"yesterday"]
+    assert [path.read_bytes() for path in (tmp_path / "backups").iterdir()] == [yesterday]
+    for precious in (tmp_path / "karmadad.yaml", settings.state_dir / "state.json"):
+        with pytest.raises(KarmadadError, match=r"is not an earlier backup|cannot take the backup"):
+            await back_up(settings, precious)
 
 
 @pytest.mark.parametrize(
