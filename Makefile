@@ -42,7 +42,7 @@ $(LANES): lane-%: $(READY)
 
 SOAK_ROUNDS ?= 200
 soak: $(READY)
-	SOAK_ROUNDS=$(SOAK_ROUNDS) $(BIN)/pytest tests/soak --capture=no $(ARGS)
+	SOAK_ROUNDS=$(SOAK_ROUNDS) CRASH_AFTER_EVERY_WRITE=1 $(BIN)/pytest tests/e2e/test_crashes.py tests/soak --capture=no $(ARGS)
 
 # The wheel, a git URL, the single file and a Kubernetes upgrade. They download and build for some minutes.
 test-packaging: $(READY)

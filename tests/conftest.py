@@ -1,11 +1,15 @@
 """Settings that every test shares."""
 
+import os
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("tests.harness")
+
+# Dozens of Go programs share a few cores here, and with more threads each they spend their time looking for work.
+os.environ.setdefault("GOMAXPROCS", "1")
 
 # Seeded, so that a failure repeats, and untimed, so that a busy machine causes none.
 settings.register_profile(

@@ -4,6 +4,7 @@ A restart for each N would take minutes. So many Deployments are changed at once
 for the Nth: that leaves on the servers just what a crash would. One more is changed last, and `kill -9` cuts it short.
 """
 
+import os
 from typing import NamedTuple
 
 import pytest
@@ -16,6 +17,7 @@ from tests.harness.waiting import eventually
 
 OLD, NEW = "nginx:1.27", "nginx:1.28"
 HELD = "karmadad.io/held"
+CUTS = range(1, 17) if os.environ.get("CRASH_AFTER_EVERY_WRITE") else (1, 2, 3, 5, 8, 12)
 
 
 class Change(NamedTuple):
@@ -122,7 +124,7 @@ def test_a_crash_after_any_write_orphans_nothing_and_takes_no_member_back(
             return False
 
     # The held ones lose their policy while the daemon is down.
-    kept, held = ({f"{word}-{n:02}": n for n in range(1, change.writes + 1)} for word in ("kept", "held"))
+    kept, held = ({f"{word}-{n:02}": n for n in CUTS if n <= change.writes} for word in ("kept", "held"))
     held = {} if change is DELETE else held
     rationed, everything = kept | held, [*kept, *held, "killed"]
     for name in everything if change is not CREATE else ():

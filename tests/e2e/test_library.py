@@ -69,6 +69,8 @@ def test_two_daemons_run_in_the_callers_loop_and_leave_nothing_behind(run, fleet
                 each.host.apply(policy(settings, clusters=["member1", "member2"]))
                 placed = await daemon.wait_ready("v1", "ConfigMap", "settings", namespace, timeout=60)
                 assert placed == {"member1": 0, "member2": 0}
+        for api in (*fleet.clusters, *bare_fleet.clusters):
+            api.endpoint.hang_up()
         after = footprint()
         assert after.pop("sockets") <= before.pop("sockets")
         assert after == before

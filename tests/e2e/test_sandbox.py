@@ -184,6 +184,7 @@ def test_a_proxy_misbehaves_until_healed(bare_fleet, start_proxy):
     endpoint = as_user_of(proxy.kubeconfig).endpoint
 
     def status(timeout=30):
+        endpoint.hang_up()
         return endpoint.send("GET", "/version", timeout=timeout)[0]
 
     for code in (429, 500):

@@ -12,7 +12,7 @@ from karmadad.sandbox.processes import ProcessGroup, free_ports
 
 # Every timer that tests shorten by default. Thresholds stay long enough that a busy machine fails no member.
 SHORT_TIMERS = {
-    "health": {"interval": "500ms", "failureThreshold": "3s", "successThreshold": "500ms"},
+    "health": {"interval": "1s", "failureThreshold": "3s", "successThreshold": "500ms"},
     "scheduler": {"cooldown": "1s", "minInterval": "200ms"},
     "timers": {"statusDelay": "50ms", "overrideSettle": "200ms", "maxBackoff": "2s"},
 }

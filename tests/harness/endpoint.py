@@ -4,14 +4,19 @@ import base64
 import http.client
 import json
 import os
+import queue
+import select
 import ssl
 import subprocess
 import tempfile
-from contextlib import closing
+import time
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import yaml
+
+_KEEP_FOR = 20.0  # well short of when a server closes an idle connection
 
 
 class Endpoint:
@@ -19,6 +24,7 @@ class Endpoint:
 
     def __init__(self, kubeconfig):
         self._directory = Path(kubeconfig).parent
+        self._idle = queue.LifoQueue()
         config = yaml.safe_load(Path(kubeconfig).read_bytes())
         context = _named(config, "context", config["current-context"])
         cluster, user = _named(config, "cluster", context["cluster"]), _named(config, "user", context["user"])
@@ -40,12 +46,37 @@ class Endpoint:
                 self.tls.load_cert_chain(chain.name)
 
     def send(self, method, path, body=None, headers=None, timeout=60.0):
-        """The status and body of the reply. Each call has its own connection, so threads and restarts are safe."""
+        """The status and body of the reply. Threads may call it at once, and the server may have restarted."""
         url = urlsplit(self.url)
-        with closing(http.client.HTTPSConnection(url.netloc, context=self.tls, timeout=timeout)) as connection:
+        connection = self._reusable() or http.client.HTTPSConnection(url.netloc, context=self.tls, timeout=timeout)
+        try:
+            if connection.sock:
+                connection.sock.settimeout(timeout)
             connection.request(method, url.path + path, body, {**self.headers, **(headers or {})})
             response = connection.getresponse()
-            return response.status, response.read()
+            reply = response.status, response.read()
+        except BaseException:
+            connection.close()
+            raise
+        self._idle.put((connection, time.monotonic()))
+        return reply
+
+    def hang_up(self):
+        while connection := self._reusable():
+            connection.close()
+
+    def _reusable(self):
+        """A handshake costs more than most requests. A connection with something to read has been closed."""
+        with suppress(queue.Empty):
+            while True:
+                connection, since = self._idle.get_nowait()
+                if connection.sock and time.monotonic() - since < _KEEP_FOR:
+                    watch = select.poll()
+                    watch.register(connection.sock, select.POLLIN)
+                    if not watch.poll(0):
+                        return connection
+                connection.close()
+        return None
 
     def _pem(self, entry, key):
         if f"{key}-data" in entry:
