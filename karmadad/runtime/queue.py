@@ -18,7 +18,7 @@ import anyio
 from anyio.lowlevel import checkpoint
 
 from karmadad.errors import KarmadadError
-from karmadad.kube.errors import Conflict, Unreachable
+from karmadad.kube.errors import Conflict, NotFound, Unreachable
 from karmadad.runtime.logs import get_logger
 from karmadad.runtime.metrics import Metrics
 
@@ -314,6 +314,6 @@ class WorkQueue(Generic[K]):
         if not isinstance(error, KarmadadError):
             self._log.error("reconcile crashed", object=ticket.key, exc_info=error)
         elif last is None or last.message != failure.message:
-            # Conflicts are routine, and the informers report a server that cannot be reached.
-            log = self._log.debug if isinstance(error, Conflict | Unreachable) else self._log.warning
+            # Racing another writer is routine, and the informers report a server that cannot be reached.
+            log = self._log.debug if isinstance(error, Conflict | NotFound | Unreachable) else self._log.warning
             log("reconcile failed; will retry", object=ticket.key, error=error)

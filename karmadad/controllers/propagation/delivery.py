@@ -172,6 +172,10 @@ class Delivery:
         await self._copies.set_aside(run, cluster, Copy(previous, f"it waits for {unmet}", waits_for=unmet))
         self._prerequisites.wait(run.key, run.priority, unmet)
 
+    def _may_leave(self, run: Pass, spec: BindingSpec, cluster: str) -> bool:
+        asked_for_regardless = not spec.clusters and self._fleet.is_being_emptied(cluster)
+        return asked_for_regardless or departures.replacement_applied(spec, self._copies.states(run.key))
+
     async def _see_off(self, run: Pass, binding: Binding, cluster: str, previous: Work | None) -> None:
         spec = binding.spec
         directly = departures.is_purged_directly(spec, cluster)
@@ -183,9 +187,7 @@ class Delivery:
         elif clusters.is_away(self._fleet.cluster(cluster)):
             # Decided when it returns, which may be days later. By then this copy may be wanted again, or be the last.
             await self._copies.hold(run, binding, cluster, previous, "it stays until its cluster is back")
-        elif (self._fleet.is_being_emptied(cluster) and not spec.clusters) or departures.replacement_applied(
-            spec, self._copies.states(run.key)
-        ):
+        elif self._may_leave(run, spec, cluster):
             await self._copies.remove(run, binding, cluster, previous, Removal.MOVE)
         else:
             await self._copies.hold(run, binding, cluster, previous, "it stays until its replacement is applied")
