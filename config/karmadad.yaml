@@ -33,14 +33,14 @@ health:
 
 failover:
   after: 60s                    # of silence before a member loses its share of divided workloads
-  evictionRate: 0.5             # evictions per second
+  evictionRate: 0.5             # evictions per second; 0 stops them
   gracefulTimeout: 10m          # for an evicted copy's replacement to become healthy
 
 scheduler:
   name: default-scheduler       # the schedulerName of the policies to schedule
   estimator: true               # count room node by node
-  cooldown: 5m                  # before a workload that was moved is moved again
-  minInterval: 10s              # between reschedules of one workload
+  cooldown: 5m                  # after a workload's move, before its stuck replicas are descheduled
+  minInterval: 10s              # between a workload's retries when room changes; never delays an edit
   deschedulerInterval: 2m       # between searches for replicas that fit on no node
   unschedulableThreshold: 5m    # that a pod must be unschedulable before its replica moves
   assumeFor: 5m                 # that room stays reserved for replicas whose pods have not appeared
@@ -56,7 +56,7 @@ concurrency:
 timers:
   resync: 10m                   # between checks of everything; one that finds no change writes nothing
   statusDelay: 250ms            # to gather status changes into one write
-  overrideSettle: 2s            # to let override policies that are applied together take effect together
+  overrideSettle: 2s            # that a deleted override policy still applies, in case its propagation policy is going too
   firstContact: 5s              # that scheduling waits for a member that has not answered yet
   discovery: 30s                # between reads of the kinds that an API server serves
   maxBackoff: 1m                # the longest wait between retries
