@@ -558,7 +558,7 @@ spec:
                             description: Weighs clusters by their free room instead.
                       strategy:
                         type: string
-                        description: A division strategy that a plugin registered. karmadad's own field.
+                        description: LeastUtilized, or a division strategy that a plugin registered. karmadad's own field.
                       bounds:
                         type: array
                         items:

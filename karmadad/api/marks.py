@@ -1,4 +1,4 @@
-"""The keys of every label, annotation, finalizer and taint that karmadad reads or writes."""
+"""The keys of the labels, annotations, finalizers and taints that several parts of karmadad read or write."""
 
 # Labels that tie objects together by permanent id.
 POLICY_ID = "propagationpolicy.karmada.io/permanent-id"

@@ -77,7 +77,9 @@ class ReplicaScheduling(Model, frozen=True, kw_only=True):
         "Aggregated fills as few clusters as it can; Weighted (the default) follows weightPreference.",
     ] = ""
     weight_preference: Annotated[WeightPreference | None, "The weights. Absent means equal weights."] = None
-    strategy: Annotated[str, "A division strategy that a plugin registered. karmadad's own field."] = ""
+    strategy: Annotated[
+        str, "LeastUtilized, or a division strategy that a plugin registered. karmadad's own field."
+    ] = ""
     bounds: Annotated[list[ReplicaBounds], "Limits on single clusters' shares. karmadad's own field."] = []
 
 

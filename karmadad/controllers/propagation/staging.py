@@ -125,6 +125,8 @@ class Staging:
             self._announce(after, new, _EVENTS.get(new.phase, "RolloutStarted"))
         elif new and old and new.started_at and (new.stage != old.stage or old.started_at is None):
             self._announce(after, new, "RolloutStageStarted")
+        if old and new and old.good != new.good:
+            self._wake(after.spec.resource.ref, 0)  # this pass went by the earlier good revision's needs
         if old and _kept(old) - _kept(new):
             await self._revisions.keep_only(after, _kept(new))
 
