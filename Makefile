@@ -4,6 +4,9 @@ VENV   ?= .venv
 BIN    := $(VENV)/bin
 READY  := $(VENV)/.installed
 
+# Without cached bytecode, every start of the daemon would compile the checkout again.
+unexport PYTHONDONTWRITEBYTECODE
+
 SANDBOX ?= .sandbox
 MEMBERS := member1 member2 member3
 KIND    := build/kind

@@ -20,11 +20,9 @@ def one_run(count, profile):
         "Delivered, s": ours["delivered"],
         "  the floor, s": least["delivered"],
         "  delivered, as a multiple of the floor": ours["delivered"] / least["delivered"],
-        "  the daemon's CPU until delivered, s": ours["cpu_delivered"],
         "Settled, s": ours["settled"],
         "  the floor settled, s": least["settled"],
         "  settled, as a multiple of the floor": ours["settled"] / least["settled"],
-        "  the daemon's CPU until settled, s": ours["cpu_settled"],
         "Edit until seen on all members, median ms": ours["edit"] * 1000,
         "  the floor's edit, ms": least["edit"] * 1000,
         "  edit, as a multiple of the floor": ours["edit"] / least["edit"],
@@ -34,6 +32,11 @@ def one_run(count, profile):
         "Edit made at a restart, s": ours["restart_edit"],
         "  as a share of the floor's delivery": ours["restart_edit"] / least["delivered"],
         "Peak memory, MiB": ours["memory"],
+    } | {
+        f"CPU s until {phase}, {who}: {group}": seconds
+        for phase in ("delivered", "settled")
+        for who, result in (("karmadad", ours), ("floor", least))
+        for group, seconds in result[f"cpu_{phase}"].items()
     }
 
 
@@ -61,8 +64,8 @@ def main():
     runs = [one_run(options.deployments, options.profile) for _ in range(options.runs)]
     for row in runs[0]:
         values = [run[row] for run in runs]
-        print(f"{row:<45}{median(values):>9.2f}   {' '.join(f'{value:.2f}' for value in values)}")
-    print(f"\n{'--help, as a multiple of python -c pass':<45}{help_ratio():>9.2f}\n")
+        print(f"{row:<58}{median(values):>9.2f}   {' '.join(f'{value:.2f}' for value in values)}")
+    print(f"\n{'--help, as a multiple of python -c pass':<58}{help_ratio():>9.2f}\n")
     for row in scheduling.measure():
         print("{members:>5} members of {nodes:>4} nodes: {decisions_per_second:>6.0f} decisions/s".format(**row))
 

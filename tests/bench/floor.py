@@ -20,6 +20,7 @@ from karmadad.core.claims import Claim
 from karmadad.core.pods import requirements_of
 from karmadad.core.rendering import render_work
 from tests.bench.scenario import DEPLOYMENT, NAMESPACE, REPLICAS, image_patch, in_parallel, time_edits
+from tests.bench.usage import ServersCpu
 
 
 class _Writes:
@@ -93,9 +94,12 @@ async def measure(scenario):
             lambda member: member.patch(DEPLOYMENT, NAMESPACE, name, image_patch(image)), scenario.members, 3
         )
 
-    began = time.perf_counter()
+    def cpu():
+        return {"the client": time.process_time() - own, **servers.read()}
+
+    servers, own, began = ServersCpu(scenario.fleet), time.process_time(), time.perf_counter()
     await in_parallel(deliver, plan)
-    delivered = time.perf_counter() - began
+    result = {"delivered": time.perf_counter() - began, "cpu_delivered": cpu()}
     await in_parallel(settle, plan)
-    settled = time.perf_counter() - began
-    return {"delivered": delivered, "settled": settled, "edit": median(await time_edits(scenario, edit))}
+    result |= {"settled": time.perf_counter() - began, "cpu_settled": cpu()}
+    return result | {"edit": median(await time_edits(scenario, edit))}

@@ -15,15 +15,14 @@ from karmadad.core.quantity import parse
 from tests.bench.scenario import DEPLOYMENT, NAMESPACE, on_fresh_fleet, time_edit, time_edits
 from tests.bench.simulated import simulation
 from tests.bench.subject import (
-    cpu_seconds,
     default_daemon,
     editor,
-    memory,
     time_edit_at_restart,
     until_delivered,
     until_quiet,
     until_settled,
 )
+from tests.bench.usage import cpu_seconds, memory
 from tests.harness.builders import POLICY_API, config_map, deployment, manifest, policy
 
 

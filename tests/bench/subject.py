@@ -1,6 +1,5 @@
 """The daemon, as a process with default settings, on the same scenario as the floor."""
 
-import os
 import subprocess
 import tempfile
 import time
@@ -14,6 +13,7 @@ from anyio import to_thread
 from karmadad.api import resources
 from karmadad.kube import wire
 from tests.bench.scenario import DEPLOYMENT, NAMESPACE, count, events, image_patch, time_edit, time_edits
+from tests.bench.usage import ServersCpu, cpu_seconds, memory
 from tests.harness.daemon import SHORT_TIMERS, DaemonProcess
 
 POLL = 0.2
@@ -27,17 +27,6 @@ def default_daemon(scenario, command="run", **config):
         yield daemon
     finally:
         daemon.close()
-
-
-def memory(daemon, field="VmHWM"):
-    """In MiB. The default is the peak resident size."""
-    line = next(line for line in Path(f"/proc/{daemon.pid}/status").read_text().splitlines() if line.startswith(field))
-    return int(line.split()[1]) / 1024
-
-
-def cpu_seconds(daemon):
-    fields = Path(f"/proc/{daemon.pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 async def until_delivered(scenario, copies=None):
@@ -100,13 +89,17 @@ def profiled(daemon, output):
 
 async def measure(scenario, profile=None):
     with default_daemon(scenario) as daemon:
-        audit, began = scenario.fleet.audit(), time.perf_counter()
+        audit, servers, began = scenario.fleet.audit(), ServersCpu(scenario.fleet), time.perf_counter()
+
+        def cpu():
+            return {"the client": cpu_seconds(daemon), **servers.read()}
+
         daemon.start(wait=False)
         with profiled(daemon, profile), anyio.fail_after(3600):
             await until_delivered(scenario)
-            result = {"delivered": time.perf_counter() - began, "cpu_delivered": cpu_seconds(daemon)}
+            result = {"delivered": time.perf_counter() - began, "cpu_delivered": cpu()}
             await until_settled(scenario)
-            result |= {"settled": time.perf_counter() - began, "cpu_settled": cpu_seconds(daemon)}
+            result |= {"settled": time.perf_counter() - began, "cpu_settled": cpu()}
         await until_quiet(daemon)
         result["writes"] = (len(audit.all()) - len(audit.leases())) / len(scenario.templates)
         result["memory"] = memory(daemon)

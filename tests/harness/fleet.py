@@ -15,7 +15,8 @@ from tests.harness.audit import Audit
 class Fleet:
     """`fleet.host` is an Api, `fleet.members` a list of them, and `fleet["member1"]` any one by name."""
 
-    def __init__(self, host, members):
+    def __init__(self, host, members, etcd=None):
+        self.etcd = etcd
         self.host = host
         self.members = members
         self.clusters = [host, *members]
@@ -41,7 +42,7 @@ class Fleet:
 def started_fleet(directory, members, *, audit=True):
     with run_sandbox(directory, members, Binaries.locate(), audit=audit) as sandbox:
         host, *others = (_api(sandbox.layout, c.name, c) for c in (sandbox.host, *sandbox.members.values()))
-        yield Fleet(host, others)
+        yield Fleet(host, others, sandbox.etcd)
     shutil.rmtree(sandbox.layout.state)  # pytest keeps its directories, and only the logs are worth that
 
 
