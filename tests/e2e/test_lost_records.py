@@ -3,7 +3,7 @@
 import pytest
 
 from tests.harness.api import key_of
-from tests.harness.builders import POLICY_API, config_map, deployment, policy
+from tests.harness.builders import POLICY_API, config_map, deployment, job, policy
 from tests.harness.waiting import consistently, eventually
 
 BINDING = "work.karmada.io/v1alpha2", "ResourceBinding"
@@ -62,6 +62,26 @@ def test_a_dependency_that_is_made_anew_does_not_wait_for_a_paused_member(fleet,
 
     pause(False)
     eventually(lambda: values() == {"member1": "new", "member2": "new"})
+
+
+def test_a_job_that_is_made_anew_never_takes_over_the_old_one(fleet, host, daemon, pause, namespace):
+    def copy():
+        return fleet["member1"].get(*key_of(batch))["metadata"]["uid"]
+
+    batch = job("batch", namespace, suspend=True)
+    host.apply(batch)
+    host.apply(policy(batch, clusters=["member1"]))
+    old = eventually(copy)
+
+    pause(True)
+    eventually(lambda: daemon.metric("karmadad_paused") == 1)
+    host.delete(*key_of(batch))
+    host.apply(batch)
+    eventually(lambda: "deletionTimestamp" in host.get(*BINDING, "batch-job", namespace)["metadata"])
+    consistently(lambda: "deletionTimestamp" in host.get(*BINDING, "batch-job", namespace)["metadata"], 0.5)
+
+    pause(False)
+    eventually(lambda: copy() != old)
 
 
 def test_a_removal_is_called_off_when_the_cluster_is_wanted_again(fleet, host, pause, namespace):

@@ -160,10 +160,14 @@ class Retirement:
         return False
 
     def _may_hand_over(self, run: Pass, binding: Binding, remaining: set[str]) -> bool:
-        """A template made anew must not wait for a dead or paused member. Its binding takes over the copies there."""
+        """A template made anew must not wait for a dead or paused member. Its binding takes over the copies there.
+
+        A Job does wait: the old copy has had its run, and would pass that off as the new one's.
+        """
         successor = run.template
         return (
             successor is not None
+            and not bindings.runs_once(run.key)
             and successor["metadata"]["uid"] != binding.spec.resource.uid
             and all(
                 self._fleet.silence(name) or self._fleet.brake.holds(self._fleet.cluster(name)) for name in remaining
