@@ -95,3 +95,9 @@ class Resource(NamedTuple):
     @property
     def group_kind(self) -> GroupKind:
         return GroupKind(self.group, self.kind)
+
+
+def is_unobserved(obj: Object) -> bool:
+    """Whether the object's controller has yet to see its latest spec."""
+    observed = dig(obj, "status", "observedGeneration")
+    return isinstance(observed, int) and observed < obj["metadata"].get("generation", 0)

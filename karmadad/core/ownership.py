@@ -3,7 +3,7 @@
 from collections.abc import Container, Mapping
 
 from karmadad.api import marks
-from karmadad.api.objects import GroupKind, Object, Ref, annotations_of, labels_of
+from karmadad.api.objects import GroupKind, Object, Ref, annotations_of, dig, labels_of
 from karmadad.api.work import Work
 from karmadad.core.claims import CLAIM_ANNOTATIONS, CLAIM_LABELS
 
@@ -94,6 +94,28 @@ def is_contents(obj: Object, counted: Container[GroupKind] = ()) -> bool:
         return False
     owners = map(GroupKind.of, metadata.get("ownerReferences") or ())
     return ref.group_kind in HOLDS_DATA or not any(owner in counted for owner in owners)
+
+
+def makes_claims(obj: Object) -> bool:
+    """Whether the member makes volume claims for the object, as for a StatefulSet. They may be set to go with it."""
+    return bool(dig(obj, "spec", "volumeClaimTemplates"))
+
+
+def retention_patch(obj: Object) -> Object | None:
+    """The merge patch that stops the object's controller from tying its claims to it, if it does."""
+    if dig(obj, "spec", "persistentVolumeClaimRetentionPolicy", "whenDeleted") != "Delete":
+        return None
+    spec = {"persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Retain"}}
+    return {"metadata": {"resourceVersion": obj["metadata"]["resourceVersion"]}, "spec": spec}
+
+
+def disowning_patch(obj: Object, owner_uid: str) -> Object | None:
+    """The merge patch that lets the object outlive that owner, if it is one."""
+    owners = obj["metadata"].get("ownerReferences") or []
+    others = [owner for owner in owners if owner["uid"] != owner_uid]
+    if others == owners:
+        return None
+    return {"metadata": {"resourceVersion": obj["metadata"]["resourceVersion"], "ownerReferences": others or None}}
 
 
 def adopted_fields(entries: list[Object], manager: str) -> list[Object] | None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from karmadad.api import marks
-from karmadad.api.objects import Object, Ref, Resource, dig, without
+from karmadad.api.objects import Object, Ref, Resource, is_unobserved, without
 from karmadad.api.work import ManifestStatus, Work, WorkStatus, unpack
 from karmadad.core import works
 from karmadad.core.bindings import runs_once
@@ -115,7 +115,7 @@ class Execution:
         except InterpreterError as error:
             return ManifestStatus(identifier=identifier, health="Unknown", reason=str(error)), error
         # A hook that only counts ready replicas would pass a rollout's stage on the old revision's status.
-        if healthy and marks.ROLLOUT_REVISION in step.work.metadata.annotations and _is_unobserved(live):
+        if healthy and marks.ROLLOUT_REVISION in step.work.metadata.annotations and is_unobserved(live):
             return ManifestStatus(identifier=identifier, status=status, health="Unknown"), None
         if healthy:
             return ManifestStatus(identifier=identifier, status=status, health="Healthy"), None
@@ -130,11 +130,6 @@ def is_passing(error: KarmadadError) -> bool:
     if isinstance(error, Invalid):  # an apply says so, too, when the object has been replaced since it was read
         return any(cause.get("field") == "metadata.uid" for cause in error.details.get("causes") or ())
     return isinstance(error, ApiError) and error.code in (401, 429, 502, 503, 504)
-
-
-def _is_unobserved(live: Object) -> bool:
-    observed = dig(live, "status", "observedGeneration")
-    return isinstance(observed, int) and observed < live["metadata"].get("generation", 0)
 
 
 def _as_lost(previous: ManifestStatus) -> ManifestStatus:

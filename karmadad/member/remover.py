@@ -1,13 +1,19 @@
 """Takes one object off a member. It acts on a live read, only on our own objects, and never so as to destroy data."""
 
+import anyio
+
 from karmadad.api import marks
-from karmadad.api.objects import GroupKind, Object, Ref, Resource, annotations_of
+from karmadad.api.objects import GroupKind, Object, Ref, Resource, annotations_of, is_unobserved
+from karmadad.api.resources import VOLUME_CLAIM
 from karmadad.core import ownership
 from karmadad.core.works import Removal
 from karmadad.kube.client import Client
 from karmadad.kube.discovery import Discovery
 from karmadad.kube.errors import KubeError, NotFound
 from karmadad.runtime.metrics import Metrics
+
+_CONTROLLER_PATIENCE = 5.0
+_POLL = 0.1
 
 
 class Remover:
@@ -32,8 +38,26 @@ class Remover:
             return ""
         if reason := await self._reason_to_leave(ref, live, how):
             return f"{ref} was left on {self._client.name}: {reason}"
+        if how is Removal.MOVE and ownership.makes_claims(live):
+            await self._spare_claims(resource, ref, live)
         await self._delete(resource, ref, live["metadata"]["uid"])
         return ""
+
+    async def _spare_claims(self, resource: Resource, ref: Ref, live: Object) -> None:
+        """Unties the object's volume claims from it, or the member's garbage collector would delete them with it."""
+        uid = live["metadata"]["uid"]
+        if patch := ownership.retention_patch(live):
+            live = await self._client.patch(resource, ref.namespace, ref.name, patch)
+        # Until its controller has seen that, it may tie them again. Nor does it untie those that have no pod.
+        deadline = anyio.current_time() + _CONTROLLER_PATIENCE
+        while is_unobserved(live):
+            if anyio.current_time() > deadline:
+                raise KubeError(f"{ref} stays for the sake of its volume claims, until its controller has caught up")
+            await anyio.sleep(_POLL)
+            live = await self._client.get(resource, ref.namespace, ref.name)
+        for claim in await self._client.list(VOLUME_CLAIM, ref.namespace, metadata_only=True):
+            if patch := ownership.disowning_patch(claim, uid):
+                await self._client.patch(VOLUME_CLAIM, ref.namespace, claim["metadata"]["name"], patch)
 
     async def _resource(self, kind: GroupKind) -> Resource | None:
         if self._discovery.preferred(kind) is None:

@@ -221,6 +221,27 @@ def test_rule_05_a_move_destroys_no_data(fleet, daemon, namespace):
             cluster.delete(*key_of(obj))
 
 
+def test_rule_05_a_move_spares_the_claims_that_would_go_with_their_stateful_set(fleet, daemon, namespace):
+    def claims(member):
+        return [each["metadata"] for each in fleet[member].list("v1", "PersistentVolumeClaim", namespace)]
+
+    store = {**deployment("store", namespace), "kind": "StatefulSet"}
+    store["spec"]["volumeClaimTemplates"] = [volume_claim("data", "")]
+    store["spec"]["persistentVolumeClaimRetentionPolicy"] = {"whenDeleted": "Delete"}
+    propagate(fleet.host, store, policy(store, clusters=["member1"]))
+    owners = eventually(lambda: claims("member1") and claims("member1")[0].get("ownerReferences"))
+    idle = volume_claim("data-store-7", namespace)  # as scaling down leaves it, with no pod
+    fleet["member1"].create({**idle, "metadata": {**idle["metadata"], "ownerReferences": owners}})
+
+    fleet.host.apply(policy(store, clusters=["member2"]))
+
+    eventually(lambda: holders(fleet, store) == ["member2"])
+    assert [each.keys() & {"ownerReferences", "deletionTimestamp"} for each in claims("member1")] == [set(), set()]
+    eventually(lambda: claims("member2") and claims("member2")[0].get("ownerReferences"))
+    fleet.host.delete(*key_of(store))
+    eventually(lambda: claims("member2") == [])
+
+
 @portable
 def test_rule_05_a_crd_is_deleted_only_where_we_made_it_and_it_holds_nothing(fleet, daemon, namespace):
     widgets = definition(f"{namespace}.example.com", scope="Cluster")

@@ -92,3 +92,7 @@ def on_member(kinds: Iterable[Resource]) -> Iterator[Right]:
         yield from _rights(kind, *_READ, without_it="new APIs are noticed late")
     for kind in (resources.NAMESPACE, *kinds):
         yield from _rights(kind, "get", *_READ, "create", "patch", "delete")
+        if kind.kind == "StatefulSet":
+            yield from _rights(
+                resources.VOLUME_CLAIM, "list", "patch", without_it="a StatefulSet with claims cannot move away"
+            )
