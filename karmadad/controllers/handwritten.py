@@ -81,7 +81,9 @@ class HandwrittenWorks:
             await self._stored.release(work)
             return
         if works.removal_of(work) is None:
-            how = Removal.RELEASE if work.spec.preserve_resources_on_deletion else Removal.DELETE
+            # A member that leaves keeps whatever holds data, as it does of the copies of templates.
+            how = Removal.MOVE if self._fleet.is_being_emptied(cluster) else Removal.DELETE
+            how = Removal.RELEASE if work.spec.preserve_resources_on_deletion else how
             patch = {"metadata": {"annotations": {marks.DEPARTURE: how}}}
             work = await self._host.patch(self._stored.informer, work.metadata, patch)
         self._dispatcher.hand_over(cluster, work, priority)

@@ -7,7 +7,7 @@ import yaml
 
 from karmadad.sandbox.spec import Member
 from tests.harness.api import key_of
-from tests.harness.builders import POLICY_API, config_map, deployment, job, manifest, policy
+from tests.harness.builders import POLICY_API, config_map, deployment, job, manifest, policy, volume_claim
 from tests.harness.command_line import column, karmadad
 from tests.harness.daemon import DaemonProcess
 from tests.harness.fleet import started_fleet
@@ -202,10 +202,16 @@ def test_promote_refuses_what_would_change_the_member(pair, run, edge, namespace
 def test_unjoin_deletes_objects_when_asked(pair, run, edge, namespace):
     settings = propagate(pair.host, edge, namespace)
     own = edge.create(config_map("own", namespace))
+    claim, written = volume_claim("data", namespace), config_map("written", namespace)
+    spec = {"workload": {"manifests": [claim, written]}}
+    pair.host.create(manifest("work.karmada.io/v1alpha1", "Work", "by-hand", "karmada-es-edge", spec=spec))
+    eventually(lambda: edge.find(*key_of(written)))
 
     run("unjoin", "edge", "--delete-objects")
 
     assert edge.find(*settings) is None
+    assert edge.find(*key_of(written)) is None
+    assert "deletionTimestamp" not in edge.get(*key_of(claim))["metadata"]
     assert edge.find(*key_of(own))
 
 
