@@ -34,7 +34,7 @@ class AgentPlane:
         self.fleet = Fleet(host, self._interpreters.chain, "Pull", before_write)
         self._heartbeats = Heartbeats(host)
         self._puller = Puller(host, self.fleet)
-        self._registration = Registration(host, self.fleet)
+        self._registration = Registration(host, self.fleet, agent=host.config.members[0].name)
         self._reporter = ClusterReporter(host, self.fleet, self._heartbeats)
 
     async def observe(self) -> None:

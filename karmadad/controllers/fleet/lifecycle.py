@@ -49,7 +49,7 @@ class ClusterLifecycle:
 
     def _cluster_changed(self, old: Cluster | None, new: Cluster | None, _: Priority) -> None:
         if new:
-            if old is None or old.spec.sync_mode != new.spec.sync_mode:
+            if old is None or _awaits_agent(old) != _awaits_agent(new):
                 self._heartbeats.expect(new.metadata.name)
             _publish(self._host.metrics, new)
             self._queue.add(new.metadata.name)
@@ -97,7 +97,7 @@ class ClusterLifecycle:
         status: bool | None
         if name in self._fleet.members:
             return
-        if cluster.spec.sync_mode == "Pull":
+        if _awaits_agent(cluster):
             remaining = self._heartbeats.grace - self._heartbeats.silent_for(name)
             interval = self._host.config.health.interval
             self._queue.add_after(name, min(remaining, interval) if remaining > 0 else interval)
@@ -172,6 +172,10 @@ class ClusterLifecycle:
     def _warn(self, cluster: Cluster, reason: str, error: ApiError) -> None:
         if not isinstance(error, Conflict):
             self._host.recorder.warning(Subject.of_model(CLUSTER, cluster.metadata), reason, str(error))
+
+
+def _awaits_agent(cluster: Cluster) -> bool:
+    return cluster.spec.sync_mode == "Pull" and marks.UNLISTED not in cluster.metadata.annotations
 
 
 def _publish(metrics: Metrics, cluster: Cluster) -> None:

@@ -22,10 +22,13 @@ _log = get_logger(__name__)
 
 
 class Registration:
-    def __init__(self, host: Host, fleet: Fleet) -> None:
+    def __init__(self, host: Host, fleet: Fleet, agent: str | None = None) -> None:
+        """An agent gives its name, by which it tells the members that have left its file from those of others."""
         self._host = host
         self._fleet = fleet
         self._queue: WorkQueue[str] = host.queue("registration")
+        self._agent = agent
+        self._registered: set[str] = set()
         self._deleted_at: dict[str, datetime] = {}
         fleet.clusters.subscribe(self._cluster_changed)
         fleet.relisted.connect(self._add_all)
@@ -59,14 +62,17 @@ class Registration:
             if cluster.spec.sync_mode != mode and marks.UNLISTED not in cluster.metadata.annotations:
                 raise KarmadadError(f"Cluster {name} is in {cluster.spec.sync_mode} mode; set its syncMode to {mode}")
             await self._update(cluster, listed)
-        elif mode == cluster.spec.sync_mode == "Push" and _was_listed(cluster):
-            await self._hold(cluster)
+            self._registered.add(name)
+        else:
+            self._registered.discard(name)
+            if mode == cluster.spec.sync_mode and _was_listed(cluster, self._agent):
+                await self._hold(cluster)
 
     async def _create(self, listed: config.Member) -> None:
         metadata = {
             "name": listed.name,
             "labels": listed.labels,
-            "annotations": {marks.FROM_FILE: ",".join(sorted(listed.labels))},
+            "annotations": _changes({}, self._annotations(listed)),
             "finalizers": [marks.CLUSTER_FINALIZER],
         }
         body = {"metadata": metadata, "spec": self._spec(listed)}
@@ -88,11 +94,13 @@ class Registration:
     async def _update(self, cluster: Cluster, listed: config.Member) -> None:
         """Sets what the file says, and leaves what people have added to the object."""
         metadata, present = cluster.metadata, to_object(cluster.spec)
-        dropped = filter(None, metadata.annotations.get(marks.FROM_FILE, "").split(","))
         taints = [taint for taint in cluster.spec.taints if not _is_our_cordon(taint)]
-        wanted = {**self._spec(listed), "taints": [to_object(taint) for taint in taints] or None}
-        annotations = {marks.FROM_FILE: ",".join(sorted(listed.labels)), marks.UNLISTED: None}
-        labels = _changes(metadata.labels, {**dict.fromkeys(dropped), **listed.labels})
+        wanted = _cleared(cluster, marks.FILE_FIELDS) | self._spec(listed)
+        wanted["taints"] = [to_object(taint) for taint in taints] or None
+        annotations = self._annotations(listed)
+        if self._agent and listed.name in self._registered and marks.UNLISTED not in metadata.annotations:
+            del annotations[marks.AGENT]  # two agents that list the same member must not take turns for ever
+        labels = _changes(metadata.labels, _cleared(cluster, marks.FROM_FILE) | listed.labels)
         annotations, spec = _changes(metadata.annotations, annotations), _changes(present, wanted)
         if labels or annotations or spec:
             patch = {"metadata": {"labels": labels, "annotations": annotations}, "spec": spec}
@@ -114,18 +122,35 @@ class Registration:
             "member is missing from the config; it is held until it is unjoined", cluster=cluster.metadata.name
         )
 
+    def _annotations(self, listed: config.Member) -> Object:
+        return {
+            marks.FROM_FILE: ",".join(sorted(listed.labels)),
+            marks.FILE_FIELDS: ",".join(_topology(listed)) or None,
+            marks.AGENT: self._agent,
+            marks.UNLISTED: None,
+        }
+
     def _spec(self, listed: config.Member) -> Object:
         member = self._fleet.members.get(listed.name)
         server = urlsplit(member.client.server if member else "")
         endpoint = server._replace(netloc=server.netloc.rpartition("@")[2], query="", fragment="").geturl()
-        topology = {"provider": listed.provider, "region": listed.region, "zones": listed.zones}
-        given = {key: value for key, value in {**topology, "apiEndpoint": endpoint}.items() if value}
-        return {"syncMode": self._fleet.mode, **given}
+        return {"syncMode": self._fleet.mode, **_topology(listed), **({"apiEndpoint": endpoint} if endpoint else {})}
 
 
-def _was_listed(cluster: Cluster) -> bool:
+def _topology(listed: config.Member) -> Object:
+    fields = {"provider": listed.provider, "region": listed.region, "zones": listed.zones}
+    return {key: value for key, value in fields.items() if value}
+
+
+def _cleared(cluster: Cluster, annotation: str) -> Object:
+    """A patch that removes the keys which, by that annotation, the file set last time."""
+    return dict.fromkeys(filter(None, cluster.metadata.annotations.get(annotation, "").split(",")))
+
+
+def _was_listed(cluster: Cluster, agent: str | None) -> bool:
     annotations = cluster.metadata.annotations
-    return marks.FROM_FILE in annotations and marks.UNLISTED not in annotations and cluster.spec.secret_ref is None
+    ours = marks.FROM_FILE in annotations and (agent is None or annotations.get(marks.AGENT) == agent)
+    return ours and marks.UNLISTED not in annotations and cluster.spec.secret_ref is None
 
 
 def _is_our_cordon(taint: Taint) -> bool:

@@ -10,6 +10,9 @@ EVEN = {"member1": 1, "member3": 1}
 
 
 def test_sighup_reloads_the_members_and_an_unlisted_one_is_not_failed_over(scene, namespace):
+    def topology():
+        return scene.host.get(*CLUSTER, "member1")["spec"].keys() & {"provider", "region", "zones"}
+
     daemon = scene.start()
     scene.place(deployment("web", namespace, 2), weights=EVEN)
     scene.await_ready("web")
@@ -19,14 +22,19 @@ def test_sighup_reloads_the_members_and_an_unlisted_one_is_not_failed_over(scene
     eventually(lambda: "not reloaded" in daemon.logs())
     eventually(lambda old=scene.heartbeat("member3"): scene.heartbeat("member3") != old)  # noqa: B008
 
-    daemon.configure(members=scene.listing("member1", "member2"))
+    first, second = scene.listing("member1", "member2")
+    scene.host.patch(*CLUSTER, "member1", patch={"spec": {"provider": "by-hand"}})
+    daemon.configure(members=[{**first, "region": "east", "zones": ["a"]}, second])
     daemon.signal(signal.SIGHUP)
+    eventually(lambda: topology() == {"provider", "region", "zones"})
     eventually(lambda: scene.ready("member3") == ("Unknown", "ClusterNotListed"))
     consistently(lambda: scene.shares("web") == EVEN, 2)
 
     daemon.configure(members=scene.listing())
     daemon.signal(signal.SIGHUP)
     eventually(lambda: scene.is_usable("member3"))
+    eventually(lambda: topology() == {"provider"})
+    scene.host.patch(*CLUSTER, "member1", patch={"spec": {"provider": None}})
 
 
 def test_deleting_a_cluster_moves_its_share_and_trouble_with_its_namespace_gives_events(scene, namespace, start_proxy):

@@ -9,7 +9,7 @@ import yaml
 from karmadad.sandbox.pki import write_kubeconfig
 from tests.harness.api import Api, ApiFailure, key_of
 from tests.harness.builders import config_map, deployment, manifest, policy
-from tests.harness.outages import BINDING, CLUSTER, WORK, image_of
+from tests.harness.outages import BINDING, CLUSTER, WORK, condition, image_of
 from tests.harness.waiting import consistently, eventually
 
 CHECKOUT = Path(__file__).parents[3]
@@ -147,12 +147,22 @@ def test_a_vanished_work_removes_nothing_and_a_restart_writes_nothing(scene, age
     eventually(lambda: image_of(scene.copy("web", "member2")) == "nginx:2")
 
 
-def test_a_member_that_its_agent_stops_serving_fails_over_and_can_be_unjoined(scene, agent, namespace):
-    scene.place(deployment("web", namespace, 2), weights={"member1": 1, "member3": 1})
+def test_a_member_is_held_once_unlisted_fails_over_once_silent_and_can_be_unjoined(scene, agent, namespace):
+    even = {"member1": 1, "member3": 1}
+    scene.place(deployment("web", namespace, 2), weights=even)
     scene.await_ready("web")
 
     agent.configure(members=scene.listing("member2"))
     agent.signal(signal.SIGHUP)
+    eventually(lambda: scene.ready("member3") == ("Unknown", "ClusterNotListed"))
+    assert "cluster.karmada.io/unschedulable:NoSchedule" in scene.taints("member3")
+    consistently(lambda: scene.shares("web") == even, 1.5)
+
+    # As if it were another agent's, which is not running.
+    theirs = {"karmadad.io/agent": "another", "karmadad.io/unlisted": None}
+    scene.host.patch(*CLUSTER, "member3", patch={"metadata": {"annotations": theirs}, "spec": {"taints": None}})
+    ready = {**condition(scene.host.get(*CLUSTER, "member3"), "Ready"), "status": "True", "reason": "ClusterReady"}
+    scene.host.patch(*CLUSTER, "member3", patch={"status": {"conditions": [ready]}}, subresource="status")
     eventually(lambda: scene.ready("member3") == ("Unknown", "ClusterStatusUnknown"))
     eventually(lambda: scene.taints("member3") == {"cluster.karmada.io/unreachable:NoSchedule"})
     eventually(lambda: scene.replicas("web") == {"member1": 2, "member3": 1})
@@ -160,6 +170,7 @@ def test_a_member_that_its_agent_stops_serving_fails_over_and_can_be_unjoined(sc
     agent.configure(members=scene.listing(*PULLED))
     agent.signal(signal.SIGHUP)
     eventually(lambda: scene.replicas("web") == {"member1": 2}, 60)
+    eventually(lambda: scene.host.get(*CLUSTER, "member3")["metadata"]["annotations"]["karmadad.io/agent"] == "member2")
 
     scene.host.delete(*CLUSTER, "member3")
     eventually(lambda: not scene.host.find(*CLUSTER, "member3"), 90)
