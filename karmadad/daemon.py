@@ -79,9 +79,6 @@ class Daemon(Service[ControlPlane]):
     def _stopped(self) -> None:
         self._subscribers.end()
 
-    def _members_but(self, name: str) -> list[Member]:
-        return [member for member in self._members if member.name != name]
-
     def _running_plane(self) -> ControlPlane:
         if self._plane is None:
             raise KarmadadError("the daemon is not running; use it inside `async with`")

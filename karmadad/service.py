@@ -84,6 +84,13 @@ class Service(ABC, Generic[PlaneT]):
         if self._plane:
             self._plane.fleet.relist(self._members)
 
+    def _members_but(self, name: str) -> list[Member]:
+        return [member for member in self._members if member.name != name]
+
+    def _dismissed(self, name: str) -> None:
+        """An unjoined member stays out in later terms too."""
+        self._members = self._members_but(name)
+
     @asynccontextmanager
     async def _running(self) -> AsyncIterator[None]:
         self._plugins.load(self.config.plugins, self.config.directory)
@@ -162,6 +169,7 @@ class Service(ABC, Generic[PlaneT]):
 
     async def _term(self, plane: PlaneT, candidate: Candidate) -> None:
         plane.fleet.relist(self._members)
+        plane.fleet.dismissed.connect(self._dismissed)
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(plane.observe)
             if self._election:

@@ -17,7 +17,8 @@ import uvloop
 import karmadad
 from tests.harness.builders import config_map, deployment, policy
 from tests.harness.daemon import SHORT_TIMERS, DaemonProcess
-from tests.harness.waiting import eventually
+from tests.harness.records import CLUSTER, members_ready
+from tests.harness.waiting import consistently, eventually
 
 ROOT = Path(__file__).parents[2]
 
@@ -138,6 +139,34 @@ def test_members_can_be_removed_and_added(bare_fleet, namespace):
                     event = await events.receive()
                     if isinstance(event, karmadad.MemberChanged) and event.name == "member3":
                         changes.append(event.ready)
+
+    asyncio.run(main())
+
+
+def test_an_unjoined_member_stays_out_when_another_is_added_or_a_standby_takes_over(bare_fleet):
+    host, third = bare_fleet.host, (*CLUSTER, "member3")
+
+    async def main():
+        started, watched = asyncio.Event(), asyncio.Event()
+        leading = asyncio.create_task(lead(started, watched))
+        await started.wait()
+        async with karmadad.Daemon(config_for(bare_fleet)) as standby:
+            watched.set()
+            await leading
+            await asyncio.to_thread(eventually, lambda: standby.is_leader)
+            await asyncio.to_thread(consistently, lambda: not host.find(*third), 0.5)
+            standby.add_member(member_of(bare_fleet["member3"]))
+            await asyncio.to_thread(members_ready, bare_fleet)
+
+    async def lead(started, watched):
+        async with karmadad.Daemon(config_for(bare_fleet)) as leader:
+            await asyncio.to_thread(members_ready, bare_fleet)
+            started.set()
+            await watched.wait()
+            host.delete(*third)
+            await asyncio.to_thread(eventually, lambda: not host.find(*third), 90)
+            leader.add_member(member_of(bare_fleet["member1"]))
+            await asyncio.to_thread(consistently, lambda: not host.find(*third), 0.5)
 
     asyncio.run(main())
 

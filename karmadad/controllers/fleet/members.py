@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable, Sequence
+from datetime import datetime
+from functools import partial
 from typing import NamedTuple
 
 import anyio
@@ -9,7 +11,7 @@ import anyio
 from karmadad import config
 from karmadad.api import marks
 from karmadad.api.cluster import Cluster, SecretReference, SyncMode
-from karmadad.api.resources import CLUSTER
+from karmadad.api.resources import CLUSTER, CRD
 from karmadad.api.work import Work
 from karmadad.controllers.fleet.brake import Brake
 from karmadad.controllers.fleet.credentials import SecretCredentials
@@ -42,9 +44,11 @@ class Fleet:
         self.clusters = host.informer(CLUSTER, Cluster)
         self.brake = Brake(host)
         self.listed = {member.name: member for member in host.config.members}
+        self.in_doubt: set[str] = set()  # listed members whose Cluster has just gone, and that may have been unjoined
         self.members: dict[str, Member] = {}
         self.loaded = anyio.Event()
         self.relisted = Signal[[]]()
+        self.dismissed = Signal[[str]]()
         self.started = Signal[[Member]]()
         self.stopped = Signal[[str]]()
         self.probed = Signal[[str]]()
@@ -55,12 +59,13 @@ class Fleet:
         self._host_id = ""
         self._sources: dict[str, _Kubeconfig | SecretReference] = {}
         self._tasks = Tasks[str]()
+        self._inquiries = Tasks[str]()
         self._hooks = Hooks(self._objection, self._probed, self.reported, self.capacity_changed, before_write)
         self.clusters.subscribe(self._cluster_changed)
         self.brake.fleet_wide.subscribe(lambda *_: self._refresh_all())
 
     async def run(self) -> None:
-        await run_all(self.clusters.run, self.brake.fleet_wide.run, self._tasks.run, self._load)
+        await run_all(self.clusters.run, self.brake.fleet_wide.run, self._tasks.run, self._inquiries.run, self._load)
 
     def relist(self, members: Sequence[config.Member]) -> None:
         """Takes a new member list, as after a reload of the config file."""
@@ -95,6 +100,21 @@ class Fleet:
         """Its Cluster was deleted on purpose, so the file does not bring it back until the file is read again."""
         self.listed.pop(name, None)
         self._refresh(name)
+        self.dismissed(name)
+
+    async def _inquire(self, name: str, deleted_at: datetime) -> None:
+        """How a standby or an agent learns of an unjoin. A Cluster that went along with its CRD is none."""
+        find = partial(self._host.client.find, CRD, "", f"{CLUSTER.plural}.{CLUSTER.group}")
+        definition = await self._host.persistently(find)
+        metadata = definition["metadata"] if definition else None
+        if (
+            metadata
+            and "deletionTimestamp" not in metadata
+            and datetime.fromisoformat(metadata["creationTimestamp"]) < deleted_at
+        ):
+            self.dismiss(name)
+        self.in_doubt.discard(name)
+        self.relisted()
 
     async def _load(self) -> None:
         self._host_id = await self._host.persistently(lambda: cluster_id(self._host.client))
@@ -104,6 +124,9 @@ class Fleet:
         self._refresh_all()
 
     def _cluster_changed(self, old: Cluster | None, new: Cluster | None, _: Priority) -> None:
+        if old and not new and old.metadata.deletion_timestamp and (name := old.metadata.name) in self.listed:
+            self.in_doubt.add(name)
+            self._inquiries.start(name, partial(self._inquire, name, old.metadata.deletion_timestamp))
         if cluster := new or old:
             self._refresh(cluster.metadata.name)
             if new is None and cluster.metadata.name not in self.members:

@@ -1,6 +1,5 @@
 """Gives each member in the config file its Cluster object, and cordons those that go missing from the file."""
 
-from datetime import datetime
 from urllib.parse import urlsplit
 
 from karmadad import config
@@ -8,7 +7,7 @@ from karmadad.api import marks
 from karmadad.api.cluster import Cluster
 from karmadad.api.meta import Taint, to_object
 from karmadad.api.objects import Object
-from karmadad.api.resources import CLUSTER, CRD
+from karmadad.api.resources import CLUSTER
 from karmadad.controllers.fleet.members import Fleet
 from karmadad.controllers.host import Host
 from karmadad.errors import KarmadadError
@@ -29,7 +28,6 @@ class Registration:
         self._queue: WorkQueue[str] = host.queue("registration")
         self._agent = agent
         self._registered: set[str] = set()
-        self._deleted_at: dict[str, datetime] = {}
         fleet.clusters.subscribe(self._cluster_changed)
         fleet.relisted.connect(self._add_all)
         fleet.probed.connect(self._queue.add)  # the kubeconfig may name another endpoint by now
@@ -43,17 +41,13 @@ class Registration:
             self._queue.add(name)
 
     def _cluster_changed(self, old: Cluster | None, new: Cluster | None, _: Priority) -> None:
-        if old and not new and old.metadata.deletion_timestamp and self._fleet.mode == "Pull":
-            self._deleted_at[old.metadata.name] = old.metadata.deletion_timestamp
         if cluster := new or old:
             self._queue.add(cluster.metadata.name)
 
     async def _reconcile(self, name: str, _: Priority) -> None:
         listed, cluster, mode = self._fleet.listed.get(name), self._fleet.cluster(name), self._fleet.mode
         if cluster is None:
-            if await self._was_unjoined(name):
-                self._fleet.dismiss(name)
-            elif listed:
+            if listed and name not in self._fleet.in_doubt:
                 await self._create(listed)
         elif cluster.metadata.deletion_timestamp:
             return
@@ -80,16 +74,6 @@ class Registration:
         # An agent may create only the Clusters of its own members.
         write = create_by_name(client, CLUSTER, body) if self._fleet.mode == "Pull" else client.create(CLUSTER, body)
         self._fleet.clusters.record(await write)
-
-    async def _was_unjoined(self, name: str) -> bool:
-        """Whether its Cluster was deleted on purpose, and not along with the CRD. Only an agent has to ask."""
-        if (deleted_at := self._deleted_at.get(name)) is None:
-            return False
-        definition = await self._host.client.find(CRD, "", f"{CLUSTER.plural}.{CLUSTER.group}")
-        del self._deleted_at[name]
-        if definition is None or "deletionTimestamp" in definition["metadata"]:
-            return False
-        return datetime.fromisoformat(definition["metadata"]["creationTimestamp"]) < deleted_at
 
     async def _update(self, cluster: Cluster, listed: config.Member) -> None:
         """Sets what the file says, and leaves what people have added to the object."""
