@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from tests.harness.builders import POLICY_API, config_map, deployment, manifest, policy
+from tests.harness.command_line import karmadad
 from tests.harness.insight import Commands, propagate
 from tests.harness.waiting import eventually
 
@@ -114,7 +115,7 @@ def test_why_explains_a_dependency_and_a_held_binding(fleet, run, namespace):
     fleet.host.delete("apps/v1", "Deployment", "web", namespace)
 
 
-def test_diff_shows_drift_and_waiting_changes_but_no_secret(fleet, run, namespace):
+def test_diff_shows_drift_and_waiting_changes_but_no_secret(fleet, run, namespace, tmp_path):
     data = {key: base64.b64encode(f"planted-{key}".encode()).decode() for key in ("kept", "dropped", "new")}
     web = deployment("web", namespace)
     secret = manifest("v1", "Secret", "keys", namespace, data={"kept": data["kept"], "dropped": data["dropped"]})
@@ -152,6 +153,11 @@ def test_diff_shows_drift_and_waiting_changes_but_no_secret(fleet, run, namespac
         {"path": "data.dropped", "desired": None, "live": "***"},
         {"path": "data.kept", "desired": "***", "live": "***"},
     ]
+    swapped = {"name": "member1", "kubeconfig": str(fleet["member2"].kubeconfig)}
+    config = tmp_path / "swapped.yaml"
+    config.write_text(json.dumps({"host": {"kubeconfig": str(fleet.host.kubeconfig)}, "members": [swapped]}))
+    refused = karmadad("diff", "secret/keys", "-n", namespace, "-C", "member1", "--config", config, code=2)
+    assert "is not member1" in refused.stderr
     assert "cannot compare" in run("diff", "deploy/web", config=False, code=2).stderr
     fleet.host.apply(policy(web, secret, clusters=["member1", "member2"]))
     fleet.host.delete("apps/v1", "Deployment", "web", namespace)

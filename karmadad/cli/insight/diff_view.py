@@ -87,7 +87,7 @@ async def _compare(
 ) -> Comparison:
     name, reference = cluster.metadata.name, binding.spec.resource
     result, work = partial(Comparison, cluster=name), stored.get(name)
-    member = await session.member(cluster)
+    member = await session.member(cluster, verified=True)  # the dry run sends it the manifest
     if member is None:
         outcome = works.outcome(work, work.status).name.lower() if work else "not stored yet"
         raise KarmadadError(f"cannot compare, as {NO_CREDENTIALS}; its Work is {outcome}")

@@ -78,6 +78,8 @@ def on_templates(kind: Resource, *, has_status: bool) -> Iterator[Right]:
     yield from _rights(kind, "get", *_READ, "patch")
     if has_status:
         yield from _rights(kind, "patch", part="/status")
+    if (kind.group, kind.kind) == ("batch", "Job"):
+        yield from _rights(kind, "delete", without_it="finished Jobs outlive their ttlSecondsAfterFinished")
 
 
 def on_secret(namespace: str, name: str) -> Iterator[Right]:
