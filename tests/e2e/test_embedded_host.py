@@ -17,6 +17,7 @@ import yaml
 from cryptography import x509
 
 from karmadad.api import marks
+from tests.harness import command_line
 from tests.harness.api import ApiFailure, key_of
 from tests.harness.bastion import PROGRAMS, Bastion, Systemd, api_for, children, is_alive, karmadad
 from tests.harness.builders import config_map, deployment, manifest, policy
@@ -105,6 +106,14 @@ def test_a_colleague_gets_one_namespace(bastion, member, namespace, tmp_path):
     eventually(lambda: ci.kubectl("apply", "-f", EXAMPLE / "web.yaml"))
     eventually(lambda: member.find("apps/v1", "Deployment", "web", namespace), timeout=60)
     binding = eventually(lambda: ci.get(*BINDING, "web-deployment", namespace))
+
+    as_ci = ("--kubeconfig", tmp_path / "ci", "--timeout", "30s")
+    eventually(lambda: "of 1" in command_line.karmadad("status", *as_ci).stdout)
+    shown = command_line.karmadad("status", "deploy/web", *as_ci).stdout
+    assert "member1" in shown and "ClusterNotFound" not in shown
+    explained = command_line.karmadad("why", "deploy/web", *as_ci).stdout
+    assert "is placed on member1" in explained and "Won" in explained and "ClusterNotFound" not in explained
+    assert "may not read: clusters, clusterpropagationpolicies, works" in explained
 
     elsewhere = {"spec": {"resource": {"kind": "Secret", "namespace": "karmada-system"}}}
     admin_role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cluster-admin"}

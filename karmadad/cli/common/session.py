@@ -64,6 +64,13 @@ class Session:
                 raise KarmadadError(f'there is no cluster named "{name}"; {hint}')
         return [decode(known[name], Cluster) for name in sorted(set(names) or known)]
 
+    async def visible_clusters(self) -> list[Cluster] | None:
+        """None for someone who may read only their own namespace."""
+        try:
+            return await self.clusters()
+        except Forbidden:
+            return None
+
     async def cluster(self, name: str) -> Cluster:
         return (await self.clusters([name]))[0]
 

@@ -10,9 +10,10 @@ from karmadad.api import conditions, marks
 from karmadad.api.binding import Binding
 from karmadad.api.cluster import Cluster
 from karmadad.api.meta import Model
-from karmadad.api.objects import Object, Ref, labels_of
+from karmadad.api.objects import Object, Ref, Resource, labels_of
 from karmadad.api.override import Overriders
 from karmadad.api.policy import DEFAULT_SCHEDULER, PropagationPolicy
+from karmadad.api.resources import CLUSTER, CLUSTER_PROPAGATION_POLICY
 from karmadad.api.work import Work
 from karmadad.cli.insight import overview
 from karmadad.cli.insight.liveness import Daemon
@@ -41,6 +42,7 @@ class Facts:
     works: Mapping[str, Work]
     peers: Peers
     strategies: Mapping[str, Strategy]
+    hidden: Sequence[Resource]  # the kinds that whoever asks may not read
 
 
 class PolicyResult(Model, frozen=True, kw_only=True):
@@ -80,7 +82,9 @@ def explain(facts: Facts, estimator: Estimator, measured: Sequence[str]) -> Expl
     binding, skipped = facts.binding, _why_skipped(facts)
     winner, policies = (None, []) if skipped else _contest(facts)
     request = _request(facts)
-    decision = schedule(request, facts.clusters, estimator, facts.strategies, explain=True) if request else None
+    decision = None
+    if request and CLUSTER not in facts.hidden:
+        decision = schedule(request, facts.clusters, estimator, facts.strategies, explain=True)
     return Explanation(
         subject=str(Ref.of(facts.template)),
         propagated=bool(binding and bindings.targets(binding.spec)),
@@ -107,6 +111,8 @@ def _why_skipped(facts: Facts) -> str:
 
 def _contest(facts: Facts) -> tuple[PropagationPolicy | None, list[PolicyResult]]:
     template, claim = facts.template, Claim.on(facts.template)
+    if claim and not claim.namespace and CLUSTER_PROPAGATION_POLICY in facts.hidden:
+        return None, [PolicyResult(policy=str(claim), result="Won", reason="it holds the claim")]
     matches = [Match(p, precision) for p in facts.policies if (precision := matching.implicit_priority(p, template))]
     holder = next((policy for policy in facts.policies if Claim.by(policy) == claim), None)
     winner = matching.choose(matches, holder, preemption=facts.config.gates.propagation_policy_preemption)
@@ -143,6 +149,8 @@ def _placed(binding: Binding) -> str:
 
 
 def _standstill(facts: Facts) -> Iterator[str]:
+    if facts.hidden:
+        yield f"this leaves out what you may not read: {', '.join(kind.plural for kind in facts.hidden)}"
     if facts.daemon.state == "Stopped":
         yield f"the daemon is not running; {facts.daemon.message}"
     present = bindings.footprint(facts.binding.spec) if facts.binding else set()
@@ -162,7 +170,8 @@ def _obstacles(facts: Facts, winner: PropagationPolicy | None, skipped: str) -> 
         wanted = bindings.with_policy(binding.spec, winner)
         if msgspec.structs.replace(wanted, schedule_priority=binding.spec.schedule_priority) != binding.spec:
             yield f"{Claim.by(winner)} is Lazy, and its present spec waits for the object's next change"
-    yield from overview.workload_state(binding, facts.clusters, facts.paused).troubles
+    clusters = None if CLUSTER in facts.hidden else facts.clusters
+    yield from overview.workload_state(binding, clusters, facts.paused).troubles
 
 
 def _request(facts: Facts) -> Request | None:
@@ -218,7 +227,7 @@ def _clusters(
             replicas=request.held.get(name) if request and request.has_replicas else None,
             room=room,
             room_from="" if room is None else "nodes" if name in measured else "summary",
-            reason="; ".join(reasons) or "a namespace goes to every member",
+            reason="; ".join(reasons) or ("its binding names it" if request else "a namespace goes to every member"),
         )
 
 

@@ -69,7 +69,7 @@ class WorkloadState(Model, frozen=True, kw_only=True):
 class FleetReport(Model, frozen=True, kw_only=True):
     daemon: Daemon
     paused: bool
-    members: list[MemberState]
+    members: list[MemberState] | None  # None for someone who may not read Clusters
     workloads: int
     need_attention: list[WorkloadState]
 
@@ -80,27 +80,38 @@ class WorkloadReport(Model, frozen=True, kw_only=True):
     workload: WorkloadState
 
 
-def fleet_report(signs: Signs, clusters: Sequence[Cluster], bound: Sequence[Binding], now: datetime) -> FleetReport:
-    by_name = {cluster.metadata.name: cluster for cluster in clusters}
+def fleet_report(
+    signs: Signs, clusters: Sequence[Cluster] | None, bound: Sequence[Binding], now: datetime
+) -> FleetReport:
+    by_name = named(clusters)
     objects = Counter(name for each in bound if not _is_namespace(each) for name in bindings.targets(each.spec))
     states = [(each, workload_state(each, by_name, signs.paused)) for each in bound]
     # Every namespace goes to every member, so a member's outage would list them all and say nothing new.
     shown = [state for each, state in states if not _is_namespace(each) or _has_own_trouble(state)]
     return FleetReport(
-        daemon=daemon_state(signs, clusters, now),
+        daemon=daemon_state(signs, clusters or (), now),
         paused=signs.paused,
-        members=[_member_state(by_name[name], signs, objects[name]) for name in sorted(by_name)],
+        members=None
+        if by_name is None
+        else [_member_state(by_name[name], signs, objects[name]) for name in sorted(by_name)],
         workloads=len(shown),
         need_attention=sorted((s for s in shown if s.troubles), key=lambda s: (s.namespace, s.kind, s.name)),
     )
 
 
-def workload_report(signs: Signs, clusters: Sequence[Cluster], binding: Binding, now: datetime) -> WorkloadReport:
-    state = workload_state(binding, {cluster.metadata.name: cluster for cluster in clusters}, signs.paused)
-    return WorkloadReport(daemon=daemon_state(signs, clusters, now), paused=signs.paused, workload=state)
+def workload_report(
+    signs: Signs, clusters: Sequence[Cluster] | None, binding: Binding, now: datetime
+) -> WorkloadReport:
+    state = workload_state(binding, named(clusters), signs.paused)
+    return WorkloadReport(daemon=daemon_state(signs, clusters or (), now), paused=signs.paused, workload=state)
 
 
-def workload_state(binding: Binding, clusters: Mapping[str, Cluster], fleet_paused: bool) -> WorkloadState:
+def named(clusters: Sequence[Cluster] | None) -> dict[str, Cluster] | None:
+    return None if clusters is None else {cluster.metadata.name: cluster for cluster in clusters}
+
+
+def workload_state(binding: Binding, clusters: Mapping[str, Cluster] | None, fleet_paused: bool) -> WorkloadState:
+    """Without the Clusters, it goes by what the binding says of them."""
     spec, items = binding.spec, {item.cluster_name: item for item in binding.status.aggregated_status}
     ready = conditions.find(binding.status.conditions, conditions.READY)
     return WorkloadState(
@@ -111,8 +122,8 @@ def workload_state(binding: Binding, clusters: Mapping[str, Cluster], fleet_paus
         problems=_problems(binding),
         copies=[
             replace(
-                _copy(spec, name, items.get(name), clusters.get(name), fleet_paused),
-                remarks=remarks(binding, name, clusters.get(name)),
+                _copy(spec, name, items.get(name), clusters, fleet_paused),
+                remarks=remarks(binding, name, (clusters or {}).get(name)),
             )
             for name in sorted(bindings.footprint(spec))
         ],
@@ -162,10 +173,15 @@ def _problems(binding: Binding) -> list[str]:
 
 
 def _copy(
-    spec: BindingSpec, name: str, item: AggregatedStatusItem | None, cluster: Cluster | None, fleet_paused: bool
+    spec: BindingSpec,
+    name: str,
+    item: AggregatedStatusItem | None,
+    clusters: Mapping[str, Cluster] | None,
+    fleet_paused: bool,
 ) -> Copy:
-    status = item.status if item else None
-    state, reason = _state(spec, name, item, cluster, fleet_paused)
+    status, cluster = item.status if item else None, (clusters or {}).get(name)
+    silent = _reported_silence(item) if clusters is None else silence(cluster)
+    state, reason = _state(spec, name, item, silent, fleet_paused or bool(cluster and is_braked(cluster)))
     desired = ready = None
     if has_replicas(spec):
         desired = next((target.replicas for target in spec.clusters if target.name == name), 0)
@@ -175,22 +191,26 @@ def _copy(
     return Copy(
         cluster=name,
         desired=desired,
-        ready=ready if isinstance(ready, int) and not silence(cluster) else None,
+        ready=ready if isinstance(ready, int) and not silent else None,
         state=state,
         reason=reason,
         last_heartbeat_time=item.last_heartbeat_time if item else None,
     )
 
 
+def _reported_silence(item: AggregatedStatusItem | None) -> str:
+    return item.reason if item and item.last_heartbeat_time else ""
+
+
 def _state(
-    spec: BindingSpec, name: str, item: AggregatedStatusItem | None, cluster: Cluster | None, fleet_paused: bool
+    spec: BindingSpec, name: str, item: AggregatedStatusItem | None, silent: str, paused: bool
 ) -> tuple[str, str]:
     if name not in bindings.targets(spec):
         for task in spec.graceful_eviction_tasks:
             if task.from_cluster == name:
                 return "Evicting", task.reason
-        return "Leaving", silence(cluster)
-    if silent := silence(cluster):
+        return "Leaving", silent
+    if silent:
         return "Unknown", silent
     if item is None:
         return "Pending", ""
@@ -198,7 +218,7 @@ def _state(
         return item.health or "Unknown", item.reason
     if bindings.is_suspended(spec, name):
         return "Suspended", "its policy suspends dispatching"
-    if fleet_paused or (cluster and is_braked(cluster)):
+    if paused:
         return "Paused", "a change waits for `karmadad resume`"
     return "Failed" if item.applied_message else "Pending", item.applied_message
 

@@ -23,6 +23,7 @@ from karmadad.cli.insight.liveness import Daemon
 from karmadad.cli.insight.overview import Amount, Copy, FleetReport, MemberState, WorkloadReport
 from karmadad.core.text import truncated
 from karmadad.errors import KarmadadError
+from karmadad.kube.errors import Forbidden
 from karmadad.kube.wire import field_equals
 from karmadad.runtime import clock
 from karmadad.runtime.informer import Informer, as_object
@@ -37,20 +38,29 @@ _COLOURS = {"Healthy": "green", "Unhealthy": "red", "Failed": "red"}
 
 async def show(target: Target, arguments: Sequence[str], namespace: str, watch: bool, output: str | None) -> None:
     async with connect(target) as session:
-        clusters, signs = await session.clusters(), await records.read_signs(session.host)
+        clusters, signs = await session.visible_clusters(), await records.read_signs(session.host)
         report: Report
         if arguments:
             binding = await _require_binding(session, *await session.resolve(arguments, namespace))
             report = overview.workload_report(signs, clusters, binding, clock.now())
             sources = [(records.binding_resource(binding.metadata.namespace), binding.metadata.namespace)]
         else:
+            namespace = namespace or ("" if clusters is not None else await _widest_scope(session))
             sources = [(RESOURCE_BINDING, namespace), *([] if namespace else [(CLUSTER_RESOURCE_BINDING, "")])]
             bound = [b for kind, scope in sources for b in await records.read_all(session.host, kind, Binding, scope)]
             report, binding = overview.fleet_report(signs, clusters, bound, clock.now()), None
         if watch:
-            await _follow(session, sources, binding, signs, output)
+            await _follow(session, sources, binding, signs, output, sees_clusters=clusters is not None)
         else:
             _print(report, output)
+
+
+async def _widest_scope(session: Session) -> str:
+    try:
+        await session.host.list(RESOURCE_BINDING, metadata_only=True, limit=1)
+    except Forbidden:
+        return session.namespace
+    return ""
 
 
 async def _require_binding(session: Session, resource: Resource, ref: Ref) -> Binding:
@@ -62,7 +72,13 @@ async def _require_binding(session: Session, resource: Resource, ref: Ref) -> Bi
 
 
 async def _follow(
-    session: Session, sources: list[tuple[Resource, str]], one: Binding | None, first: records.Signs, output: str | None
+    session: Session,
+    sources: list[tuple[Resource, str]],
+    one: Binding | None,
+    first: records.Signs,
+    output: str | None,
+    *,
+    sees_clusters: bool,
 ) -> None:
     """Redraws on a terminal. Anywhere else, it prints again whenever more than a heartbeat has changed."""
     host, only = session.host, field_equals("metadata.name", one.metadata.name) if one else ""
@@ -70,7 +86,7 @@ async def _follow(
     bindings = [Informer(host, kind, lambda obj: decode(obj, Binding), namespace=n, fields=only) for kind, n in sources]
     brake = Informer(host, NAMESPACE, records.is_paused, fields=field_equals("metadata.name", names.SYSTEM_NAMESPACE))
     leases = [Informer(host, LEASE, as_object, namespace=n) for n in (names.SYSTEM_NAMESPACE, names.CLUSTER_NAMESPACE)]
-    informers: list[Informer[Any]] = [clusters, *bindings]
+    informers: list[Informer[Any]] = [clusters, *bindings] if sees_clusters else [*bindings]
     if first.leases is not None:
         informers += [brake, *leases]
     redraws, last = sys.stdout.isatty() and not output, None
@@ -87,7 +103,7 @@ async def _follow(
                 seen = records.by_address([lease for informer in leases for lease in informer.values()])
                 signs = first if first.leases is None else records.Signs(seen, any(brake.values()))
                 bound = [binding for informer in bindings for binding in informer.values()]
-                report = _report(signs, list(clusters.values()), bound, one)
+                report = _report(signs, list(clusters.values()) if sees_clusters else None, bound, one)
                 if redraws:
                     click.clear()
                     _print(report, output)
@@ -99,7 +115,7 @@ async def _follow(
             await anyio.sleep(_REFRESH)
 
 
-def _report(signs: records.Signs, clusters: list[Cluster], bound: list[Binding], one: Binding | None) -> Report:
+def _report(signs: records.Signs, clusters: list[Cluster] | None, bound: list[Binding], one: Binding | None) -> Report:
     if one is None:
         return overview.fleet_report(signs, clusters, bound, clock.now())
     if not bound:
@@ -109,7 +125,7 @@ def _report(signs: records.Signs, clusters: list[Cluster], bound: list[Binding],
 
 
 def _without_heartbeats(report: Report) -> Report:
-    if isinstance(report, WorkloadReport):
+    if isinstance(report, WorkloadReport) or report.members is None:
         return report
     return replace(report, members=[replace(member, last_heartbeat_time=None) for member in report.members])
 
@@ -129,7 +145,10 @@ def _print_fleet(report: FleetReport, now: datetime) -> None:
     _print_standstill(report.daemon, report.paused)
     print_line()
     headers = ["MEMBER", "MODE", "STATE", "HEARTBEAT", "VERSION", "NODES", "CPU", "MEMORY", "PODS", "OBJECTS", "NOTES"]
-    print_table(headers, [_member_row(member, now) for member in report.members])
+    if report.members is None:
+        print_line("Members: unknown; you may not read Clusters")
+    else:
+        print_table(headers, [_member_row(member, now) for member in report.members])
     print_line()
     troubled = report.need_attention
     print_line(f"Propagated objects that need attention: {len(troubled)} of {report.workloads}")

@@ -1,6 +1,7 @@
 """Gathers the facts for `why`, measures the members' room as the daemon does, and prints the explanation."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
+from typing import TypeVar
 
 import anyio
 
@@ -10,7 +11,7 @@ from karmadad.api.defaults import with_defaults
 from karmadad.api.meta import to_object
 from karmadad.api.objects import Ref, Resource
 from karmadad.api.policy import PropagationPolicy
-from karmadad.api.resources import CLUSTER_PROPAGATION_POLICY, PROPAGATION_POLICY, RESOURCE_BINDING
+from karmadad.api.resources import CLUSTER, CLUSTER_PROPAGATION_POLICY, PROPAGATION_POLICY, RESOURCE_BINDING, WORK
 from karmadad.cli.common.connection import Target, connect
 from karmadad.cli.common.output import Cell, Coloured, print_data, print_line, print_table
 from karmadad.cli.common.session import Session
@@ -32,6 +33,8 @@ from karmadad.plugins import Plugins
 from karmadad.runtime import clock
 from karmadad.runtime.informer import as_object
 
+T = TypeVar("T")
+
 _LISTED = 10  # near misses; a large fleet has a policy of the same name in many namespaces
 
 
@@ -52,35 +55,50 @@ async def show(target: Target, arguments: Sequence[str], namespace: str, output:
 
 async def _gather(session: Session, resource: Resource, ref: Ref) -> Facts:
     host, config = session.host, session.config or Config()
-    clusters, signs = await session.clusters(), await records.read_signs(host)
+    hidden: list[Resource] = []
+
+    async def if_allowed(kind: Resource, read: Awaitable[T], otherwise: T) -> T:
+        try:
+            return await read
+        except Forbidden:
+            hidden.append(kind)
+            return otherwise
+
+    clusters: list[Cluster] = await if_allowed(CLUSTER, session.clusters(), [])
+    signs = await records.read_signs(host)
     template, binding = await host.find(resource, ref.namespace, ref.name), await records.find_binding(host, ref)
     if template is None:
         rest = "its binding is still there, and `karmadad status` shows the copies" if binding else ""
         raise KarmadadError(f"{ref} does not exist on the host; {rest or '`karmadad orphans` lists any copies left'}")
     plugins = Plugins()
     plugins.load(config.plugins, config.directory)
+    policies = await _policies(host, ref.namespace)
+    policies += await if_allowed(
+        CLUSTER_PROPAGATION_POLICY, records.read_all(host, CLUSTER_PROPAGATION_POLICY, PropagationPolicy), []
+    )
     return Facts(
         template=as_object(without_allocations(template)),
         config=config,
         daemon=daemon_state(signs, clusters, clock.now()),
         paused=signs.paused,
-        policies=await _policies(host, ref.namespace),
+        policies=sorted(
+            map(with_defaults, policies), key=lambda each: each.metadata.namespace not in ("", ref.namespace)
+        ),
         clusters={cluster.metadata.name: cluster for cluster in clusters},
         binding=binding,
-        works=await records.works_of(host, binding) if binding else {},
+        works=await if_allowed(WORK, records.works_of(host, binding), {}) if binding else {},
         peers=await _peers(host, binding) if binding and config.gates.workload_affinity else Peers(),
         strategies=plugins.strategies,
+        hidden=hidden,
     )
 
 
 async def _policies(host: Client, namespace: str) -> list[PropagationPolicy]:
     """Those of every namespace if we may, since a policy in the wrong one is a common near miss."""
     try:
-        found = await records.read_all(host, PROPAGATION_POLICY, PropagationPolicy)
+        return await records.read_all(host, PROPAGATION_POLICY, PropagationPolicy)
     except Forbidden:
-        found = await records.read_all(host, PROPAGATION_POLICY, PropagationPolicy, namespace) if namespace else []
-    found += await records.read_all(host, CLUSTER_PROPAGATION_POLICY, PropagationPolicy)
-    return sorted(map(with_defaults, found), key=lambda policy: policy.metadata.namespace not in ("", namespace))
+        return await records.read_all(host, PROPAGATION_POLICY, PropagationPolicy, namespace) if namespace else []
 
 
 async def _peers(host: Client, binding: Binding) -> Peers:
