@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from karmadad.api import names, resources
@@ -37,10 +38,24 @@ _RETRIES = 5
 async def plan_live(manifests: Sequence[Manifest], config: Config, namespace: str, plugins: Plugins | None) -> Plan:
     if config.host is None:
         raise PushError(["a live plan needs a host in the config"])
-    plugins = plugins_for(config, plugins)
+    rehearse = partial(_rehearse, config.host, config, namespace, plugins_for(config, plugins))
+    plan, bystanders = await rehearse(manifests)
+    if not bystanders:
+        return plan
+    # What fails without the files too is not their fault.
+    failing = set((await rehearse([]))[1].values())
+    old = [problem for problem, ref in bystanders.items() if ref in failing]
+    errors = tuple(problem for problem in plan.errors if problem not in old)
+    return replace(plan, errors=errors, warnings=(*plan.warnings, *(f"{each} (it fails already)" for each in old)))
+
+
+async def _rehearse(
+    address: Host, config: Config, namespace: str, plugins: Plugins, manifests: Sequence[Manifest]
+) -> tuple[Plan, dict[str, Ref]]:
+    """The plan, and those of its errors whose template and policy are both outside the files."""
     components = config.gates.multiple_pod_templates_scheduling
     async with (
-        Client(_credentials(config.host), name="host", timeout=config.timers.request_timeout) as client,
+        Client(_credentials(address), name="host", timeout=config.timers.request_timeout) as client,
         ConfiguredInterpreters(
             plugins.interpreters, partial(client.find, resources.SERVICE), components=components
         ) as interpreters,
@@ -49,14 +64,15 @@ async def plan_live(manifests: Sequence[Manifest], config: Config, namespace: st
         bundle = await host.read(manifests, namespace)
         await bundle.load_interpreters(interpreters)
         placer = Placer(bundle, host.bindings, host.clusters, {}, interpreters.chain, plugins.strategies, config)
-        held = await _place(placer, bundle, host, config)
+        held, ours = await _place(placer, bundle, host, config)
         copies = [copy for ref in sorted(placer.placed.keys() - held) for copy in await _copies(placer, host, ref)]
     bundle.warnings += [
         f"{bundle.about(ref)}: no policy selects it"
         for ref in bundle.origins
         if ref in bundle.templates and ref not in placer.placed and ref.group_kind != NAMESPACE
     ]
-    return Plan(copies=tuple(copies), errors=tuple(placer.problems), warnings=tuple(dict.fromkeys(bundle.warnings)))
+    plan = Plan(copies=tuple(copies), errors=tuple(placer.problems), warnings=tuple(dict.fromkeys(bundle.warnings)))
+    return plan, {problem: ref for problem, ref in placer.subjects.items() if ref not in ours}
 
 
 def _credentials(host: Host) -> Credentials:
@@ -149,9 +165,9 @@ class _Host:
         return wire.decode(reply, self._client.name)
 
 
-async def _place(placer: Placer, bundle: Bundle, host: _Host, config: Config) -> set[Ref]:
-    """Returns the templates whose copies would be held as they are."""
-    claims, held = [], set()
+async def _place(placer: Placer, bundle: Bundle, host: _Host, config: Config) -> tuple[set[Ref], set[Ref]]:
+    """Returns the templates whose copies would be held as they are, and those that the files hold or place."""
+    claims, held, ours = [], set(), set(bundle.origins)
     for ref, template in bundle.templates.items():
         binding, claim = host.bindings.get(ref), Claim.on(host.stored.get(ref, template))
         holder = bundle.policies.get(claim.namespace, claim.name) if claim else None
@@ -159,6 +175,8 @@ async def _place(placer: Placer, bundle: Bundle, host: _Host, config: Config) ->
         policy = matching.choose(bundle.policies.matching(template), holder, preemption=preemption)
         if policy and _takes_effect(policy, template, binding, config):
             claims.append((template, policy))
+            if _ref_of(policy) in bundle.origins:
+                ours.add(ref)
         elif binding and (binding.spec.placement or ref.group_kind == NAMESPACE):
             placer.hold(template)
             held.add(ref)
@@ -168,7 +186,12 @@ async def _place(placer: Placer, bundle: Bundle, host: _Host, config: Config) ->
             placer.require(template, ())  # a dependency, which stays only where a workload still needs it
     await placer.place(claims)
     await placer.add_dependencies()
-    return held
+    return held, ours
+
+
+def _ref_of(policy: PropagationPolicy) -> Ref:
+    kind = resources.PROPAGATION_POLICY if policy.metadata.namespace else resources.CLUSTER_PROPAGATION_POLICY
+    return Ref(*kind.group_kind, policy.metadata.namespace, policy.metadata.name)
 
 
 def _takes_effect(policy: PropagationPolicy, template: Object, binding: Binding | None, config: Config) -> bool:

@@ -61,6 +61,7 @@ class Placer:
         """A cluster with no entry in `capacities` is estimated from its status."""
         self.placed: dict[Ref, Placed] = {}
         self.problems: list[str] = []
+        self.subjects: dict[str, Ref] = {}  # the template that each problem is about
         self._bundle = bundle
         self._previous = previous
         self._clusters = dict(clusters)
@@ -143,7 +144,7 @@ class Placer:
             share = await share_of(template, binding.spec, cluster, self._interpreters)
             obj, applied = apply_overrides(share, self._clusters[cluster], self._bundle.overrides)
         except KarmadadError as error:
-            self.problems.append(f"{self._bundle.about(Ref.of(template))} on {cluster}: {error}")
+            self._note_problem(Ref.of(template), f" on {cluster}: {error}")
             return None
         name = work_name(Ref.of(template))
         return render_work(obj, binding, cluster, name, annotations=applied, previous=None, now=clock.now())
@@ -212,5 +213,9 @@ class Placer:
         self._peers.update(ref, spec.workload_affinity_groups, (target.name for target in spec.clusters))
 
     def _fail(self, template: Object, error: KarmadadError) -> None:
-        self.problems.append(f"{self._bundle.about(Ref.of(template))}: {error}")
+        self._note_problem(Ref.of(template), f": {error}")
         self.hold(template)
+
+    def _note_problem(self, ref: Ref, rest: str) -> None:
+        self.problems.append(self._bundle.about(ref) + rest)
+        self.subjects[self.problems[-1]] = ref

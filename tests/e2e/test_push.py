@@ -295,5 +295,15 @@ def test_a_live_plan_lists_what_the_daemon_would_move_or_change(fleet, daemon, p
     }
     assert fleet.host.find(*key_of(override)) is None
     assert fleet.replicas("web", namespace) == {"member1": 1, "member2": 2}
-    for obj in (web, api, idle):
+
+    stuck = deployment("stuck", namespace)
+    nowhere = policy(stuck, clusters=["nowhere"])
+    fleet.host.apply(stuck)
+    fleet.host.apply(nowhere)
+    unrelated = pusher.plan(web, live=True)
+    assert unrelated.ok and any("stuck: cannot be placed" in each for each in unrelated.warnings)
+    assert ["stuck: cannot be placed" in each for each in pusher.plan(nowhere, live=True).errors] == [True]
+    spec["overrideRules"] = [{"overriders": {"plaintext": [{"path": "/no/such", "operator": "remove"}]}}]
+    assert ["api on member1" in each for each in pusher.plan(override, live=True).errors] == [True]
+    for obj in (web, api, idle, stuck):
         fleet.host.delete(*key_of(obj))
