@@ -244,6 +244,10 @@ class Config(_Section, frozen=True, kw_only=True):
     def gates(self) -> Gates:
         return Gates.of(self.feature_gates)
 
+    @property
+    def skips(self) -> Skips:
+        return Skips(self.skip.namespaces, self.skip.apis)
+
     def __post_init__(self) -> None:
         self._accept_text_as_path("directory")
         self._require(_LABEL_VALUE.fullmatch(self.fleet), "fleet", f"must be {_LABEL_RULE}")

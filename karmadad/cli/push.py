@@ -66,7 +66,7 @@ class _Run:
             self.exit_code = 128 + received
 
     async def watch(self) -> None:
-        from karmadad.hostless.orders import Options
+        from karmadad.hostless.runs import options_for
         from karmadad.hostless.watching import watch
 
         given = self.given
@@ -74,7 +74,7 @@ class _Run:
             watch,
             [source for source in given.sources if isinstance(source, Path)],
             given.config,
-            Options(namespace=given.namespace, clusters=given.clusters, prune=given.prune, forget=given.forget),
+            options_for(given.namespace, given.clusters, given.prune, given.forget),
             name=given.name,
             wait=self.wait,
             timeout=self.timeout,
@@ -85,7 +85,7 @@ class _Run:
         if given.delete:
             # The report is about the deployment, and a clean-up that went well must not hide that it did not.
             self.junit, deployed = None, self.exit_code
-            self.given = given._replace(clusters=[])
+            self.given = given._replace(sources=[], namespace=None, clusters=[])
             await self.once()
             self.exit_code = self.exit_code or deployed
 

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import anyio
 
+from karmadad.api.objects import Ref
+from karmadad.api.resources import NAMESPACE
 from karmadad.config import Config
-from karmadad.core.skipping import Skips
 from karmadad.hostless.bundle import Bundle, bundle_of
 from karmadad.hostless.delivery import Delivery, OnProgress
 from karmadad.hostless.live import plan_live
@@ -18,6 +19,7 @@ from karmadad.hostless.sources import Manifest, Sources, listed, parse, read_fil
 from karmadad.plugins import Plugins
 
 DEFAULT_NAME = "default"
+DEFAULT_NAMESPACE = "default"
 DEFAULT_TIMEOUT = 300.0
 
 
@@ -26,7 +28,7 @@ async def push(
     config: Config,
     *,
     name: str = DEFAULT_NAME,
-    namespace: str = "default",
+    namespace: str | None = None,
     clusters: Collection[str] = (),
     prune: bool = False,
     delete: bool = False,
@@ -40,15 +42,18 @@ async def push(
 
     `sources` are paths of files or folders, binary streams, and objects as dicts. Objects that no policy selects go to
     `clusters`. `prune` removes what earlier pushes of this `name` made and the sources no longer hold; `delete` removes
-    all of it, and reads no source. `forget` names members that have left the config or were rebuilt. With `wait`, every
-    copy has to become healthy, and every Job complete, within `timeout` seconds.
+    all of it, and is refused if that is more than the sources or the `namespace` name. `forget` names members that have
+    left the config or were rebuilt. With `wait`, every copy has to become healthy, and every Job complete, within
+    `timeout` seconds.
 
     Raises PushError for whatever is found before the first object is written. Later failures are in the result.
     """
-    manifests = [] if delete else await _read(sources, namespace, prune)
-    options = Options(namespace=namespace, clusters=clusters, prune=prune or delete, forget=forget)
+    options = options_for(namespace, clusters, prune or delete, forget)
+    manifests = await _read(sources, options.namespace, prune, delete)
     async with open_session(config, name, plugins) as session:
-        delivery = await prepare(session, manifests, options, on_progress)
+        if delete and not prune:
+            await _check_deletion(session, manifests, namespace, options)
+        delivery = await prepare(session, [] if delete else manifests, options, on_progress)
         return await delivery.run(wait=wait, timeout=timeout)
 
 
@@ -57,7 +62,7 @@ async def plan(
     config: Config,
     *,
     name: str = DEFAULT_NAME,
-    namespace: str = "default",
+    namespace: str | None = None,
     clusters: Collection[str] = (),
     prune: bool = False,
     delete: bool = False,
@@ -73,12 +78,14 @@ async def plan(
     """
     if live and (clusters or prune or delete or forget):
         raise PushError(["a live plan is about the daemon, so the options of a push do not apply to it"])
-    manifests = [] if delete else await _read(sources, namespace, prune)
+    options = options_for(namespace, clusters, prune or delete, forget)
+    manifests = await _read(sources, options.namespace, prune, delete)
     if live:
-        return await plan_live(manifests, config, namespace, plugins)
-    options = Options(namespace=namespace, clusters=clusters, prune=prune or delete, forget=forget)
+        return await plan_live(manifests, config, options.namespace, plugins)
     async with open_session(config, name, plugins) as session:
-        _, planned = await _decide(session, manifests, options)
+        if delete and not prune:
+            await _check_deletion(session, manifests, namespace, options)
+        _, planned = await _decide(session, [] if delete else manifests, options)
     lost = (f"{each.ref} on {each.member}: {each.reason}" for each in planned.copies if each.action == "lost")
     return replace(planned, errors=(*planned.errors, *lost))
 
@@ -95,20 +102,49 @@ async def prepare(
     return delivery
 
 
-async def _read(sources: Sources, namespace: str, prune: bool) -> list[Manifest]:
+def options_for(namespace: str | None, clusters: Collection[str], prune: bool, forget: Collection[str]) -> Options:
+    namespace = DEFAULT_NAMESPACE if namespace is None else namespace
+    return Options(namespace=namespace, clusters=clusters, prune=prune, forget=forget)
+
+
+async def _read(sources: Sources, namespace: str, prune: bool, delete: bool) -> list[Manifest]:
+    if delete and (prune or not sources):
+        return []
     require_name("namespace", namespace)
     return parse(await anyio.to_thread.run_sync(read_files, listed(sources), abandon_on_cancel=True), pruning=prune)
 
 
 async def _decide(session: Session, manifests: Sequence[Manifest], options: Options) -> tuple[list[Order], Plan]:
     await session.load(options.forget)
-    served = (each.resource for member in session.members.values() for each in member.discovery.served())
-    skips = Skips(session.config.skip.namespaces, session.config.skip.apis)
-    bundle = bundle_of(manifests, served, options.namespace, skips)
+    bundle = _bundle(session, manifests, options)
     _check_reach(session, manifests, bundle, options)
     await bundle.load_interpreters(session.interpreters)
     orders = await orders_for(session, bundle, options)
     return orders, await preview(session, bundle, orders)
+
+
+def _bundle(session: Session, manifests: Sequence[Manifest], options: Options) -> Bundle:
+    served = (each.resource for member in session.members.values() for each in member.discovery.served())
+    return bundle_of(manifests, served, options.namespace, session.config.skips)
+
+
+async def _check_deletion(
+    session: Session, manifests: Sequence[Manifest], namespace: str | None, options: Options
+) -> None:
+    """With files or a namespace it reads like `kubectl delete`, so it must then remove no more than that would."""
+    if not manifests and namespace is None:
+        return
+    await session.load(options.forget)
+    held = {ref for inventory in session.inventories.values() for ref in inventory.entries}
+    if manifests:
+        named = _bundle(session, manifests, options).templates.keys()
+        option, others = "-f", held - named - {Ref(*NAMESPACE.group_kind, "", ref.namespace) for ref in named}
+    else:
+        option, others = "-n", {ref for ref in held if ref.namespace not in ("", namespace)}
+    if others:
+        more = f" and {len(others) - 1} more" if len(others) > 1 else ""
+        problem = f"--delete is not limited by {option}, and would also remove {min(others)}{more}"
+        raise PushError([f"{problem}; leave out -f and -n to remove it all, or push what is to stay with --prune"])
 
 
 def _check_reach(session: Session, manifests: Sequence[Manifest], bundle: Bundle, options: Options) -> None:

@@ -261,6 +261,18 @@ def test_a_plan_shows_changes_hides_secrets_and_changes_nothing(fleet, pusher, n
     assert fleet["member1"].get("apps/v1", "Deployment", "web", namespace)["metadata"]["generation"] == 1
 
 
+def test_a_deletion_is_refused_if_it_would_reach_beyond_its_files_or_namespace(fleet, pusher, namespace):
+    one, other = config_map("one", namespace), config_map("other", namespace)
+    pusher.push(one, other, **ONE)
+
+    assert f"would also remove ConfigMap {namespace}/other;" in pusher.refusal(one, delete=True)
+    assert "not limited by -n" in pusher.refusal(delete=True, namespace="default")
+    assert fleet["member1"].find(*key_of(one))
+
+    pusher.push(one, other, delete=True)
+    assert not fleet["member1"].find(*key_of(other)) and not pusher.inventories()
+
+
 def test_a_live_plan_lists_what_the_daemon_would_move_or_change(fleet, daemon, pusher, namespace):
     def all_ready():
         clusters = fleet.host.list("cluster.karmada.io/v1alpha1", "Cluster")

@@ -33,7 +33,7 @@ _OPTIONS = (
         help="The karmadad.yaml that lists the members.",
     ),
     click.option("--name", default="default", show_default=True, help="Whose the objects are. Give each app its own."),
-    click.option("-n", "--namespace", default="default", show_default=True, help="For objects that name none."),
+    click.option("-n", "--namespace", help="For objects that name none.  [default: default]"),
     click.option("--all-clusters", is_flag=True, help="Send objects that no policy selects to every member."),
     click.option(
         "--cluster", "clusters", metavar="NAME,...", multiple=True, callback=comma_separated, help="Or to these."
@@ -55,7 +55,7 @@ class Input(NamedTuple):
     sources: list[Path | BinaryIO]
     config: Config
     name: str
-    namespace: str
+    namespace: str | None
     clusters: list[str]
     prune: bool
     delete: bool
