@@ -12,7 +12,6 @@ DEPENDED_BY_PREFIX = "resourcebinding.karmada.io/depended-by-"
 MANAGED = "karmada.io/managed"
 SYSTEM = "karmada.io/system"
 CLAIMED_BY = "resourcetemplate.karmada.io/claimed-by"
-BINDING_MANAGED_BY = "binding.karmada.io/managed-by"
 
 # Labels that users set.
 SKIP_AUTO_PROPAGATION = "namespace.karmada.io/skip-auto-propagation"

@@ -48,11 +48,11 @@ class Host:
             max_backoff=self.config.timers.max_backoff,
         )
 
-    async def patch(self, cache: Informer[T], metadata: ObjectMeta, patch: Object, *, subresource: str = "") -> T:
+    async def patch(self, cache: Informer[T], metadata: ObjectMeta, patch: Object) -> T:
         """A merge patch that fails unless the object is still as it was read."""
         guarded = {**patch, "metadata": {**patch.get("metadata", {}), "resourceVersion": metadata.resource_version}}
         address = cache.resource, metadata.namespace, metadata.name
-        return cache.record(await self.client.patch(*address, guarded, subresource=subresource))
+        return cache.record(await self.client.patch(*address, guarded))
 
     async def save_status(self, cache: Informer[T], metadata: ObjectMeta, status: Model) -> T:
         """For our CRDs' objects. The server takes only the status from the body, so nothing else is sent."""

@@ -33,7 +33,7 @@ def pod_requests(pod_spec: Object) -> dict[str, int]:
     return dict(total + _amounts(pod_spec.get("overhead")))
 
 
-def requirements_of(pod_template: Object, namespace: str = "") -> ReplicaRequirements | None:
+def requirements_of(pod_template: Object) -> ReplicaRequirements | None:
     """What each replica of a pod template needs, or None if any node will do."""
     spec = dig(pod_template, "spec", default={})
     claim = {
@@ -52,7 +52,6 @@ def requirements_of(pod_template: Object, namespace: str = "") -> ReplicaRequire
     return ReplicaRequirements(
         node_claim=node_claim,
         resource_request=resource_list(requests),
-        namespace=namespace,
         priority_class_name=spec.get("priorityClassName") or "",
     )
 

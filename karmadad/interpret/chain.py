@@ -22,6 +22,8 @@ from karmadad.interpret.native.retention import retain_service_account
 from karmadad.interpret.validation import checked
 from karmadad.interpret.wire import is_secret
 
+_CACHE_BYTES = 16 << 20
+
 _MAX_CAUSE = 800
 _VERSION = ("metadata", "resourceVersion")
 
@@ -57,7 +59,6 @@ class Interpreters:
         fallback: Sequence[Source] = (),
         components: bool = True,
         timeout: float = 10.0,
-        cache_bytes: int = 16 << 20,
     ) -> None:
         self._python = tuple(python)
         self._configured = configured
@@ -65,7 +66,7 @@ class Interpreters:
         self._operations = [each for each in Operation if components or each is not Operation.COMPONENTS]
         self._timeout = timeout
         self._resolved: dict[tuple[str, str], _Hooks] = {}
-        self._cache = AnswerCache(cache_bytes)
+        self._cache = AnswerCache(_CACHE_BYTES)
 
     def invalidate(self) -> None:
         """Call when a source has changed."""

@@ -37,7 +37,7 @@ class _Writes:
         spec = replace(
             binding.spec,
             replicas=REPLICAS,
-            replica_requirements=requirements_of(template["spec"]["template"], NAMESPACE),
+            replica_requirements=requirements_of(template["spec"]["template"]),
             placement=Placement(replica_scheduling=ReplicaScheduling()),
             clusters=[TargetCluster(name=cluster, replicas=share) for cluster in clusters],
         )

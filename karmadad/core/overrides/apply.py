@@ -26,7 +26,6 @@ class OverrideError(KarmadadError):
         namespace, name = policy.metadata.namespace, policy.metadata.name
         subject = f"OverridePolicy {namespace}/{name}" if namespace else f"ClusterOverridePolicy {name}"
         super().__init__(f"{subject}: {detail}")
-        self.policy = policy
 
 
 class Overridden(NamedTuple):

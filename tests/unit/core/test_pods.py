@@ -35,13 +35,9 @@ def test_a_request_of_zero_does_not_take_the_limit():
 def test_requirements():
     resources = {"requests": {"cpu": "0.5", "memory": "1.5Gi"}}
     spec = {"containers": [{"resources": resources}], "nodeSelector": {"disk": "ssd"}, "priorityClassName": "high"}
-    needs = requirements_of({"spec": spec}, "shop")
+    needs = requirements_of({"spec": spec})
     assert needs.resource_request == {"cpu": "500m", "memory": "1536Mi"}
-    assert (needs.node_claim.node_selector, needs.namespace, needs.priority_class_name) == (
-        {"disk": "ssd"},
-        "shop",
-        "high",
-    )
+    assert (needs.node_claim.node_selector, needs.priority_class_name) == ({"disk": "ssd"}, "high")
     assert requirements_of({"spec": {"containers": [{"name": "app"}]}}) is None
 
 
