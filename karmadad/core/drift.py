@@ -14,8 +14,7 @@ import msgspec
 
 from karmadad.api.objects import Object, without
 from karmadad.core import quantity
-
-MASK = "***"
+from karmadad.core.secrets import MASK, is_confidential, is_secret
 
 # Maps that are owned whole, so that a key which the member adds changes what we asked for.
 _ATOMIC_MAPS = frozenset({"selector", "nodeSelector", "labelSelector", "namespaceSelector", "podSelector"})
@@ -60,15 +59,10 @@ def differences(manifest: Object, live: Object) -> list[Difference]:
     """The fields behind a deviation, sorted by path and fit to show: a Secret's values are masked."""
     found = []
     for path, *values in _compare(as_stored(manifest), live, ()):
-        # Tools copy whole Secrets into annotations.
-        if is_secret(manifest) and (path[0] == "data" or path[:2] == ("metadata", "annotations")):
+        if is_secret(manifest) and is_confidential(path):
             values = [None if value is None else MASK for value in values]
         found.append(Difference(_spell(path), *values))
     return sorted(found, key=lambda difference: difference.path)
-
-
-def is_secret(obj: Object) -> bool:
-    return obj.get("kind") == "Secret" and obj.get("apiVersion") == "v1"
 
 
 def as_stored(manifest: Object) -> Object:

@@ -5,14 +5,13 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from karmadad.api import marks
-from karmadad.api.objects import Object, dig, with_value
-from karmadad.core.drift import MASK, is_secret, spell_key
+from karmadad.api.objects import Object
+from karmadad.core.drift import spell_key
+from karmadad.core.secrets import MASK, masked
 
 _SERVERS_OWN = frozenset({"uid", "resourceVersion", "generation", "creationTimestamp", "name", "namespace"})
 # Shown as one change, since their insides run to thousands of lines.
 _BULKY = frozenset({"managedFields", "openAPIV3Schema", "apiEnablements"})
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _ENTRY_NAMES = ("name", "type", "clusterName")
 
 
@@ -41,24 +40,8 @@ def edits(before: Object | None, after: Object) -> list[Edit]:
 
 def _comparable(obj: Object) -> Object:
     metadata = {key: value for key, value in obj["metadata"].items() if key not in _SERVERS_OWN}
-    content = _masked({**obj, "metadata": metadata})
+    content = masked({**obj, "metadata": metadata}, lambda _field, value: _Hidden(value))
     return {key: value for key, value in content.items() if key not in ("apiVersion", "kind")}
-
-
-def _masked(obj: Object) -> Object:
-    if is_secret(obj):
-        # Tools copy whole Secrets into annotations.
-        for path in (("data",), ("stringData",), ("metadata", "annotations")):
-            if values := dig(obj, *path):
-                hidden = {k: _Hidden(v) for k, v in values.items()} if isinstance(values, dict) else _Hidden(values)
-                obj = with_value(obj, path, hidden)
-    elif obj.get("kind") == "Work" and (manifests := dig(obj, "spec", "workload", "manifests")):
-        obj = with_value(obj, ("spec", "workload", "manifests"), [_masked(each) for each in manifests])
-        if any(map(is_secret, manifests)):
-            for key in (marks.APPLIED_OVERRIDES, marks.APPLIED_CLUSTER_OVERRIDES, _LAST_APPLIED):
-                if text := dig(obj, "metadata", "annotations", key):
-                    obj = with_value(obj, ("metadata", "annotations", key), _Hidden(text))
-    return obj
 
 
 def _compare(old: Any, new: Any, path: str) -> Iterator[tuple[str, Any, Any]]:

@@ -1,24 +1,15 @@
 """Objects and their differences, made fit to show: without karmadad's marks, and without a Secret's values."""
 
-from karmadad.api.objects import GroupKind, Object, annotations_of, labels_of, with_value, without
-from karmadad.api.resources import SECRET
-from karmadad.core.drift import MASK, differences
+from karmadad.api.objects import Object, annotations_of, labels_of, with_value, without
+from karmadad.core.drift import differences
 from karmadad.core.ownership import release_patch
 from karmadad.core.pruning import prune
+from karmadad.core.secrets import masked
 from karmadad.hostless.results import FieldChange
 
 
 def shown(manifest: Object) -> Object:
-    obj = _unmarked(manifest)
-    if GroupKind.of(obj) != SECRET.group_kind:
-        return obj
-    # Any field but these may be a misspelt `data`, and tools copy whole Secrets into annotations.
-    masked = {
-        key: value if key in ("apiVersion", "kind", "metadata", "type", "immutable") else _masked(value)
-        for key, value in obj.items()
-    }
-    annotations = annotations_of(obj)
-    return with_value(masked, ("metadata", "annotations"), _masked(annotations)) if annotations else masked
+    return masked(_unmarked(manifest))
 
 
 def changes(before: Object, after: Object) -> tuple[FieldChange, ...]:
@@ -36,7 +27,3 @@ def _unmarked(obj: Object) -> Object:
         kept = {key: value for key, value in values.items() if key not in ours[field]}
         obj = with_value(obj, ("metadata", field), kept) if kept else without(obj, "metadata", field)
     return obj
-
-
-def _masked(value: object) -> object:
-    return dict.fromkeys(value, MASK) if isinstance(value, dict) else MASK

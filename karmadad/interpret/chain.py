@@ -13,6 +13,7 @@ import msgspec
 from karmadad.api import marks
 from karmadad.api.binding import AggregatedStatusItem, Component, Dependency
 from karmadad.api.objects import Object, dig, with_value, without
+from karmadad.core.secrets import is_secret
 from karmadad.core.text import printable, truncated
 from karmadad.errors import KarmadadError
 from karmadad.interpret.builtin import BUILT_IN
@@ -20,7 +21,6 @@ from karmadad.interpret.cache import AnswerCache, question_key
 from karmadad.interpret.hooks import Interpreter, InterpreterError, Operation, Replicas, Source
 from karmadad.interpret.native.retention import retain_service_account
 from karmadad.interpret.validation import checked
-from karmadad.interpret.wire import is_secret
 
 _CACHE_BYTES = 16 << 20
 

@@ -12,10 +12,10 @@ from karmadad.api.binding import Component, Dependency, ReplicaRequirements
 from karmadad.api.meta import LabelSelector
 from karmadad.api.objects import Object, dig
 from karmadad.core.quantity import parse
+from karmadad.core.secrets import is_secret
 from karmadad.errors import KarmadadError
 from karmadad.interpret.hooks import InterpreterError, Operation, Replicas
 from karmadad.interpret.native.fields import as_count, namespace_of
-from karmadad.interpret.wire import is_secret
 
 T = TypeVar("T")
 

@@ -29,10 +29,6 @@ class Failure(KarmadadError):
         return InterpreterError(f"{culprit} {self}: {printable(truncated(self.detail, MAX_DETAIL))}")
 
 
-def is_secret(obj: Object) -> bool:
-    return obj.get("apiVersion") == "v1" and obj.get("kind") == "Secret"
-
-
 def read_as(value: Any, shape: type[T], what: str) -> T:
     try:
         return msgspec.convert(value, shape)

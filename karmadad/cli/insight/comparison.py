@@ -6,6 +6,7 @@ from karmadad.api import marks
 from karmadad.api.meta import Model
 from karmadad.api.objects import Object, annotations_of, with_value, without
 from karmadad.core import drift
+from karmadad.core.secrets import MASK
 
 
 class Change(Model, frozen=True, kw_only=True):
@@ -21,7 +22,7 @@ def changes(desired: Object, live: Object, preview: Object | None) -> list[Chang
     if preview:
         preview = _comparable(preview)
         # Masked values are all alike, so they prove nothing about what the member normalises.
-        normalised = [each for each in drift.differences(desired, preview) if each.live != drift.MASK]
+        normalised = [each for each in drift.differences(desired, preview) if each.live != MASK]
         found = [each for each in found if each not in normalised]
         shown = {each.path for each in found}
         dropped = [each for each in drift.differences(live, preview) if each.live is None and each.path not in shown]

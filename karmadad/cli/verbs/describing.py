@@ -8,22 +8,19 @@ from typing import Any
 
 import click
 
-from karmadad.api import marks
 from karmadad.api.cluster import Cluster
-from karmadad.api.objects import Object, dig, with_value, without
+from karmadad.api.objects import Object, dig, without
 from karmadad.api.resources import EVENT
 from karmadad.cli.common.output import Coloured, age, print_data, print_line, print_table
 from karmadad.cli.common.session import Session
 from karmadad.cli.verbs.rows import HOST, Row
 from karmadad.cli.verbs.search import Finder, Search, report
+from karmadad.core.secrets import LAST_APPLIED, masked
 from karmadad.errors import KarmadadError
 from karmadad.kube.client import Client
 from karmadad.kube.wire import field_equals
 from karmadad.runtime import clock
 
-_ANNOTATIONS = ("metadata", "annotations")
-_MANIFESTS = ("spec", "workload", "manifests")
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 # The keys of these maps are people's own, and not field names to be spelt out.
 _VERBATIM = frozenset({"labels", "annotations", "matchLabels", "nodeSelector", "data", "stringData", "binaryData"})
 _WORD = re.compile(r"[A-Z]{2,}s?(?![a-z])|[A-Z]?[a-z0-9]+|[A-Z]")
@@ -162,26 +159,13 @@ def _title(key: str) -> str:
 
 def _shown(obj: Object) -> Object:
     """The object less its bookkeeping, and less every copy of a Secret's values."""
-    obj = without(without(obj, "metadata", "managedFields"), *_ANNOTATIONS, _LAST_APPLIED)
-    manifests = dig(obj, *_MANIFESTS, default=[]) if obj.get("kind") == "Work" else []
-    if manifests:
-        obj = with_value(obj, _MANIFESTS, [_shown(manifest) for manifest in manifests])
-    if any(each.get("kind") == "Secret" for each in (obj, *manifests)):
-        for key in (marks.APPLIED_OVERRIDES, marks.APPLIED_CLUSTER_OVERRIDES):
-            obj = without(obj, *_ANNOTATIONS, key)
-    if obj.get("kind") == "Secret":
-        # Tools copy whole Secrets into annotations. Only Karmada's own are known to hold no value.
-        if annotations := dig(obj, *_ANNOTATIONS):
-            shown = {key: value if "karmada" in key else f"{len(value)} bytes" for key, value in annotations.items()}
-            obj = with_value(obj, _ANNOTATIONS, shown)
-        for field in ("data", "stringData"):
-            if values := obj.get(field):
-                obj = {**obj, field: {key: f"{_size(field, str(value))} bytes" for key, value in values.items()}}
-    return obj
+    obj = without(without(obj, "metadata", "managedFields"), "metadata", "annotations", LAST_APPLIED)
+    return masked(obj, _size)
 
 
-def _size(field: str, value: str) -> int:
-    return len(value.rstrip("=")) * 3 // 4 if field == "data" else len(value.encode())
+def _size(field: str, value: object) -> str:
+    text = str(value)
+    return f"{len(text.rstrip('=')) * 3 // 4 if field == 'data' else len(text.encode())} bytes"
 
 
 def _uid(row: Row) -> str:

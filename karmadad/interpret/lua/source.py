@@ -8,6 +8,7 @@ from karmadad.api.binding import AggregatedStatusItem, Component, Dependency
 from karmadad.api.interpreter import InterpreterCustomization
 from karmadad.api.meta import to_object
 from karmadad.api.objects import Object
+from karmadad.core.secrets import is_secret
 from karmadad.interpret import wire
 from karmadad.interpret.hooks import Interpreter, Operation, Replicas
 from karmadad.interpret.lua.protocol import Call
@@ -155,7 +156,7 @@ class _Hooks:
                 raise wire.Failure(outcome.failure, outcome.detail)
             return read(*outcome.results)
         except wire.Failure as failure:
-            raise failure.blame(str(script), about_secret=wire.is_secret(obj)) from None
+            raise failure.blame(str(script), about_secret=is_secret(obj)) from None
 
 
 def _read_object(value: Any) -> Object:

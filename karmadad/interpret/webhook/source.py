@@ -10,6 +10,7 @@ from karmadad.api.binding import AggregatedStatusItem, Component, Dependency
 from karmadad.api.interpreter import Webhook, WebhookConfiguration
 from karmadad.api.meta import to_object
 from karmadad.api.objects import Object
+from karmadad.core.secrets import is_secret
 from karmadad.interpret import wire
 from karmadad.interpret.hooks import Interpreter, Operation, Replicas
 from karmadad.interpret.webhook.context import VERSION, Response, patched, read_response, write_request
@@ -132,7 +133,7 @@ class _Hooks:
             body = await self._endpoint.post(self._session(), write_request(uid, operation, obj, extra))
             return read(read_response(uid, body))
         except wire.Failure as failure:
-            raise failure.blame(f"webhook {self._name}", about_secret=wire.is_secret(obj)) from None
+            raise failure.blame(f"webhook {self._name}", about_secret=is_secret(obj)) from None
 
 
 def _admits(allowed: Sequence[str], value: str) -> bool:

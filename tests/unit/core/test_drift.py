@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from karmadad.core.drift import MASK, Difference, deviation, differences
+from karmadad.core.drift import Difference, deviation, differences
+from karmadad.core.secrets import MASK
 
 
 @pytest.mark.parametrize(
