@@ -14,17 +14,15 @@ from typing import Any, Literal, Self, get_args
 from msgspec import Struct, field
 from msgspec.structs import fields, force_setattr
 
+from karmadad.api import syntax
+from karmadad.api.names import DNS_SUBDOMAIN, MAX_CLUSTER_NAME_LENGTH, is_cluster_name
+from karmadad.api.policy import DEFAULT_SCHEDULER
 from karmadad.core.gates import Gates, InvalidGate
-from karmadad.core.skipping import InvalidSkip, Skips
+from karmadad.core.skipping import DEFAULT_NAMESPACES, InvalidSkip, Skips
 from karmadad.runtime.address import Address, ListenError
 from karmadad.runtime.settings import ConfigError, FileDirectory, Seconds, read_settings, settings_from
 
-# A member's name must leave room for the prefix of its execution namespace.
-_MEMBER_NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,46}[a-z0-9])?")
-_LABEL_VALUE = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
 _LABEL_RULE = "at most 63 letters, digits, '-', '_' or '.', with a letter or digit at each end"
-_DOMAIN = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?(?:\.[a-z0-9](?:[-a-z0-9]*[a-z0-9])?)*"
-_LABEL_KEY = re.compile(rf"(?:(?=[^/]{{1,253}}/){_DOMAIN}/)?{_LABEL_VALUE.pattern}")
 
 
 class _Section(Struct, frozen=True, kw_only=True, rename="camel"):
@@ -62,7 +60,7 @@ class Embedded(_Section, frozen=True, kw_only=True):
             binds = False
         self._require(binds, "listen", "must be an IP address and a port, such as 0.0.0.0:5443")
         for index, name in enumerate(self.names):
-            is_host = _is_ip(name) or re.fullmatch(_DOMAIN, name)
+            is_host = _is_ip(name) or re.fullmatch(DNS_SUBDOMAIN, name)
             self._require(is_host, "names", f'"{name}" must be an IP address or a lower-case DNS name', index)
         is_version = re.fullmatch(r"(1\.[0-9]+(\.[0-9]+)?)?", self.kubernetes_version)
         self._require(is_version, "kubernetes_version", 'must be a version such as "1.34"')
@@ -103,11 +101,13 @@ class Member(_Section, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         self._accept_text_as_path("kubeconfig")
-        rule = "at most 48 lower-case letters, digits or '-', with a letter or digit at each end"
-        self._require(_MEMBER_NAME.fullmatch(self.name), "name", f'"{self.name}" must be {rule}')
+        rule = (
+            f"at most {MAX_CLUSTER_NAME_LENGTH} lower-case letters, digits or '-', with a letter or digit at each end"
+        )
+        self._require(is_cluster_name(self.name), "name", f'"{self.name}" must be {rule}')
         for key, value in self.labels.items():
-            self._require(_LABEL_KEY.fullmatch(key), "labels", "is not a valid label key", key)
-            self._require(not value or _LABEL_VALUE.fullmatch(value), "labels", f"must be {_LABEL_RULE}", key)
+            self._require(syntax.is_label_key(key), "labels", "is not a valid label key", key)
+            self._require(syntax.is_label_value(value), "labels", f"must be {_LABEL_RULE}", key)
 
 
 class Health(_Section, frozen=True, kw_only=True):
@@ -131,7 +131,7 @@ class Failover(_Section, frozen=True, kw_only=True):
 
 
 class Scheduler(_Section, frozen=True, kw_only=True):
-    name: str = "default-scheduler"
+    name: str = DEFAULT_SCHEDULER
     estimator: bool = True
     cooldown: Seconds = 300.0
     min_interval: Seconds = 10.0
@@ -146,7 +146,7 @@ class Scheduler(_Section, frozen=True, kw_only=True):
 
 
 class Skip(_Section, frozen=True, kw_only=True):
-    namespaces: list[str] = field(default_factory=lambda: ["kube-.*"])
+    namespaces: list[str] = field(default_factory=lambda: list(DEFAULT_NAMESPACES))
     apis: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -250,7 +250,7 @@ class Config(_Section, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         self._accept_text_as_path("directory")
-        self._require(_LABEL_VALUE.fullmatch(self.fleet), "fleet", f"must be {_LABEL_RULE}")
+        self._require(self.fleet and syntax.is_label_value(self.fleet), "fleet", f"must be {_LABEL_RULE}")
         names: set[str] = set()
         for index, member in enumerate(self.members):
             self._require(member.name not in names, "members", f'"{member.name}" is listed twice', index, "name")

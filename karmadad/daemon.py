@@ -18,7 +18,6 @@ from karmadad.kube.errors import KubeError
 from karmadad.plugins import Plugins
 from karmadad.service import Service
 
-LEASE_NAME = "karmadad"
 _POLL = 0.05  # of our own caches, which outlasts a change of leader more simply than a subscription would
 
 
@@ -67,7 +66,7 @@ class Daemon(Service[ControlPlane]):
         raise NotReady(f"{key} is not ready after {timeout:g}s: {self._progress(key)}")
 
     def _lease(self) -> tuple[str, str]:
-        return names.SYSTEM_NAMESPACE, LEASE_NAME
+        return names.SYSTEM_NAMESPACE, names.LEADER_LEASE
 
     def _assemble(self, host: Host, before_write: Callable[[], None]) -> ControlPlane:
         plane = ControlPlane(host, self._plugins, before_write)

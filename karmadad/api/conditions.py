@@ -8,6 +8,7 @@ from karmadad.api.meta import Condition, ConditionStatus
 
 READY = "Ready"
 COMPLETE_API_ENABLEMENTS = "CompleteAPIEnablements"
+WATCHING = "Watching"
 SCHEDULED = "Scheduled"
 FULLY_APPLIED = "FullyApplied"
 ROLLED_OUT = "RolledOut"

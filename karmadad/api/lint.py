@@ -4,7 +4,6 @@ Karmada stores all of these, so refusing them would break manifests that apply t
 quotes an override's value, which may be a secret.
 """
 
-import re
 from collections.abc import Iterator
 
 import msgspec
@@ -120,5 +119,4 @@ def _requirement_fault(test: Requirement) -> str:
 
 
 def _is_label(key: str, values: list[str]) -> bool:
-    is_key = re.fullmatch(syntax.LABEL_KEY_LENGTH, key) and re.fullmatch(syntax.LABEL_KEY, key)
-    return bool(is_key) and all(re.fullmatch(syntax.LABEL_VALUE, value) for value in values)
+    return syntax.is_label_key(key) and all(map(syntax.is_label_value, values))

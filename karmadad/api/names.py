@@ -10,6 +10,7 @@ from karmadad.api.objects import Ref
 SYSTEM_NAMESPACE = "karmada-system"
 CLUSTER_NAMESPACE = "karmada-cluster"
 EXECUTION_PREFIX = "karmada-es-"
+LEADER_LEASE = "karmadad"
 
 MAX_NAME_LENGTH = 253
 MAX_CLUSTER_NAME_LENGTH = 48

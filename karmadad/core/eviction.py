@@ -3,14 +3,13 @@
 This only begins an eviction. The scheduler then replaces the share, and `departures` says when the old copy may go.
 """
 
-import re
 from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from karmadad.api import marks
+from karmadad.api import marks, syntax
 from karmadad.api.binding import Binding, BindingSpec, Departure, EvictionTask, TargetCluster
 from karmadad.api.objects import Object, dig
 from karmadad.api.policy import ApplicationFailover, ClusterFailover, PurgeMode, StatePreservation
@@ -26,7 +25,6 @@ APPLICATION_FAILOVER = "resource-binding-application-failover-controller"
 _OUR_PRODUCERS = (TAINT_MANAGER, APPLICATION_FAILOVER, SCHEDULER)
 
 _STATELESS_KINDS = (("apps", "Deployment"), ("apps", "ReplicaSet"))
-_LABEL_VALUE = re.compile(r"([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?")
 
 
 class CannotEvict(KarmadadError):
@@ -161,6 +159,6 @@ def _preserved(preservation: StatePreservation | None, status: Object | None) ->
             labels[rule.alias_label_name] = value = jsonpath.evaluate(rule.json_path, status or {})
         except jsonpath.JsonPathError as error:
             raise CannotEvict(f"its state cannot be preserved: {error}") from None
-        if not _LABEL_VALUE.fullmatch(value):
+        if not syntax.is_label_value(value):
             raise CannotEvict(f"its state cannot be preserved: {rule.json_path} does not give a valid label value")
     return labels

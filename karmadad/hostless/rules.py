@@ -123,13 +123,13 @@ def admission_faults(obj: Object) -> Iterator[Fault]:
 def _overrider_faults(overriders: Object, *, substituted: bool) -> Iterator[Fault]:
     for index, overrider in enumerate(overriders.get("labelsOverrider", ())):
         for key, value in overrider["value"].items():
-            if not _is_key(key):
+            if not syntax.is_label_key(key):
                 yield ("labelsOverrider", index, "value", key), "is not a valid label key"
-            elif not (re.fullmatch(syntax.LABEL_VALUE, value) or (substituted and "${" in value)):
+            elif not (syntax.is_label_value(value) or (substituted and "${" in value)):
                 yield ("labelsOverrider", index, "value", key), "is not a valid label value"
     for index, overrider in enumerate(overriders.get("annotationsOverrider", ())):
         for key in overrider["value"]:
-            if not _is_key(key.lower()):
+            if not syntax.is_annotation_key(key):
                 yield ("annotationsOverrider", index, "value", key), "is not a valid annotation key"
     for index, overrider in enumerate(overriders.get("fieldOverrider", ())):
         for language in ("json", "yaml"):
@@ -137,7 +137,3 @@ def _overrider_faults(overriders: Object, *, substituted: bool) -> Iterator[Faul
                 if ("value" in patch) == (patch["operator"] == "remove"):
                     location = "fieldOverrider", index, language, position, "value"
                     yield location, "is needed by add and replace, and refused by remove"
-
-
-def _is_key(key: str) -> bool:
-    return bool(re.fullmatch(syntax.LABEL_KEY_LENGTH, key) and re.fullmatch(syntax.LABEL_KEY, key))

@@ -9,7 +9,7 @@ from karmadad.api import names
 from karmadad.api.cluster import Cluster
 from karmadad.api.meta import Model
 from karmadad.api.objects import Object, dig
-from karmadad.cli.insight.records import LEADER_LEASE, Signs
+from karmadad.cli.insight.records import Signs
 
 
 class Daemon(Model, frozen=True, kw_only=True):
@@ -20,7 +20,7 @@ class Daemon(Model, frozen=True, kw_only=True):
 def daemon_state(signs: Signs, clusters: Iterable[Cluster], now: datetime) -> Daemon:
     if signs.leases is None:
         return Daemon(state="Unknown", message="you may not read its Leases")
-    lease = signs.leases.get((names.SYSTEM_NAMESPACE, LEADER_LEASE))
+    lease = signs.leases.get((names.SYSTEM_NAMESPACE, names.LEADER_LEASE))
     holder, expiry = dig(lease, "spec", "holderIdentity"), _expiry(lease)
     if holder and expiry and now < expiry:
         return Daemon(state="Running", message=f"the leader is {holder}")
@@ -33,7 +33,7 @@ def daemon_state(signs: Signs, clusters: Iterable[Cluster], now: datetime) -> Da
             return Daemon(state="Running", message="without leader election")
     if renewal := _renewal(lease):
         return Daemon(state="Stopped", message=f"it last led at {renewal:%Y-%m-%dT%H:%M:%SZ}")
-    return Daemon(state="Stopped", message=f"there is no Lease {names.SYSTEM_NAMESPACE}/{LEADER_LEASE}")
+    return Daemon(state="Stopped", message=f"there is no Lease {names.SYSTEM_NAMESPACE}/{names.LEADER_LEASE}")
 
 
 def last_heartbeat(signs: Signs, cluster: str) -> datetime | None:

@@ -253,6 +253,6 @@ def _notes(cluster: Cluster) -> list[str]:
             notes.append("cordoned")
         elif taint.key not in (marks.NOT_READY_TAINT, marks.UNREACHABLE_TAINT):  # the condition says more
             notes.append(f"tainted {taint.key}{taint.value and '='}{taint.value}:{taint.effect}")
-    ours = (conditions.READY, conditions.COMPLETE_API_ENABLEMENTS, "Watching")
+    ours = (conditions.READY, conditions.COMPLETE_API_ENABLEMENTS, conditions.WATCHING)
     failing = [each for each in cluster.status.conditions if each.type in ours and each.status != "True"]
     return notes + [f"{each.reason}: {each.message}" for each in failing]

@@ -14,8 +14,6 @@ from karmadad.core import bindings, works
 from karmadad.kube.client import Client
 from karmadad.kube.errors import Forbidden
 
-LEADER_LEASE = "karmadad"
-
 
 class Signs(NamedTuple):
     """What shows whether anything is being propagated at all."""

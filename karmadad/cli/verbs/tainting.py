@@ -99,9 +99,9 @@ async def _store(session: Session, cluster: Cluster, edit: Callable[[Cluster], l
 def _parse_taint(text: str, *, needs_effect: bool) -> Taint:
     pair, colon, effect = text.partition(":")
     key, _, value = pair.partition("=")
-    if not (re.fullmatch(syntax.LABEL_KEY_LENGTH, key) and re.fullmatch(syntax.LABEL_KEY, key)):
+    if not syntax.is_label_key(key):
         raise click.UsageError(f"{key!r} is not a valid key for a taint")
-    if not re.fullmatch(syntax.LABEL_VALUE, value):
+    if not syntax.is_label_value(value):
         raise click.UsageError(f"{value!r} is not a valid value for a taint")
     if (colon or needs_effect) and effect not in _EFFECTS:
         raise click.UsageError(f"the taint {text!r} needs a valid effect; {suggestion(effect, _EFFECTS)}")

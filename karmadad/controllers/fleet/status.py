@@ -17,8 +17,6 @@ from karmadad.runtime import clock
 from karmadad.runtime.queue import Priority, WorkQueue
 from karmadad.runtime.tasks import run_all
 
-WATCHING = "Watching"
-
 
 class ClusterReporter:
     def __init__(self, host: Host, fleet: Fleet, heartbeats: Heartbeats) -> None:
@@ -94,7 +92,7 @@ def _observed(status: ClusterStatus, member: Member, now: datetime) -> ClusterSt
         watching = True, "Watching", "every watch on the cluster works"
     status = replace(
         status,
-        conditions=conditions.with_condition(updated, WATCHING, *watching, now),
+        conditions=conditions.with_condition(updated, conditions.WATCHING, *watching, now),
         kubernetes_version=member.health.version,
         api_enablements=api_enablements(served.resource for served in member.discovery.served()),
     )

@@ -1,17 +1,13 @@
 """What no override may do: turn an object into another one, or break the metadata that later stages rely on."""
 
-import re
 from typing import Any
 
+from karmadad.api import syntax
 from karmadad.api.objects import Object, dig
 from karmadad.core.overrides.patch import Inapplicable
 
 # Whoever can write an OverridePolicy in one namespace could otherwise write anything, anywhere on a member.
 _IDENTITY = (("apiVersion",), ("kind",), ("metadata", "namespace"), ("metadata", "name"))
-
-_NAME = r"[A-Za-z0-9](?:[\w.-]{0,61}[A-Za-z0-9])?"
-_KEY = re.compile(rf"(?:[a-z0-9](?:[a-z0-9.-]{{0,251}}[a-z0-9])?/)?{_NAME}", re.ASCII)
-_LABEL_VALUE = re.compile(rf"(?:{_NAME})?", re.ASCII)
 
 
 def check_outcome(before: Object, after: Any, pointer: str) -> None:
@@ -33,5 +29,5 @@ def check_outcome(before: Object, after: Any, pointer: str) -> None:
 
 def _well_formed(field: str, key: str, value: str) -> bool:
     if field == "annotations":
-        return bool(_KEY.fullmatch(key.lower()))
-    return bool(_KEY.fullmatch(key) and _LABEL_VALUE.fullmatch(value))
+        return syntax.is_annotation_key(key)
+    return syntax.is_label_key(key) and syntax.is_label_value(value)
