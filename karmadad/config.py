@@ -19,8 +19,11 @@ from karmadad.api.names import DNS_SUBDOMAIN, MAX_CLUSTER_NAME_LENGTH, is_cluste
 from karmadad.api.policy import DEFAULT_SCHEDULER
 from karmadad.core.gates import Gates, InvalidGate
 from karmadad.core.skipping import DEFAULT_NAMESPACES, InvalidSkip, Skips
+from karmadad.kube.credentials import InClusterCredentials, KubeconfigCredentials
 from karmadad.runtime.address import Address, ListenError
 from karmadad.runtime.settings import ConfigError, FileDirectory, Seconds, read_settings, settings_from
+
+ADMIN_KUBECONFIG = "admin.kubeconfig"  # in an embedded host's state directory
 
 _LABEL_RULE = "at most 63 letters, digits, '-', '_' or '.', with a letter or digit at each end"
 
@@ -50,6 +53,10 @@ class Embedded(_Section, frozen=True, kw_only=True):
     binaries: Path | None = None
     kubernetes_version: str = ""
     certificate_lifetime: Seconds = 365 * 86400.0
+
+    @property
+    def admin_kubeconfig(self) -> Path:
+        return self.state_dir.absolute() / ADMIN_KUBECONFIG
 
     def __post_init__(self) -> None:
         self._accept_text_as_path("state_dir")
@@ -82,6 +89,11 @@ class Host(_Section, frozen=True, kw_only=True):
     context: str = ""
     in_cluster: bool = False
     embedded: Embedded | None = None
+
+    def credentials(self, context: str = "") -> KubeconfigCredentials | InClusterCredentials:
+        """`context` takes the place of the one that is configured."""
+        path = self.embedded.admin_kubeconfig if self.embedded else self.kubeconfig
+        return KubeconfigCredentials(path, context or self.context) if path else InClusterCredentials()
 
     def __post_init__(self) -> None:
         self._accept_text_as_path("kubeconfig")

@@ -14,6 +14,7 @@ from inspect import iscoroutinefunction
 from pathlib import Path
 from types import ModuleType
 
+from karmadad.config import Config
 from karmadad.core.scheduling.division import Strategy
 from karmadad.core.text import printable, truncated
 from karmadad.errors import KarmadadError
@@ -71,6 +72,13 @@ class Plugins:
             raise PluginError("register(plugins) must be a plain function, not an async one")
         register(self)
         self._registered.append(register)
+
+
+def plugins_for(config: Config, given: Plugins | None = None) -> Plugins:
+    """The config's plugins and the installed ones, added to any that were given."""
+    plugins = given or Plugins()
+    plugins.load(config.plugins, config.directory)
+    return plugins
 
 
 def _import(name: str, directory: Path | None) -> ModuleType:

@@ -12,9 +12,9 @@ from karmadad.config import Config, Member
 from karmadad.controllers.fleet.members import Fleet
 from karmadad.controllers.host import Host
 from karmadad.kube.client import Client
-from karmadad.kube.credentials import Credentials, InClusterCredentials, KubeconfigCredentials
+from karmadad.kube.credentials import Credentials
 from karmadad.kube.election import Election
-from karmadad.plugins import Plugins
+from karmadad.plugins import Plugins, plugins_for
 from karmadad.runtime import tracing
 from karmadad.runtime.candidate import Candidate, candidacy
 from karmadad.runtime.logs import Outage, get_logger
@@ -93,7 +93,7 @@ class Service(ABC, Generic[PlaneT]):
 
     @asynccontextmanager
     async def _running(self) -> AsyncIterator[None]:
-        self._plugins.load(self.config.plugins, self.config.directory)
+        plugins_for(self.config, self._plugins)
         async with AsyncExitStack() as stack:
             self.address = await stack.enter_async_context(serve(self.config.listen, self.metrics, self._why_not_ready))
             credentials = await stack.enter_async_context(self._host_credentials())
@@ -121,15 +121,13 @@ class Service(ABC, Generic[PlaneT]):
     async def _host_credentials(self) -> AsyncIterator[Credentials]:
         host = self.config.host
         assert host is not None
-        if host.kubeconfig:
-            yield KubeconfigCredentials(host.kubeconfig, host.context)
-        elif host.embedded:
+        if host.embedded:
             from karmadad.sandbox.embedded.host import embedded_host  # its libraries cost memory that others can save
 
-            async with embedded_host(host.embedded) as kubeconfig:
-                yield KubeconfigCredentials(kubeconfig)
+            async with embedded_host(host.embedded):
+                yield host.credentials()
         else:
-            yield InClusterCredentials()
+            yield host.credentials()
 
     @asynccontextmanager
     async def _standing(self, credentials: Credentials, candidate: Candidate) -> AsyncIterator[Election]:

@@ -9,7 +9,6 @@ from karmadad.api.meta import M, Model, ObjectMeta, decode, to_object
 from karmadad.api.objects import Object, Resource
 from karmadad.api.resources import CRD
 from karmadad.config import Config
-from karmadad.core.skipping import Skips
 from karmadad.kube.client import Client
 from karmadad.kube.discovery import Discovery
 from karmadad.kube.errors import KubeError, NotFound
@@ -26,7 +25,7 @@ class Host:
     def __init__(self, config: Config, client: Client, metrics: Metrics) -> None:
         self.config = config
         self.gates = config.gates
-        self.skips = Skips(config.skip.namespaces, config.skip.apis)
+        self.skips = config.skips
         self.client = client
         self.metrics = metrics
         self.discovery = Discovery(client)

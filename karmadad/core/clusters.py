@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from karmadad.api import conditions, marks
 from karmadad.api.cluster import APIEnablement, APIResource, Cluster
-from karmadad.api.objects import Resource
+from karmadad.api.objects import Object, Resource, annotations_of
 
 
 def silence(cluster: Cluster | None) -> str:
@@ -25,6 +25,15 @@ def is_away(cluster: Cluster | None) -> bool:
     return not (
         cluster.metadata.deletion_timestamp or barring.isdisjoint((marks.NOT_READY_TAINT, marks.UNREACHABLE_TAINT))
     )
+
+
+def is_paused(cluster: Cluster | None) -> bool:
+    """Whether the member is paused by itself, whatever the fleet is."""
+    return cluster is not None and cluster.metadata.annotations.get(marks.PAUSED) == "true"
+
+
+def is_fleet_paused(system_namespace: Object | None) -> bool:
+    return system_namespace is not None and annotations_of(system_namespace).get(marks.PAUSED) == "true"
 
 
 def is_being_emptied(cluster: Cluster) -> bool:

@@ -22,15 +22,13 @@ from karmadad.hostless import display
 from karmadad.hostless.bundle import OWN_KINDS, Bundle, bundle_of
 from karmadad.hostless.placing import Placer
 from karmadad.hostless.results import Plan, PlannedCopy, PushError
-from karmadad.hostless.session import plugins_for
 from karmadad.hostless.sources import Manifest
 from karmadad.interpret.configured import ConfiguredInterpreters
 from karmadad.kube import wire
 from karmadad.kube.client import Client
-from karmadad.kube.credentials import Credentials, InClusterCredentials, KubeconfigCredentials
 from karmadad.kube.discovery import Discovery
 from karmadad.kube.errors import ApiError, Conflict, Invalid, NotFound
-from karmadad.plugins import Plugins
+from karmadad.plugins import Plugins, plugins_for
 
 _RETRIES = 5
 
@@ -55,12 +53,12 @@ async def _rehearse(
     """The plan, and those of its errors whose template and policy are both outside the files."""
     components = config.gates.multiple_pod_templates_scheduling
     async with (
-        Client(_credentials(address), name="host", timeout=config.timers.request_timeout) as client,
+        Client(address.credentials(), name="host", timeout=config.timers.request_timeout) as client,
         ConfiguredInterpreters(
             plugins.interpreters, partial(client.find, resources.SERVICE), components=components
         ) as interpreters,
     ):
-        host = _Host(client, Skips(config.skip.namespaces, config.skip.apis))
+        host = _Host(client, config.skips)
         bundle = await host.read(manifests, namespace)
         await bundle.load_interpreters(interpreters)
         placer = Placer(bundle, host.bindings, host.clusters, {}, interpreters.chain, plugins.strategies, config)
@@ -73,12 +71,6 @@ async def _rehearse(
     ]
     plan = Plan(copies=tuple(copies), errors=tuple(placer.problems), warnings=tuple(dict.fromkeys(bundle.warnings)))
     return plan, {problem: ref for problem, ref in placer.subjects.items() if ref not in ours}
-
-
-def _credentials(host: Host) -> Credentials:
-    if host.embedded:
-        return KubeconfigCredentials(host.embedded.state_dir / "admin.kubeconfig")
-    return KubeconfigCredentials(host.kubeconfig, host.context) if host.kubeconfig else InClusterCredentials()
 
 
 class _Host:

@@ -20,7 +20,6 @@ from karmadad.core.ownership import DEFINITION, NAMESPACE
 from karmadad.core.pruning import prune
 from karmadad.core.rendering import bare_work
 from karmadad.core.scheduling.record import RECORD_ANNOTATION
-from karmadad.core.skipping import Skips
 from karmadad.core.text import suggestion
 from karmadad.core.works import Removal
 from karmadad.hostless.bundle import Bundle, defined_by
@@ -125,7 +124,7 @@ async def _place(placer: Placer, session: Session, bundle: Bundle, options: Opti
 
 def _place_namespaces(placer: Placer, session: Session, bundle: Bundle, everywhere: Collection[str]) -> None:
     """A namespace goes wherever anything in it does. One in the input with no policy also follows to every member."""
-    skips = Skips(session.config.skip.namespaces)
+    skips = session.config.skips
     needed: dict[Ref, set[str]] = {ref: set() for ref in bundle.templates if ref.group_kind == NAMESPACE}
     for ref in needed:
         if ref not in placer.placed and skips.follows_automatically(bundle.templates[ref]):

@@ -20,7 +20,7 @@ from karmadad.interpret.configured import ConfiguredInterpreters
 from karmadad.kube.credentials import KubeconfigCredentials
 from karmadad.member.identity import Unconfirmed
 from karmadad.member.member import Hooks, Member
-from karmadad.plugins import Plugins
+from karmadad.plugins import Plugins, plugins_for
 from karmadad.runtime.metrics import Metrics
 
 T = TypeVar("T")
@@ -145,12 +145,6 @@ async def confirmed(member: Member, write: Callable[[], Awaitable[T]]) -> T:
             return await write()
         except Unconfirmed:
             continue
-
-
-def plugins_for(config: Config, given: Plugins | None) -> Plugins:
-    plugins = given or Plugins()
-    plugins.load(config.plugins, config.directory)
-    return plugins
 
 
 def require_name(what: str, name: str) -> None:

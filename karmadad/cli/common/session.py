@@ -188,8 +188,4 @@ def _host_credentials(target: Target, config: Config | None) -> KubeconfigCreden
         raise KarmadadError("there is no kubeconfig for the host; give --config or --kubeconfig")
     if config.host is None:
         raise KarmadadError(f"{target.config} names no host")
-    if config.host.embedded:
-        return KubeconfigCredentials(config.host.embedded.state_dir / "admin.kubeconfig", target.context)
-    if config.host.kubeconfig:
-        return KubeconfigCredentials(config.host.kubeconfig, target.context or config.host.context)
-    return InClusterCredentials()
+    return config.host.credentials(target.context)

@@ -27,7 +27,7 @@ from karmadad.kube.credentials import KubeconfigCredentials
 from karmadad.kube.discovery import Discovery
 from karmadad.kube.errors import Forbidden, NotFound
 from karmadad.member.identity import WrongCluster, cluster_id
-from karmadad.plugins import Plugins
+from karmadad.plugins import plugins_for
 
 Result = Literal["ok", "warning", "failed"]
 
@@ -62,7 +62,7 @@ class _Checkup:
     async def run(self) -> list[Finding]:
         try:
             config = Config.load(self._path)
-            Plugins().load(config.plugins, config.directory)
+            plugins_for(config)
         except KarmadadError as error:
             return [Finding(subject="config", result="failed", message=str(error))]
         self._note("config", "ok", f"{self._path} is valid")
@@ -76,7 +76,7 @@ class _Checkup:
             try:
                 if config.host is None:
                     self._note("host", "warning", "there is none, so the file serves only push and plan")
-                elif config.host.embedded and not (config.host.embedded.state_dir / "admin.kubeconfig").exists():
+                elif config.host.embedded and not config.host.embedded.admin_kubeconfig.exists():
                     self._note("host", "ok", "it is embedded, and is made at the first start")
                 else:
                     session = await stack.enter_async_context(connect(Target(self._path, timeout=self._timeout)))
@@ -102,7 +102,7 @@ class _Checkup:
         with suppress(Forbidden, NotFound):  # the reviews name what is forbidden
             self._clusters = {each.metadata.name: each for each in await read_all(host, resources.CLUSTER, Cluster)}
         with suppress(Forbidden, NotFound):
-            await self._find_kinds(host, Skips(config.skip.namespaces, config.skip.apis))
+            await self._find_kinds(host, config.skips)
         rights = list(permissions.on_host(installed=installed, electing=config.leader_election.enabled))
         for kind in filter(None, map(discovery.preferred, sorted(self._kinds))):
             served = discovery.details(kind)

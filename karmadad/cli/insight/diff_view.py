@@ -18,6 +18,7 @@ from karmadad.cli.common.output import Coloured, print_data, print_line
 from karmadad.cli.common.session import NO_CREDENTIALS, Session
 from karmadad.cli.insight import records
 from karmadad.cli.insight.comparison import Change, changes
+from karmadad.config import Config
 from karmadad.core import bindings, drift, ownership, works
 from karmadad.errors import KarmadadError
 from karmadad.interpret.chain import Interpreters
@@ -25,7 +26,7 @@ from karmadad.interpret.configured import ConfiguredInterpreters
 from karmadad.kube.client import Client
 from karmadad.kube.discovery import Discovery
 from karmadad.kube.errors import ApiError
-from karmadad.plugins import Plugins
+from karmadad.plugins import plugins_for
 
 SAME, DIFFERENT, FAILED = 0, 1, 2  # exit codes
 
@@ -66,9 +67,7 @@ async def _compare_all(
         if not clusters:
             raise KarmadadError(f"{ref} is placed on {'none of those clusters' if only else 'no cluster'}")
         stored = await records.works_of(session.host, binding)
-        plugins = Plugins()
-        if session.config:
-            plugins.load(session.config.plugins, session.config.directory)
+        plugins = plugins_for(session.config or Config())
         async with ConfiguredInterpreters(plugins.interpreters, partial(session.host.find, SERVICE)) as sources:
             sources.load(await _definitions(session.host, resource))
             answers = await session.ask(clusters, partial(_compare, session, sources.chain, binding, stored))

@@ -17,16 +17,15 @@ from karmadad.api.resources import CLUSTER, CLUSTER_PROPAGATION_POLICY
 from karmadad.api.work import Work
 from karmadad.cli.insight import overview
 from karmadad.cli.insight.liveness import Daemon
-from karmadad.cli.insight.records import is_braked
 from karmadad.config import Config
 from karmadad.core import bindings, claims, failback, matching, ownership
 from karmadad.core.claims import Claim
+from karmadad.core.clusters import is_paused
 from karmadad.core.matching import Match
 from karmadad.core.scheduling import filters
 from karmadad.core.scheduling.division import Strategy
 from karmadad.core.scheduling.request import SUCCESS, Decision, Estimator, Outcome, Peers, Request
 from karmadad.core.scheduling.schedule import recall, schedule
-from karmadad.core.skipping import Skips
 from karmadad.runtime import clock
 
 
@@ -99,7 +98,7 @@ def explain(facts: Facts, estimator: Estimator, measured: Sequence[str]) -> Expl
 
 def _why_skipped(facts: Facts) -> str:
     template, ref = facts.template, Ref.of(facts.template)
-    skips = Skips(facts.config.skip.namespaces, facts.config.skip.apis)
+    skips = facts.config.skips
     if skips.kind(template["apiVersion"], ref.kind):
         return "its kind is skipped, as Karmada's own kinds, events, leases and those in skip.apis are"
     if skips.namespace(ref.namespace):
@@ -126,7 +125,7 @@ def _contest(facts: Facts) -> tuple[PropagationPolicy | None, list[PolicyResult]
 
 
 def _why_unbound(facts: Facts, winner: PropagationPolicy | None) -> str:
-    template, skips = facts.template, Skips(facts.config.skip.namespaces, facts.config.skip.apis)
+    template, skips = facts.template, facts.config.skips
     if template["metadata"].get("deletionTimestamp"):
         return "it is being deleted"
     if winner and not claims.is_active(winner, template, None):
@@ -156,7 +155,7 @@ def _standstill(facts: Facts) -> Iterator[str]:
     present = bindings.footprint(facts.binding.spec) if facts.binding else set()
     if facts.paused:
         yield "the fleet is paused, so no member is written to until `karmadad resume`"
-    elif braked := [name for name, cluster in facts.clusters.items() if name in present and is_braked(cluster)]:
+    elif braked := [name for name, cluster in facts.clusters.items() if name in present and is_paused(cluster)]:
         yield f"writes to {', '.join(braked)} are paused"
 
 

@@ -12,9 +12,9 @@ from karmadad.api.cluster import Cluster
 from karmadad.api.meta import Model
 from karmadad.api.objects import dig
 from karmadad.cli.insight.liveness import Daemon, daemon_state, last_heartbeat
-from karmadad.cli.insight.records import Signs, is_braked
+from karmadad.cli.insight.records import Signs
 from karmadad.core import bindings, failback
-from karmadad.core.clusters import silence
+from karmadad.core.clusters import is_paused, silence
 from karmadad.core.rollout.progress import read_progress
 from karmadad.core.scheduling import summary
 from karmadad.core.scheduling.bounds import Range, bounds_of
@@ -181,7 +181,7 @@ def _copy(
 ) -> Copy:
     status, cluster = item.status if item else None, (clusters or {}).get(name)
     silent = _reported_silence(item) if clusters is None else silence(cluster)
-    state, reason = _state(spec, name, item, silent, fleet_paused or bool(cluster and is_braked(cluster)))
+    state, reason = _state(spec, name, item, silent, fleet_paused or is_paused(cluster))
     desired = ready = None
     if has_replicas(spec):
         desired = next((target.replicas for target in spec.clusters if target.name == name), 0)
@@ -231,7 +231,7 @@ def _member_state(cluster: Cluster, signs: Signs, objects: int) -> MemberState:
         name=name,
         mode=cluster.spec.sync_mode,
         ready=not silence(cluster),
-        paused=signs.paused or is_braked(cluster),
+        paused=signs.paused or is_paused(cluster),
         last_heartbeat_time=last_heartbeat(signs, name),
         version=status.kubernetes_version,
         nodes=status.node_summary.total_num if status.node_summary else 0,

@@ -2,15 +2,15 @@
 
 from typing import NamedTuple
 
-from karmadad.api import marks, names
+from karmadad.api import names
 from karmadad.api.binding import Binding
-from karmadad.api.cluster import Cluster
 from karmadad.api.meta import InvalidObject, M, decode
-from karmadad.api.objects import Object, Ref, Resource, annotations_of
+from karmadad.api.objects import Object, Ref, Resource
 from karmadad.api.resources import CLUSTER_RESOURCE_BINDING, LEASE, NAMESPACE, RESOURCE_BINDING, WORK
 from karmadad.api.work import Work
 from karmadad.cli.common.output import print_line
 from karmadad.core import bindings, works
+from karmadad.core.clusters import is_fleet_paused
 from karmadad.kube.client import Client
 from karmadad.kube.errors import Forbidden
 
@@ -25,7 +25,7 @@ class Signs(NamedTuple):
 async def read_signs(host: Client) -> Signs:
     """Someone who may read only their own namespace still gets the rest of an answer."""
     try:
-        paused = is_paused(await host.find(NAMESPACE, "", names.SYSTEM_NAMESPACE))
+        paused = is_fleet_paused(await host.find(NAMESPACE, "", names.SYSTEM_NAMESPACE))
     except Forbidden:
         paused = False
     try:
@@ -37,15 +37,6 @@ async def read_signs(host: Client) -> Signs:
 
 def by_address(objects: list[Object]) -> dict[tuple[str, str], Object]:
     return {(obj["metadata"]["namespace"], obj["metadata"]["name"]): obj for obj in objects}
-
-
-def is_paused(obj: Object | None) -> bool:
-    return obj is not None and annotations_of(obj).get(marks.PAUSED) == "true"
-
-
-def is_braked(cluster: Cluster) -> bool:
-    """Whether the member is paused by itself, whatever the fleet is."""
-    return cluster.metadata.annotations.get(marks.PAUSED) == "true"
 
 
 async def read_all(host: Client, resource: Resource, model: type[M], namespace: str = "", labels: str = "") -> list[M]:

@@ -21,6 +21,7 @@ from karmadad.cli.common.session import Session
 from karmadad.cli.insight import overview, records
 from karmadad.cli.insight.liveness import Daemon
 from karmadad.cli.insight.overview import Amount, Copy, FleetReport, MemberState, WorkloadReport
+from karmadad.core.clusters import is_fleet_paused
 from karmadad.core.text import truncated
 from karmadad.errors import KarmadadError
 from karmadad.kube.errors import Forbidden
@@ -84,7 +85,7 @@ async def _follow(
     host, only = session.host, field_equals("metadata.name", one.metadata.name) if one else ""
     clusters = Informer(host, CLUSTER, lambda obj: decode(obj, Cluster))
     bindings = [Informer(host, kind, lambda obj: decode(obj, Binding), namespace=n, fields=only) for kind, n in sources]
-    brake = Informer(host, NAMESPACE, records.is_paused, fields=field_equals("metadata.name", names.SYSTEM_NAMESPACE))
+    brake = Informer(host, NAMESPACE, is_fleet_paused, fields=field_equals("metadata.name", names.SYSTEM_NAMESPACE))
     leases = [Informer(host, LEASE, as_object, namespace=n) for n in (names.SYSTEM_NAMESPACE, names.CLUSTER_NAMESPACE)]
     informers: list[Informer[Any]] = [clusters, *bindings] if sees_clusters else [*bindings]
     if first.leases is not None:

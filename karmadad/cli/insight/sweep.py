@@ -17,6 +17,7 @@ from karmadad.cli.common.session import Session
 from karmadad.cli.insight import records
 from karmadad.core import orphans
 from karmadad.core.claims import Claim
+from karmadad.core.clusters import is_fleet_paused, is_paused
 from karmadad.core.orphans import Ledger
 from karmadad.core.works import Removal
 from karmadad.errors import KarmadadError
@@ -89,7 +90,7 @@ class Sweep:
         """Why the object is no orphan after all, by the host as it is now. Raises while the member is paused."""
         host, name = self._session.host, self._member.name
         cluster = decode(await host.get(CLUSTER, "", name), Cluster)
-        if records.is_braked(cluster) or records.is_paused(await host.find(NAMESPACE, "", names.SYSTEM_NAMESPACE)):
+        if is_paused(cluster) or is_fleet_paused(await host.find(NAMESPACE, "", names.SYSTEM_NAMESPACE)):
             raise KarmadadError("writes to it are paused; run `karmadad resume` first")
         binding = await records.find_binding(host, ref)
         written = await host.list(WORK, names.execution_namespace(name), labels=_UNBOUND)

@@ -29,7 +29,7 @@ from karmadad.errors import KarmadadError
 from karmadad.kube.client import Client
 from karmadad.kube.errors import Forbidden
 from karmadad.member.capacity import Capacity
-from karmadad.plugins import Plugins
+from karmadad.plugins import plugins_for
 from karmadad.runtime import clock
 from karmadad.runtime.informer import as_object
 
@@ -70,8 +70,7 @@ async def _gather(session: Session, resource: Resource, ref: Ref) -> Facts:
     if template is None:
         rest = "its binding is still there, and `karmadad status` shows the copies" if binding else ""
         raise KarmadadError(f"{ref} does not exist on the host; {rest or '`karmadad orphans` lists any copies left'}")
-    plugins = Plugins()
-    plugins.load(config.plugins, config.directory)
+    plugins = plugins_for(config)
     policies = await _policies(host, ref.namespace)
     policies += await if_allowed(
         CLUSTER_PROPAGATION_POLICY, records.read_all(host, CLUSTER_PROPAGATION_POLICY, PropagationPolicy), []

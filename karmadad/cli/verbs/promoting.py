@@ -16,14 +16,13 @@ from karmadad.cli.common.output import print_data, print_line, print_outcome
 from karmadad.cli.common.session import Session, verify
 from karmadad.cli.verbs.account import ensure_namespace
 from karmadad.cli.verbs.label_query import label_query
-from karmadad.config import Skip
+from karmadad.config import Config
 from karmadad.core import ownership
 from karmadad.core.claims import Claim
 from karmadad.core.dependencies import within
 from karmadad.core.matching import P, PolicyIndex, choose
 from karmadad.core.overrides.apply import apply_overrides
 from karmadad.core.pruning import prune, without_allocations
-from karmadad.core.skipping import Skips
 from karmadad.errors import KarmadadError
 from karmadad.interpret.configured import ConfiguredInterpreters
 from karmadad.kube import wire
@@ -94,7 +93,6 @@ async def _reach(session: Session, cluster: Cluster, promotion: Promotion) -> Cl
 
 
 def _objection(session: Session, live: Object) -> str:
-    skip = session.config.skip if session.config else Skip()
     owners = [owner for owner in dig(live, "metadata", "ownerReferences", default=()) if owner.get("controller")]
     if ownership.is_managed(live):
         return "it is managed already"
@@ -102,7 +100,7 @@ def _objection(session: Session, live: Object) -> str:
         return f"it belongs to {owners[0]['kind']} {owners[0]['name']}; promote that instead"
     if "deletionTimestamp" in live["metadata"]:
         return "it is being deleted"
-    if Skips(skip.namespaces, skip.apis).object(live):
+    if (session.config or Config()).skips.object(live):
         return "karmadad skips its kind or its namespace"
     if session.discovery.resource(live["apiVersion"], live["kind"]) is None:
         return f"the host does not serve {live['apiVersion']} {live['kind']}; give it the CRD first"

@@ -9,6 +9,7 @@ from typing import Annotated
 
 import msgspec
 
+from karmadad.config import ADMIN_KUBECONFIG
 from karmadad.sandbox.errors import SandboxError
 from karmadad.sandbox.files import private_opener, try_lock, write_private
 
@@ -46,7 +47,7 @@ class State:
 
     @property
     def admin_kubeconfig(self) -> Path:
-        return self.root / "admin.kubeconfig"
+        return self.root / ADMIN_KUBECONFIG
 
     @property
     def data(self) -> Path:
