@@ -15,7 +15,7 @@ def agent(path: Path) -> None:
       karmadad agent --config agent.yaml
     """
     from karmadad.agent import Agent
-    from karmadad.cli.serving import load_with_host, serve_until_signalled
+    from karmadad.cli.common.serving import load_with_host, serve_until_signalled
     from karmadad.errors import KarmadadError
     from karmadad.runtime.settings import ConfigError
 

@@ -54,7 +54,7 @@ def orphans(
 
     import anyio
 
-    from karmadad.cli.insight.orphans_view import Order, show
+    from karmadad.cli.verbs.orphans import Order, show
     from karmadad.core.works import Removal
 
     how = Removal.DELETE if delete else Removal.RELEASE if release else None

@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING
 import anyio
 import click
 
-from karmadad.cli.common.junit import write_junit
 from karmadad.cli.common.options import DURATION
 from karmadad.cli.common.output import Coloured, Table, print_line
 from karmadad.cli.common.pushing import Input, input_options, print_as_data, print_remarks
+from karmadad.cli.verbs.junit import write_junit
 
 if TYPE_CHECKING:
     from karmadad.hostless.results import PushedCopy, PushResult

@@ -22,6 +22,6 @@ def resume(target: Target, members: tuple[str, ...], dry_run: bool) -> None:
     """
     import anyio
 
-    from karmadad.cli.insight.brake import set_brake
+    from karmadad.cli.verbs.brake import set_brake
 
     anyio.run(lambda: set_brake(target, members, paused=False, dry_run=dry_run))

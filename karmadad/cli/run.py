@@ -28,7 +28,7 @@ def run(path: Path, feature_gates: str, eviction_rate: float | None, estimator: 
     """
     from msgspec.structs import replace
 
-    from karmadad.cli.serving import load_with_host, serve_until_signalled
+    from karmadad.cli.common.serving import load_with_host, serve_until_signalled
     from karmadad.core.gates import parse_gates
     from karmadad.daemon import Daemon
 

@@ -14,10 +14,10 @@ from karmadad.api.objects import GroupKind, Resource, dig, group_of
 from karmadad.api.policy import PropagationPolicy
 from karmadad.cli.common.connection import Target, connect
 from karmadad.cli.common.output import Coloured, print_data, print_table
+from karmadad.cli.common.records import read_all
 from karmadad.cli.common.session import Session
 from karmadad.cli.insight import permissions
 from karmadad.cli.insight.permissions import Right
-from karmadad.cli.insight.records import read_all
 from karmadad.config import Config
 from karmadad.core.skipping import Skips
 from karmadad.errors import KarmadadError

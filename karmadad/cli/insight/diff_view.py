@@ -13,10 +13,10 @@ from karmadad.api.meta import Model, to_object
 from karmadad.api.objects import Object, Ref, Resource, annotations_of, without
 from karmadad.api.resources import CRD, INTERPRETER_CUSTOMIZATION, INTERPRETER_WEBHOOK_CONFIGURATION, SERVICE
 from karmadad.api.work import Work, unpack
+from karmadad.cli.common import records
 from karmadad.cli.common.connection import Target, connect
 from karmadad.cli.common.output import Coloured, print_data, print_line
 from karmadad.cli.common.session import NO_CREDENTIALS, Session
-from karmadad.cli.insight import records
 from karmadad.cli.insight.comparison import Change, changes
 from karmadad.config import Config
 from karmadad.core import bindings, drift, ownership, works

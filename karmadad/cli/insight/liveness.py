@@ -9,7 +9,7 @@ from karmadad.api import names
 from karmadad.api.cluster import Cluster
 from karmadad.api.meta import Model
 from karmadad.api.objects import Object, dig
-from karmadad.cli.insight.records import Signs
+from karmadad.cli.common.records import Signs
 
 
 class Daemon(Model, frozen=True, kw_only=True):

@@ -11,8 +11,8 @@ from karmadad.api.binding import AggregatedStatusItem, Binding, BindingSpec
 from karmadad.api.cluster import Cluster
 from karmadad.api.meta import Model
 from karmadad.api.objects import dig
+from karmadad.cli.common.records import Signs
 from karmadad.cli.insight.liveness import Daemon, daemon_state, last_heartbeat
-from karmadad.cli.insight.records import Signs
 from karmadad.core import bindings, failback
 from karmadad.core.clusters import is_paused, silence
 from karmadad.core.rollout.progress import read_progress

@@ -15,10 +15,11 @@ from karmadad.api.cluster import Cluster
 from karmadad.api.meta import decode, to_object
 from karmadad.api.objects import Ref, Resource
 from karmadad.api.resources import CLUSTER, CLUSTER_RESOURCE_BINDING, LEASE, NAMESPACE, RESOURCE_BINDING
+from karmadad.cli.common import records
 from karmadad.cli.common.connection import Target, connect
 from karmadad.cli.common.output import Cell, Coloured, age, print_data, print_line, print_table
 from karmadad.cli.common.session import Session
-from karmadad.cli.insight import overview, records
+from karmadad.cli.insight import overview
 from karmadad.cli.insight.liveness import Daemon
 from karmadad.cli.insight.overview import Amount, Copy, FleetReport, MemberState, WorkloadReport
 from karmadad.core.clusters import is_fleet_paused

@@ -12,10 +12,11 @@ from karmadad.api.meta import to_object
 from karmadad.api.objects import Ref, Resource
 from karmadad.api.policy import PropagationPolicy
 from karmadad.api.resources import CLUSTER, CLUSTER_PROPAGATION_POLICY, PROPAGATION_POLICY, RESOURCE_BINDING, WORK
+from karmadad.cli.common import records
 from karmadad.cli.common.connection import Target, connect
 from karmadad.cli.common.output import Cell, Coloured, print_data, print_line, print_table
 from karmadad.cli.common.session import Session
-from karmadad.cli.insight import overview, records
+from karmadad.cli.insight import overview
 from karmadad.cli.insight.explanation import ClusterResult, Explanation, Facts, explain
 from karmadad.cli.insight.liveness import daemon_state
 from karmadad.config import Config

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from karmadad.cli import cli
-from karmadad.cli.common.starter import Context, render
+from karmadad.cli.verbs.starter import Context, render
 from karmadad.config import Config
 
 

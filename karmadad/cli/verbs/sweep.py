@@ -13,8 +13,8 @@ from karmadad.api.meta import decode
 from karmadad.api.objects import Object, Ref, Resource
 from karmadad.api.resources import CLUSTER, CLUSTER_RESOURCE_BINDING, NAMESPACE, RESOURCE_BINDING, WORK
 from karmadad.api.work import Work
+from karmadad.cli.common import records
 from karmadad.cli.common.session import Session
-from karmadad.cli.insight import records
 from karmadad.core import orphans
 from karmadad.core.claims import Claim
 from karmadad.core.clusters import is_fleet_paused, is_paused

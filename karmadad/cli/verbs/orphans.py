@@ -13,7 +13,7 @@ from karmadad.cli.common.connection import Target, connect
 from karmadad.cli.common.kinds import UnknownType, Wanted, find_kind, parse_wanted
 from karmadad.cli.common.output import age, exit_if_failed, print_data, print_line, print_table
 from karmadad.cli.common.session import Session
-from karmadad.cli.insight.sweep import Stamped, Sweep, read_ledger
+from karmadad.cli.verbs.sweep import Stamped, Sweep, read_ledger
 from karmadad.config import Config
 from karmadad.core import ownership
 from karmadad.core.orphans import Ledger
