@@ -122,7 +122,7 @@ class Service(ABC, Generic[PlaneT]):
         host = self.config.host
         assert host is not None
         if host.embedded:
-            from karmadad.sandbox.embedded.host import embedded_host  # its libraries cost memory that others can save
+            from karmadad.embedded.host import embedded_host  # its libraries cost memory that others can save
 
             async with embedded_host(host.embedded):
                 yield host.credentials()

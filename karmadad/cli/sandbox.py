@@ -8,9 +8,9 @@ import msgspec
 
 from karmadad.core.quantity import InvalidQuantity, parse
 from karmadad.sandbox import background
-from karmadad.sandbox.binaries import FOLDER_VARIABLE, KUBERNETES_VERSION, Binaries
 from karmadad.sandbox.layout import Layout
 from karmadad.sandbox.spec import HOST, Member, Nodes, numbered_members
+from karmadad.servers.binaries import FOLDER_VARIABLE, KUBERNETES_VERSION, Binaries
 
 _MAX_MEMBERS = 50
 _MAX_COUNT = 5000

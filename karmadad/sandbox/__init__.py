@@ -1,1 +1,1 @@
-"""Real control planes on this machine."""
+"""A host and members on this machine, with disposable data, for the demo and the tests."""

@@ -12,12 +12,12 @@ from pathlib import Path
 import msgspec
 
 from karmadad.errors import KarmadadError
-from karmadad.sandbox.binaries import Binaries
 from karmadad.sandbox.cluster import START_TIMEOUT
-from karmadad.sandbox.errors import SandboxError
 from karmadad.sandbox.layout import Layout
 from karmadad.sandbox.sandbox import Sandbox, run_sandbox
 from karmadad.sandbox.spec import Member
+from karmadad.servers.binaries import Binaries
+from karmadad.servers.errors import ServerError
 
 _READY = "ready"
 _STOP_TIMEOUT = 30.0
@@ -55,7 +55,7 @@ def start(order: Order) -> None:
         owner.wait()
         raise
     if answer != _READY:
-        raise SandboxError(answer or "the sandbox was stopped while it started")
+        raise ServerError(answer or "the sandbox was stopped while it started")
 
 
 def stop(layout: Layout) -> bool:
@@ -68,7 +68,7 @@ def stop(layout: Layout) -> bool:
     deadline = time.monotonic() + _STOP_TIMEOUT
     while layout.is_running():
         if time.monotonic() > deadline:
-            raise SandboxError(f"the sandbox in {layout.root} is still running after {_STOP_TIMEOUT:g} s")
+            raise ServerError(f"the sandbox in {layout.root} is still running after {_STOP_TIMEOUT:g} s")
         time.sleep(0.05)
     layout.clear()
     layout.lock.unlink()

@@ -11,14 +11,14 @@ from pathlib import Path
 import orjson
 
 from karmadad.api.objects import Object
-from karmadad.sandbox import commands
-from karmadad.sandbox.binaries import Binaries
-from karmadad.sandbox.errors import SandboxError
-from karmadad.sandbox.files import write_private
 from karmadad.sandbox.layout import Layout
-from karmadad.sandbox.pki import LOOPBACK_NAMES, Authority, write_kubeconfig, write_signing_key
-from karmadad.sandbox.processes import Process, ProcessGroup
 from karmadad.sandbox.spec import HOST, Member
+from karmadad.servers import commands
+from karmadad.servers.binaries import Binaries
+from karmadad.servers.errors import ServerError
+from karmadad.servers.files import write_private
+from karmadad.servers.pki import LOOPBACK_NAMES, Authority, write_kubeconfig, write_signing_key
+from karmadad.servers.processes import Process, ProcessGroup
 
 DAEMON_USER = "karmadad"
 START_TIMEOUT = 180.0
@@ -122,7 +122,7 @@ class Cluster:
         for node in self._member.node_manifests() if self._member else ():
             status, reply = self._request("POST", "/api/v1/nodes", node)
             if status != http.client.CREATED:
-                raise SandboxError(f"{self.name} refuses a node: {orjson.loads(reply)['message']}")
+                raise ServerError(f"{self.name} refuses a node: {orjson.loads(reply)['message']}")
 
     def _api_server_command(self) -> list[str]:
         # These would make pods wait for an account, and nodes and volumes for a controller that does not run.

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from karmadad.sandbox.errors import SandboxError
-from karmadad.sandbox.files import try_lock
+from karmadad.servers.errors import ServerError
+from karmadad.servers.files import try_lock
 
 
 @dataclass(frozen=True)
@@ -50,13 +50,13 @@ class Layout:
         try:
             self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
             if not self.lock.exists() and any(self.root.iterdir()):
-                raise SandboxError(f"{self.root} is not empty and holds no sandbox; choose another directory")
+                raise ServerError(f"{self.root} is not empty and holds no sandbox; choose another directory")
             lock = self.lock.open("a")
         except OSError as error:
-            raise SandboxError(f"{self.root}: {error.strerror}") from error
+            raise ServerError(f"{self.root}: {error.strerror}") from error
         if not try_lock(lock):
             lock.close()
-            raise SandboxError(f"a sandbox is already running in {self.root}")
+            raise ServerError(f"a sandbox is already running in {self.root}")
         lock.truncate(0)
         return lock
 

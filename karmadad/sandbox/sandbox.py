@@ -7,13 +7,13 @@ from pathlib import Path
 
 import yaml
 
-from karmadad.sandbox import commands
-from karmadad.sandbox.binaries import Binaries
 from karmadad.sandbox.cluster import GO_TUNING, START_TIMEOUT, Cluster, Site
 from karmadad.sandbox.layout import Layout
-from karmadad.sandbox.pki import LOOPBACK_NAMES, Authority
-from karmadad.sandbox.processes import ProcessGroup, free_ports, is_listening
 from karmadad.sandbox.spec import Member
+from karmadad.servers import commands
+from karmadad.servers.binaries import Binaries
+from karmadad.servers.pki import LOOPBACK_NAMES, Authority
+from karmadad.servers.processes import ProcessGroup, free_ports, is_listening
 
 _ETCD_TUNING = [
     "--unsafe-no-fsync",

@@ -5,9 +5,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from karmadad.sandbox.binaries import Binaries
 from karmadad.sandbox.cluster import START_TIMEOUT
-from karmadad.sandbox.processes import free_ports
+from karmadad.servers.binaries import Binaries
+from karmadad.servers.processes import free_ports
 from tests.harness.api import Api
 from tests.harness.daemon import DaemonProcess
 from tests.harness.fleet import Fleet

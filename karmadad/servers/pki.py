@@ -15,8 +15,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from karmadad.sandbox.errors import SandboxError
-from karmadad.sandbox.files import write_private
+from karmadad.servers.errors import ServerError
+from karmadad.servers.files import write_private
 
 LOOPBACK_NAMES = ("127.0.0.1", "localhost")
 YEAR = timedelta(days=365)
@@ -124,7 +124,7 @@ def _read_key(path: Path) -> ec.EllipticCurvePrivateKey:
     with suppress(ValueError, TypeError):
         if isinstance(key := serialization.load_pem_private_key(path.read_bytes(), None), ec.EllipticCurvePrivateKey):
             return key
-    raise SandboxError(f"{path} is not an elliptic-curve private key")
+    raise ServerError(f"{path} is not an elliptic-curve private key")
 
 
 def _new_key() -> ec.EllipticCurvePrivateKey:

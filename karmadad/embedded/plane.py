@@ -9,15 +9,15 @@ from contextlib import asynccontextmanager
 import anyio
 
 from karmadad.config import Embedded
+from karmadad.embedded.keys import Certificates, ensure_keys
+from karmadad.embedded.state import State, file_errors
 from karmadad.kube.client import Client
 from karmadad.kube.credentials import KubeconfigCredentials
 from karmadad.kube.errors import KubeError
 from karmadad.runtime.address import Address
-from karmadad.sandbox import commands
-from karmadad.sandbox.binaries import Binaries
-from karmadad.sandbox.embedded.keys import Certificates, ensure_keys
-from karmadad.sandbox.embedded.state import State, file_errors
-from karmadad.sandbox.processes import Process, ProcessGroup, free_ports, is_listening
+from karmadad.servers import commands
+from karmadad.servers.binaries import Binaries
+from karmadad.servers.processes import Process, ProcessGroup, free_ports, is_listening
 
 _START_TIMEOUT = 300.0
 _STOP_GRACE = 2.0

@@ -11,8 +11,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
-from karmadad.sandbox.errors import SandboxError
-from karmadad.sandbox.files import private_opener
+from karmadad.servers.errors import ServerError
+from karmadad.servers.files import private_opener
 
 # The leader of the group waits for its input to close, which the kernel does however the parent ends, and then kills
 # the group. It ignores the hang-up that an orphaned group gets when one of its processes is frozen.
@@ -66,7 +66,7 @@ class Process:
                     process_group=self._group,
                 )
             except OSError as error:
-                raise SandboxError(f"cannot run {self.argv[0]}: {error.strerror}") from error
+                raise ServerError(f"cannot run {self.argv[0]}: {error.strerror}") from error
 
     def wait_until(self, ready: Callable[[], bool], timeout: float) -> None:
         deadline = time.monotonic() + timeout
@@ -77,9 +77,9 @@ class Process:
     def check_starting(self, timeout: float, deadline: float) -> None:
         """Raise if it is no use to go on waiting for the process."""
         if not self.running:
-            raise SandboxError(f"{self.name} exited with {self.exit_code}: {self.last_words()} (see {self.log})")
+            raise ServerError(f"{self.name} exited with {self.exit_code}: {self.last_words()} (see {self.log})")
         if time.monotonic() > deadline:
-            raise SandboxError(f"{self.name} is not ready after {timeout:g} s (see {self.log})")
+            raise ServerError(f"{self.name} is not ready after {timeout:g} s (see {self.log})")
 
     def signal(self, number: signal.Signals) -> None:
         if self._child:
@@ -164,4 +164,4 @@ def free_ports(count: int) -> list[int]:
         ports.append(port)
         if len(ports) == count:
             return ports
-    raise SandboxError(f"cannot find {count} free ports on 127.0.0.1 between {_PORTS.start} and {_PORTS.stop}")
+    raise ServerError(f"cannot find {count} free ports on 127.0.0.1 between {_PORTS.start} and {_PORTS.stop}")

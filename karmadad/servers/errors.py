@@ -3,5 +3,5 @@
 from karmadad.errors import KarmadadError
 
 
-class SandboxError(KarmadadError):
+class ServerError(KarmadadError):
     """A control plane could not be fetched, started or stopped."""

@@ -18,15 +18,15 @@ from karmadad.api import marks
 from karmadad.api.names import SYSTEM_NAMESPACE
 from karmadad.api.resources import NAMESPACE
 from karmadad.config import Embedded
-from karmadad.sandbox.binaries import Binaries
-from karmadad.sandbox.commands import loopback_url
-from karmadad.sandbox.embedded.plane import control_plane, private_address
-from karmadad.sandbox.embedded.state import InUse, Record, State, file_errors, parse_record
-from karmadad.sandbox.embedded.versions import binaries_for, checked_version
-from karmadad.sandbox.errors import SandboxError
-from karmadad.sandbox.files import replacing
-from karmadad.sandbox.pki import KeyPair
-from karmadad.sandbox.processes import inherited_environment
+from karmadad.embedded.plane import control_plane, private_address
+from karmadad.embedded.state import InUse, Record, State, file_errors, parse_record
+from karmadad.embedded.versions import binaries_for, checked_version
+from karmadad.servers.binaries import Binaries
+from karmadad.servers.commands import loopback_url
+from karmadad.servers.errors import ServerError
+from karmadad.servers.files import replacing
+from karmadad.servers.pki import KeyPair
+from karmadad.servers.processes import inherited_environment
 
 _SNAPSHOT = "snapshot.db"
 _MAX_RECORD = 1 << 16
@@ -39,7 +39,7 @@ async def back_up(settings: Embedded, target: Path) -> None:
     state = State(settings.state_dir.absolute())
     record = state.read()
     if not record.kubernetes:
-        raise SandboxError(f"the host in {state.root} has never finished starting")
+        raise ServerError(f"the host in {state.root} has never finished starting")
     _check_target(target, state)
     binaries = await binaries_for(settings, record)
     with file_errors(target), ExitStack() as stack:
@@ -59,10 +59,10 @@ async def back_up(settings: Embedded, target: Path) -> None:
 
 def _check_target(target: Path, state: State) -> None:
     if str(target) == "-" or target.resolve().is_relative_to(state.root.resolve()):
-        raise SandboxError(f"{target} cannot take the backup; name a file outside {state.root}")
+        raise ServerError(f"{target} cannot take the backup; name a file outside {state.root}")
     with file_errors(target):
         if target.exists() and not (target.is_file() and (target.stat().st_size == 0 or tarfile.is_tarfile(target))):
-            raise SandboxError(f"{target} exists and is not an earlier backup, so it is not replaced")
+            raise ServerError(f"{target} exists and is not an earlier backup, so it is not replaced")
 
 
 async def restore(settings: Embedded, source: Path) -> None:
@@ -70,7 +70,7 @@ async def restore(settings: Embedded, source: Path) -> None:
     state = State(settings.state_dir.absolute())
     with state.claimed(), file_errors(state.root):
         if state.record.exists():
-            raise SandboxError(f"{state.root} already holds a host; move it away first")
+            raise ServerError(f"{state.root} already holds a host; move it away first")
         try:
             record = _unpack(source, state)
             binaries = await binaries_for(settings, record)
@@ -100,7 +100,7 @@ async def _pause(settings: Embedded, binaries: Binaries) -> None:
 
 async def _save_stopped(settings: Embedded, binaries: Binaries, state: State, snapshot: Path) -> None:
     if not state.data.exists():
-        raise SandboxError(f"{state.data} is missing, so there is nothing to back up")
+        raise ServerError(f"{state.data} is missing, so there is nothing to back up")
     usual = private_address()._replace(port=state.read().port)  # admin.kubeconfig is written again
     async with control_plane(settings, binaries, usual) as plane:
         await plane.start_etcd()
@@ -126,9 +126,9 @@ async def _run(binaries: Binaries, tool: str, *arguments: str | Path) -> None:
         result = await anyio.run_process(argv, check=False, env=inherited_environment(), umask=0o077)
         if result.returncode:
             last_line = result.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-            raise SandboxError(f"{tool} failed: {last_line[:300]}")
+            raise ServerError(f"{tool} failed: {last_line[:300]}")
         return
-    raise SandboxError(f"{tool} did not finish in {_ETCD_TIMEOUT:g} s")
+    raise ServerError(f"{tool} did not finish in {_ETCD_TIMEOUT:g} s")
 
 
 def _unpack(source: Path, state: State) -> Record:
@@ -149,7 +149,7 @@ def _opened(source: Path) -> Iterator[tarfile.TarFile]:
             yield tar
             stream.seek(0, io.SEEK_END)  # where the checksum is
     except (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError) as error:
-        raise SandboxError(f"{source} is not a whole karmadad backup: {error}") from None
+        raise ServerError(f"{source} is not a whole karmadad backup: {error}") from None
 
 
 def _member(tar: tarfile.TarFile, name: str, limit: int) -> IO[bytes]:

@@ -10,14 +10,14 @@ import anyio
 from msgspec.structs import replace
 
 from karmadad.config import Embedded
+from karmadad.embedded.plane import ControlPlane, control_plane, exited, private_address
+from karmadad.embedded.state import Record, State, file_errors
+from karmadad.embedded.versions import binaries_for, checked_version
 from karmadad.runtime.address import Address
 from karmadad.runtime.logs import get_logger
-from karmadad.sandbox.embedded.plane import ControlPlane, control_plane, exited, private_address
-from karmadad.sandbox.embedded.state import Record, State, file_errors
-from karmadad.sandbox.embedded.versions import binaries_for, checked_version
-from karmadad.sandbox.errors import SandboxError
-from karmadad.sandbox.files import write_private
-from karmadad.sandbox.processes import Process
+from karmadad.servers.errors import ServerError
+from karmadad.servers.files import write_private
+from karmadad.servers.processes import Process
 
 LOG_LIMIT = 10 << 20
 
@@ -40,7 +40,7 @@ async def embedded_host(settings: Embedded) -> AsyncIterator[Path]:
         version = await checked_version(binaries, record)
         if record.kubernetes and not (state.data / "member").exists():
             # Or it would come up empty, and the next backup would replace the last good one.
-            raise SandboxError(f"{state.data} has lost its data; move {state.root} away and restore a backup")
+            raise ServerError(f"{state.data} has lost its data; move {state.root} away and restore a backup")
         address = _address(settings, record)
         async with control_plane(settings, binaries, address) as plane:
             await plane.start_etcd()
@@ -73,7 +73,7 @@ def _address(settings: Embedded, record: Record) -> Address:
         host, port = Address.parse(settings.listen)
         address = Address(host or "0.0.0.0", port)
         if problem := _cannot_bind(address):
-            raise SandboxError(f"the embedded host cannot listen on {address}: {problem}")
+            raise ServerError(f"the embedded host cannot listen on {address}: {problem}")
         return address
     if record.port:
         if not _cannot_bind(usual := Address("127.0.0.1", record.port)):
@@ -105,7 +105,7 @@ async def _keep_running(process: Process) -> None:
         try:
             with file_errors(process.log):
                 process.start()
-        except SandboxError as error:
+        except ServerError as error:
             _log.error("cannot start", program=process.name, error=error)
 
 
@@ -121,7 +121,7 @@ async def _maintain(plane: ControlPlane, interval: float) -> None:
                 _log.info("renewed the embedded host's certificates")
             for process in (plane.etcd, plane.api_server, plane.controllers):
                 trim_log(process.log)
-        except (OSError, SandboxError) as error:
+        except (OSError, ServerError) as error:
             _log.error("cannot maintain the embedded host; will try again", error=error)
 
 

@@ -10,15 +10,15 @@ from typing import Annotated
 import msgspec
 
 from karmadad.config import ADMIN_KUBECONFIG
-from karmadad.sandbox.errors import SandboxError
-from karmadad.sandbox.files import private_opener, try_lock, write_private
+from karmadad.servers.errors import ServerError
+from karmadad.servers.files import private_opener, try_lock, write_private
 
 FORMAT = 1
 
 _NO_CONTENT = {"lock", "lost+found"}  # the directory may be the root of a disk
 
 
-class InUse(SandboxError):
+class InUse(ServerError):
     """Another process holds the state directory."""
 
 
@@ -84,7 +84,7 @@ class State:
     def read(self) -> Record:
         with file_errors(self.root):
             if not self.record.exists():
-                raise SandboxError(f"{self.root} holds no embedded host; `karmadad run` makes one")
+                raise ServerError(f"{self.root} holds no embedded host; `karmadad run` makes one")
             return parse_record(self.record.read_bytes(), self.record)
 
     def write(self, record: Record) -> None:
@@ -96,10 +96,10 @@ class State:
         with file_errors(self.root):
             self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
             if not self.record.exists() and any(not path.name.startswith(".state.") for path in self.contents()):
-                raise SandboxError(f"{self.root} is not empty and holds no embedded host; choose another directory")
+                raise ServerError(f"{self.root} is not empty and holds no embedded host; choose another directory")
             if self.record.exists() and self.record.stat().st_uid != os.geteuid():
                 # Root could go on, and would leave files that the owner cannot read.
-                raise SandboxError(f"{self.root} belongs to another user; run karmadad as that user")
+                raise ServerError(f"{self.root} belongs to another user; run karmadad as that user")
             self.root.chmod(0o700)
             lock = open(self.root / "lock", "a", opener=private_opener)  # noqa: SIM115 - closed below
         with lock:
@@ -112,10 +112,10 @@ def parse_record(data: bytes, source: Path) -> Record:
     try:
         found = msgspec.json.decode(data, type=_Format).format
         if found != FORMAT:
-            raise SandboxError(f"{source} has format {found}, and this karmadad reads only format {FORMAT}")
+            raise ServerError(f"{source} has format {found}, and this karmadad reads only format {FORMAT}")
         return msgspec.json.decode(data, type=Record)
     except msgspec.DecodeError as error:
-        raise SandboxError(f"{source} is damaged: {error}") from None
+        raise ServerError(f"{source} is damaged: {error}") from None
 
 
 @contextmanager
@@ -124,4 +124,4 @@ def file_errors(place: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise SandboxError(f"{error.filename or place}: {error.strerror or error}") from error
+        raise ServerError(f"{error.filename or place}: {error.strerror or error}") from error

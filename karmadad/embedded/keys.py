@@ -9,10 +9,10 @@ from datetime import timedelta
 import orjson
 
 from karmadad.api.resources import SECRET, WORK
-from karmadad.sandbox.embedded.state import State
-from karmadad.sandbox.errors import SandboxError
-from karmadad.sandbox.files import write_private
-from karmadad.sandbox.pki import LOOPBACK_NAMES, Authority, KeyPair, write_kubeconfig, write_signing_key
+from karmadad.embedded.state import State
+from karmadad.servers.errors import ServerError
+from karmadad.servers.files import write_private
+from karmadad.servers.pki import LOOPBACK_NAMES, Authority, KeyPair, write_kubeconfig, write_signing_key
 
 _NAME = "karmadad"
 
@@ -53,7 +53,7 @@ def ensure_keys(state: State) -> None:
     """Make the keys of a host that has no data yet. New keys for old data would hide a loss, so that is an error."""
     if state.data.exists():
         if missing := [path for path in state.keys if not path.exists()]:
-            raise SandboxError(f"{missing[0]} is missing, and the data needs it; put it back or restore a backup")
+            raise ServerError(f"{missing[0]} is missing, and the data needs it; put it back or restore a backup")
         return
     if not state.signing_key.exists():
         write_signing_key(state.signing_key)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from karmadad.sandbox.binaries import Binaries
-from karmadad.sandbox.pki import KeyPair
+from karmadad.servers.binaries import Binaries
+from karmadad.servers.pki import KeyPair
 
 # A host must run no workload controller: it would run the templates and own their status.
 HOST_CONTROLLERS = ("namespace", "garbagecollector")

@@ -10,7 +10,7 @@ from typing import Self
 
 import anyio
 
-from karmadad.sandbox.errors import SandboxError
+from karmadad.servers.errors import ServerError
 
 KUBERNETES_VERSION = "1.34"
 FOLDER_VARIABLE = "KARMADAD_BINARIES"
@@ -38,13 +38,13 @@ class Binaries:
     def program(self, name: str) -> Path:
         path = self.directory / name
         if not (path.is_file() and os.access(path, os.X_OK)):
-            raise SandboxError(f"{self.directory}: there is no executable named {name}")
+            raise ServerError(f"{self.directory}: there is no executable named {name}")
         return path
 
 
 def _prefix(version: str) -> Path:
     if not re.fullmatch(r"1\.[0-9]+(\.[0-9]+)?", version):
-        raise SandboxError(f"{version!r} is not a Kubernetes version, such as {KUBERNETES_VERSION}")
+        raise ServerError(f"{version!r} is not a Kubernetes version, such as {KUBERNETES_VERSION}")
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "karmadad" / f"kubernetes-{version}"
 
 
@@ -59,7 +59,7 @@ def _fetched(version: str) -> Path:
                 anyio.run(_fetch, version, prefix, cache / "packages")
                 (prefix / _COMPLETE).touch()
     except OSError as error:
-        raise SandboxError(f"{cache}: {error.strerror}") from error
+        raise ServerError(f"{cache}: {error.strerror}") from error
     return prefix / "bin"
 
 
@@ -72,6 +72,6 @@ async def _fetch(version: str, prefix: Path, packages: Path) -> None:
         await rattler.install(records, prefix, cache_dir=packages, show_progress=sys.stderr.isatty())
     except Exception as error:  # rattler's errors share no base class
         cause = " ".join(str(error).split())
-        raise SandboxError(
+        raise ServerError(
             f"cannot fetch Kubernetes {version} from conda-forge: {cause}; {FOLDER_VARIABLE} can name a folder instead"
         ) from error

@@ -5,10 +5,10 @@ import re
 import anyio
 
 from karmadad.config import Embedded
+from karmadad.embedded.state import Record, file_errors
 from karmadad.runtime.logs import get_logger
-from karmadad.sandbox.binaries import KUBERNETES_VERSION, Binaries
-from karmadad.sandbox.embedded.state import Record, file_errors
-from karmadad.sandbox.errors import SandboxError
+from karmadad.servers.binaries import KUBERNETES_VERSION, Binaries
+from karmadad.servers.errors import ServerError
 
 _log = get_logger(__name__)
 
@@ -28,7 +28,7 @@ async def checked_version(binaries: Binaries, record: Record) -> str:
         result = await anyio.run_process([program, "--version"], check=False)
     match = re.search(rb"Kubernetes v(1\.[0-9]+)\.", result.stdout)
     if not match:
-        raise SandboxError(f"{program} does not say which version of Kubernetes it is")
+        raise ServerError(f"{program} does not say which version of Kubernetes it is")
     version = match[1].decode()
     check_step(record.kubernetes or version, version)
     return version
@@ -37,6 +37,6 @@ async def checked_version(binaries: Binaries, record: Record) -> str:
 def check_step(last: str, wanted: str) -> None:
     before, after = (int(version.partition(".")[2]) for version in (last, wanted))
     if after < before:
-        raise SandboxError(f"the host has run Kubernetes {last} and cannot go back to {wanted}; restore a backup")
+        raise ServerError(f"the host has run Kubernetes {last} and cannot go back to {wanted}; restore a backup")
     if after > before + 1:
-        raise SandboxError(f"the host last ran Kubernetes {last}; run 1.{before + 1} before {wanted}")
+        raise ServerError(f"the host last ran Kubernetes {last}; run 1.{before + 1} before {wanted}")
