@@ -26,10 +26,10 @@ def is_copy(obj: Object, fleet: str, manager: str) -> bool:
     )
 
 
-class Ledger:
+class Census:
     """The copies that some bindings and Works account for.
 
-    A binding names a cluster before anything is applied there. So a ledger that was read after the member was has
+    A binding names a cluster before anything is applied there. So a census that was read after the member was has
     every copy that is wanted.
     """
 

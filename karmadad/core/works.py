@@ -56,7 +56,7 @@ def removal_of(work: Work) -> Removal | None:
         return None
 
 
-def is_leaving(work: Work) -> bool:
+def awaits_departure(work: Work) -> bool:
     return work.metadata.annotations.get(marks.DEPARTURE) == AWAITED
 
 

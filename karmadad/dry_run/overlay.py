@@ -8,7 +8,7 @@ import anyio
 
 from karmadad.api.objects import GroupKind, Object, Resource
 from karmadad.api.resources import CRD
-from karmadad.core.merging import raises_generation
+from karmadad.dry_run.merging import raises_generation
 from karmadad.runtime import clock
 
 # Above any version that etcd will reach, so that caches take a simulated object for the newest.

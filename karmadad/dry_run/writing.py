@@ -6,8 +6,8 @@ from typing import NamedTuple
 import jsonpatch
 
 from karmadad.api.objects import Object, Ref, Resource, with_value, without
-from karmadad.core import merging
 from karmadad.core.drift import as_stored
+from karmadad.dry_run import merging
 from karmadad.dry_run.overlay import address_of, timestamp
 from karmadad.dry_run.reading import ReadingClient
 from karmadad.kube.client import FIELD_MANAGER

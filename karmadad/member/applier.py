@@ -80,7 +80,7 @@ class Applier:
         if live is None:
             if step.previous and runs_once(step.ref):
                 raise Lost(f"{step.ref} was applied and has vanished; a Job is not run again")
-            if works.is_leaving(step.work):
+            if works.awaits_departure(step.work):
                 return Synced(None)  # we may have removed it ourselves, just before a crash
             if not may_write:
                 return Synced(None, withheld=True)

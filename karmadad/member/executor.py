@@ -100,7 +100,7 @@ class Executor:
         refs = tuple(Ref.of(unpack(manifest)) for manifest in work.spec.workload.manifests)
         self._holders.refile(name, old.refs if old else (), refs)
         status = old.status if old else stored or WorkStatus()
-        if old and (works.removal_of(old.work) != works.removal_of(work) or works.is_leaving(old.work)):
+        if old and (works.removal_of(old.work) != works.removal_of(work) or works.awaits_departure(old.work)):
             # The other order may be half done, so an answer from before it no longer holds.
             status = replace(status, applied_hash="")
         self._entries[name] = _Entry(work, refs, status, changed_at, tracing.current())

@@ -13,10 +13,10 @@ from karmadad.cli.common.connection import Target, connect
 from karmadad.cli.common.kinds import UnknownType, Wanted, find_kind, parse_wanted
 from karmadad.cli.common.output import age, exit_if_failed, print_data, print_line, print_table
 from karmadad.cli.common.session import Session
-from karmadad.cli.verbs.sweep import Stamped, Sweep, read_ledger
+from karmadad.cli.verbs.sweep import Stamped, Sweep, read_census
 from karmadad.config import Config
 from karmadad.core import ownership
-from karmadad.core.orphans import Ledger
+from karmadad.core.orphans import Census
 from karmadad.core.works import Removal
 from karmadad.errors import KarmadadError
 from karmadad.kube.errors import ApiError
@@ -80,16 +80,16 @@ class _Run:
         clusters = await session.clusters(self._order.clusters)
         searched = await session.ask(clusters, self._search)
         self.errors.update(searched.errors)
-        ledger = await read_ledger(session.host)  # only now, so that it knows every copy that the search found
+        census = await read_census(session.host)  # only now, so that it knows every copy that the search found
         for name, stamped in searched.values.items():
-            self.orphans += self._unaccounted(name, stamped, ledger)
+            self.orphans += self._unaccounted(name, stamped, census)
             if stamped.unlisted:
                 self.errors[name] = f"could not search {', '.join(sorted(stamped.unlisted))}"
         found = {self._names.get((orphan.cluster, orphan.ref)) for orphan in self.orphans}
         self.errors.update({"/".join(each): "there is no such orphan" for each in self._wanted if each not in found})
         if how := self._order.how:
             await session.discovery.refresh()
-            removals = await session.ask(clusters, lambda cluster: self._remove_all(cluster, how, ledger))
+            removals = await session.ask(clusters, lambda cluster: self._remove_all(cluster, how, census))
             self.errors.update(removals.errors)
 
     async def _search(self, cluster: Cluster) -> Stamped:
@@ -112,7 +112,7 @@ class _Run:
         stamped = await sweep.search(list(kinds), "")
         return stamped._replace(objects=[obj for obj in stamped.objects if (name, Ref.of(obj)) in self._names])
 
-    def _unaccounted(self, cluster: str, stamped: Stamped, ledger: Ledger) -> list[Orphan]:
+    def _unaccounted(self, cluster: str, stamped: Stamped, census: Census) -> list[Orphan]:
         created = {Ref.of(obj): obj["metadata"].get("creationTimestamp") for obj in stamped.objects}
         # A namespace or CRD comes after what it holds, which is also the order to delete in.
         refs = sorted(created, key=lambda ref: (ref.group_kind in _CONTAINERS, ref.namespace, ref.kind, ref.name))
@@ -121,23 +121,23 @@ class _Run:
                 cluster=cluster,
                 **ref._asdict(),
                 creation_timestamp=datetime.fromisoformat(created[ref]) if created[ref] else None,
-                reason="its binding places it elsewhere" if ledger.is_bound(ref) else "it has no binding",
+                reason="its binding places it elsewhere" if census.is_bound(ref) else "it has no binding",
             )
             for ref in refs
-            if not ledger.accounts_for(cluster, ref)
+            if not census.accounts_for(cluster, ref)
         ]
 
-    async def _remove_all(self, cluster: Cluster, how: Removal, ledger: Ledger) -> None:
+    async def _remove_all(self, cluster: Cluster, how: Removal, census: Census) -> None:
         for index, orphan in enumerate(self.orphans):
             if orphan.cluster == cluster.metadata.name:
                 try:
-                    result = await self._remove(orphan, how, ledger)
+                    result = await self._remove(orphan, how, census)
                 except ApiError as error:
                     result = f"failed: {error}"
                     self.errors[orphan.cluster] = f"not every orphan was {_DONE[how]}"
                 self.orphans[index] = replace(orphan, result=result)
 
-    async def _remove(self, orphan: Orphan, how: Removal, ledger: Ledger) -> str:
+    async def _remove(self, orphan: Orphan, how: Removal, census: Census) -> str:
         sweep, ref = self._sweeps[orphan.cluster], orphan.ref
         deletes_container = how is Removal.DELETE and ref.group_kind in _CONTAINERS
         deletes_volume = how is Removal.DELETE and ref.group_kind in ownership.HOLDS_DATA and not deletes_container
@@ -147,7 +147,7 @@ class _Run:
             return "left: it holds data, so it is deleted only by name"
         if self._order.dry_run:
             return f"{_DONE[how]}{', if karmadad created it and it is empty' if deletes_container else ''} (dry run)"
-        left = await sweep.remove(ref, how, ledger.stale_works(orphan.cluster, ref))
+        left = await sweep.remove(ref, how, census.stale_works(orphan.cluster, ref))
         return f"left: {left.removeprefix(f'{ref} was left on {orphan.cluster}: ')}" if left else _DONE[how]
 
 

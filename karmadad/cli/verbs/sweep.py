@@ -18,7 +18,7 @@ from karmadad.cli.common.session import Session
 from karmadad.core import orphans
 from karmadad.core.claims import Claim
 from karmadad.core.clusters import is_fleet_paused, is_paused
-from karmadad.core.orphans import Ledger
+from karmadad.core.orphans import Census
 from karmadad.core.works import Removal
 from karmadad.errors import KarmadadError
 from karmadad.kube.client import FIELD_MANAGER, Client
@@ -38,9 +38,9 @@ class Stamped(NamedTuple):
     unlisted: list[str]  # the kinds and groups that could not be searched
 
 
-async def read_ledger(host: Client) -> Ledger:
+async def read_census(host: Client) -> Census:
     bindings = await host.list(RESOURCE_BINDING) + await host.list(CLUSTER_RESOURCE_BINDING)
-    return Ledger([decode(obj, Binding) for obj in bindings], [decode(obj, Work) for obj in await host.list(WORK)])
+    return Census([decode(obj, Binding) for obj in bindings], [decode(obj, Work) for obj in await host.list(WORK)])
 
 
 class Sweep:
@@ -94,8 +94,8 @@ class Sweep:
             raise KarmadadError("writes to it are paused; run `karmadad resume` first")
         binding = await records.find_binding(host, ref)
         written = await host.list(WORK, names.execution_namespace(name), labels=_UNBOUND)
-        ledger = Ledger([binding] if binding else [], [decode(obj, Work) for obj in written])
-        if ledger.accounts_for(name, ref):
+        census = Census([binding] if binding else [], [decode(obj, Work) for obj in written])
+        if census.accounts_for(name, ref):
             return "the host accounts for it again"
         kind = self._session.discovery.preferred(ref.group_kind)
         template = await host.find(kind, ref.namespace, ref.name) if kind and not binding else None

@@ -9,7 +9,7 @@ from karmadad.api.policy import PropagationPolicy
 from karmadad.core import claims
 from karmadad.core.bindings import new_binding, with_marks
 from karmadad.core.claims import Claim, claim_patch, is_active, user_digest
-from karmadad.core.merging import merge_patched
+from karmadad.dry_run.merging import merge_patched
 
 NOON, LATER = "2026-01-01T12:00:00Z", "2026-01-01T12:00:01Z"
 OWN, WIDE = Claim("shop", "web", "id-1"), Claim("", "all", "id-2")

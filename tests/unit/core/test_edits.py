@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from karmadad.api import marks
 from karmadad.api.objects import with_value
 from karmadad.core.edits import Edit, edits
-from karmadad.core.merging import applied, merge_patched, raises_generation
+from karmadad.dry_run.merging import applied, merge_patched, raises_generation
 from tests.harness.builders import config_map, deployment, manifest
 
 KEYS = st.sampled_from(["a", "b", "name"])
