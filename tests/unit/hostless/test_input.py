@@ -16,7 +16,7 @@ from karmadad.hostless.results import PushError
 from karmadad.hostless.rules import RULES
 from karmadad.hostless.schemas import admit, schemas
 from karmadad.hostless.sources import File, listed, parse, read_files
-from tests.e2e.test_api_validation import ACCEPTED, REFUSED
+from tests.e2e.api.test_api_validation import ACCEPTED, REFUSED
 from tests.harness.builders import POLICY_API, config_map, manifest
 from tests.harness.pushing import CHECKOUT
 

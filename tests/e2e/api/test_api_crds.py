@@ -15,7 +15,7 @@ SECRET = {"apiVersion": "v1", "kind": "Secret", "name": "a"}
 
 @pytest.fixture(scope="module")
 def api(host):
-    host.kubectl("apply", "-f", Path(__file__).parents[2] / "config/crds")
+    host.kubectl("apply", "-f", Path(__file__).parents[3] / "config/crds")
     host.install_crds(*crds.definitions())
     return host
 

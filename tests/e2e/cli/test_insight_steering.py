@@ -13,7 +13,7 @@ from tests.harness.builders import config_map, manifest, policy
 from tests.harness.insight import Commands, propagate
 from tests.harness.waiting import eventually
 
-GRAFANA = Path(__file__).parents[2] / "config" / "grafana"
+GRAFANA = Path(__file__).parents[3] / "config" / "grafana"
 BINDINGS = "work.karmada.io/v1alpha2", "ResourceBinding"
 RBAC = "rbac.authorization.k8s.io/v1"
 

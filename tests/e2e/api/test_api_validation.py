@@ -340,7 +340,7 @@ def test_refused(api, obj, text):
 
 
 def test_what_karmada_stored_is_accepted_unchanged(api):
-    stored = json.loads((Path(__file__).parents[1] / "cases/takeover.json").read_bytes())["host"]
+    stored = json.loads((Path(__file__).parents[2] / "cases/takeover.json").read_bytes())["host"]
     ours = [obj for obj in stored if obj["kind"] in API_VERSIONS]
     for namespace in {dig(obj, "metadata", "namespace") for obj in ours} - {None}:
         api.create_namespace(namespace)

@@ -8,7 +8,7 @@ from karmadad.api.resources import CONFIG_MAP
 from karmadad.kube.client import Client
 from karmadad.kube.credentials import KubeconfigCredentials
 from karmadad.runtime.informer import Informer, as_object
-from tests.e2e.test_kube_client import ROLE, definition
+from tests.e2e.kube.test_kube_client import ROLE, definition
 from tests.harness.fleet import started_fleet
 from tests.unit.kube.scripted import running, until
 
