@@ -1,1 +1,1 @@
-"""What the commands that explain and steer a fleet read, and what they make of it."""
+"""The reports on a fleet: what they read, and what they make of it. They change nothing."""

@@ -1,1 +1,1 @@
-"""What the commands that follow kubectl and karmadactl do. They are imported only to run, not to print help."""
+"""The work of the commands that are not reports. It is imported only to run, not to print help."""
