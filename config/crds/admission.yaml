@@ -3,6 +3,8 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: selector-namespace.karmadad.io
+  annotations:
+    karmadad.io/hash: edd128c5899c06cf510689a1
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -40,6 +42,8 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: selector-namespace.karmadad.io
+  annotations:
+    karmadad.io/hash: bc0fec363c7cb3901a9da642
 spec:
   policyName: selector-namespace.karmadad.io
   validationActions:
@@ -49,6 +53,8 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: propagationpolicy-permanent-id.karmadad.io
+  annotations:
+    karmadad.io/hash: 1aabd02f241c08b80b10ec11
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -75,6 +81,8 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: propagationpolicy-permanent-id.karmadad.io
+  annotations:
+    karmadad.io/hash: c09ccab4f5eadca3ed58338e
 spec:
   policyName: propagationpolicy-permanent-id.karmadad.io
   validationActions:
@@ -84,6 +92,8 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: clusterpropagationpolicy-permanent-id.karmadad.io
+  annotations:
+    karmadad.io/hash: 99185b41903d5d7d5e51aea6
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -110,6 +120,8 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: clusterpropagationpolicy-permanent-id.karmadad.io
+  annotations:
+    karmadad.io/hash: 96902aa60110c0f613ee0e3b
 spec:
   policyName: clusterpropagationpolicy-permanent-id.karmadad.io
   validationActions:
@@ -119,6 +131,8 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: overriders.karmadad.io
+  annotations:
+    karmadad.io/hash: aebdb035b98e5baaab615a7f
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -173,6 +187,8 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: overriders.karmadad.io
+  annotations:
+    karmadad.io/hash: 9bf4eabe8f48bbafd7cdad8a
 spec:
   policyName: overriders.karmadad.io
   validationActions:
@@ -182,6 +198,8 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: resource-models.karmadad.io
+  annotations:
+    karmadad.io/hash: 3613b2384b0a71be83a4980d
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -219,6 +237,8 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: resource-models.karmadad.io
+  annotations:
+    karmadad.io/hash: 55711423642ede0502558db7
 spec:
   policyName: resource-models.karmadad.io
   validationActions:
@@ -228,6 +248,8 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: deletion-protection.karmadad.io
+  annotations:
+    karmadad.io/hash: eccfc6dcce3131155236aaaf
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -252,6 +274,8 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: deletion-protection.karmadad.io
+  annotations:
+    karmadad.io/hash: ec501374e912f8f3bd278451
 spec:
   policyName: deletion-protection.karmadad.io
   validationActions:

@@ -3,6 +3,8 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: clusteroverridepolicies.policy.karmada.io
+  annotations:
+    karmadad.io/hash: 050541588ab2f882d612bd33
 spec:
   group: policy.karmada.io
   scope: Cluster

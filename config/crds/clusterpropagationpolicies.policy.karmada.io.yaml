@@ -3,6 +3,8 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: clusterpropagationpolicies.policy.karmada.io
+  annotations:
+    karmadad.io/hash: 80fd2d72f664e1f1ed619bc8
 spec:
   group: policy.karmada.io
   scope: Cluster

@@ -3,6 +3,8 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: clusterresourcebindings.work.karmada.io
+  annotations:
+    karmadad.io/hash: 9e3c94eaf843514b52da2243
 spec:
   group: work.karmada.io
   scope: Cluster

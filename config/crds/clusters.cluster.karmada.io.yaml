@@ -3,6 +3,8 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: clusters.cluster.karmada.io
+  annotations:
+    karmadad.io/hash: f883c21a63a17184a9c342df
 spec:
   group: cluster.karmada.io
   scope: Cluster

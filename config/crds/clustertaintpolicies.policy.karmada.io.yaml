@@ -3,6 +3,8 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: clustertaintpolicies.policy.karmada.io
+  annotations:
+    karmadad.io/hash: 7f7d26b5f39444d8eea2543e
 spec:
   group: policy.karmada.io
   scope: Cluster

@@ -3,6 +3,8 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: overridepolicies.policy.karmada.io
+  annotations:
+    karmadad.io/hash: 7590aca54665d39dcc6c5c5f
 spec:
   group: policy.karmada.io
   scope: Namespaced

@@ -3,6 +3,8 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: propagationpolicies.policy.karmada.io
+  annotations:
+    karmadad.io/hash: a4cca2cadebebf7cb7f4e3c0
 spec:
   group: policy.karmada.io
   scope: Namespaced

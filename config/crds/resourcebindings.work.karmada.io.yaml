@@ -3,6 +3,8 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: resourcebindings.work.karmada.io
+  annotations:
+    karmadad.io/hash: 84ba6e46619d902b3201a725
 spec:
   group: work.karmada.io
   scope: Namespaced

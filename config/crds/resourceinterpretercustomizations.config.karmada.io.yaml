@@ -3,6 +3,8 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: resourceinterpretercustomizations.config.karmada.io
+  annotations:
+    karmadad.io/hash: e5165cec647419ae934b648c
 spec:
   group: config.karmada.io
   scope: Cluster

@@ -3,6 +3,8 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: resourceinterpreterwebhookconfigurations.config.karmada.io
+  annotations:
+    karmadad.io/hash: a4777352b581d2412f25b2c0
 spec:
   group: config.karmada.io
   scope: Cluster

@@ -3,6 +3,8 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: workloadrebalancers.apps.karmada.io
+  annotations:
+    karmadad.io/hash: cf29fb480c10edcd45fae451
 spec:
   group: apps.karmada.io
   scope: Cluster

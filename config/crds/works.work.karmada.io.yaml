@@ -3,6 +3,8 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: works.work.karmada.io
+  annotations:
+    karmadad.io/hash: ed089d068f3045de69cb89d5
 spec:
   group: work.karmada.io
   scope: Namespaced

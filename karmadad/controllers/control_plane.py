@@ -1,7 +1,7 @@
 """Puts the controllers together. `observe` only reads, and runs on a standby too; `lead` writes."""
 
 import random
-from collections.abc import Callable, Sized
+from collections.abc import Callable, Iterable, Sized
 from typing import Any
 
 import anyio
@@ -34,6 +34,7 @@ from karmadad.kube.watch import ordinal
 from karmadad.member.member import Member
 from karmadad.plugins import Plugins
 from karmadad.runtime.informer import Informer
+from karmadad.runtime.queue import Priority
 from karmadad.runtime.tasks import Job, run_all
 
 
@@ -41,6 +42,7 @@ class ControlPlane:
     def __init__(self, host: Host, plugins: Plugins, before_write: Callable[[], None]) -> None:
         self.host = host
         self.loaded = anyio.Event()
+        self._decisive = anyio.Event()  # all but the Works have loaded
         self._installer = Installer(host)
         components = host.gates.multiple_pod_templates_scheduling
         self._interpreters = HostInterpreters(
@@ -73,7 +75,6 @@ class ControlPlane:
             ClusterReporter(host, fleet, heartbeats).run,
             lifecycle.run,
             Failover(host, caches, fleet, heartbeats, propagation).run,
-            propagation.run,
             reporter.run,
             reviewer.run,
             self._handwritten.run,
@@ -84,13 +85,13 @@ class ControlPlane:
         behind: list[Sized] = [reporter.queue, reviewer.queue, host.recorder.queue]
         host.metrics.write_behind_backlog.set_function(lambda: sum(map(len, behind)))
         fleet.started.connect(self._member_started)
-        caches.bindings.changed.connect(lambda _old, new, _: self._warm(new))
+        caches.bindings.changed.connect(self._binding_changed)
 
     async def observe(self) -> None:
         await run_all(lambda: self.host.discovery.run(self.host.config.timers.discovery), self._load)
 
     async def lead(self) -> None:
-        await run_all(self._installer.run, self.host.recorder.run, self._control)
+        await run_all(self._installer.run, self.host.recorder.run, self._propagate, self._control)
 
     def has_caught_up(self, key: Ref, version: str) -> bool:
         """Whether that version of the template, or a later one, has reached all its clusters and is healthy there."""
@@ -112,16 +113,24 @@ class ControlPlane:
                 tasks.start_soon(job)
             await self.host.persistently(self._statuses.inspect_host)
             # Nothing is decided, and above all nothing is removed, on a partial view.
-            for informer in (*self._informers, *self.caches.informers):
-                await informer.synced.wait()
-            await self.fleet.loaded.wait()
-            await self._interpreters.loaded.wait()
+            synced = (informer.synced for informer in self._informers)
+            for loaded in (*synced, self.caches.decisive, self.fleet.loaded, self._interpreters.loaded):
+                await loaded.wait()
+            self._decisive.set()
+            for member in self.fleet.members.values():
+                self._warm_member(member)
+            await self.caches.works.informer.synced.wait()
             self.loaded.set()
+
+    async def _propagate(self) -> None:
+        """It starts ahead of the other controllers, as each of its passes sees to the Works that it needs."""
+        await self._decisive.wait()
+        self._triggers.start()
+        await self._propagation.run()
 
     async def _control(self) -> None:
         await self.loaded.wait()
         self._heartbeats.listen_afresh()
-        self._triggers.start()
         await run_all(*self._controllers, self._resync)
 
     async def _resync(self) -> None:
@@ -143,20 +152,24 @@ class ControlPlane:
         return not all(is_erased(key, cluster) for key in bound) or self._handwritten.are_on(cluster)
 
     def _member_started(self, member: Member) -> None:
-        def warm() -> None:
-            for key in self.caches.bindings.on_cluster(member.name):
-                self._warm(self.caches.bindings.get(key))
-
         def orphans() -> int:
             return len(member.executor.strays() - self.caches.bindings.on_cluster(member.name))
 
-        member.discovery.subscribe(warm)
+        member.discovery.subscribe(lambda: self._warm_member(member))
         self.host.metrics.orphans.labels(member.name).set_function(orphans)
 
-    def _warm(self, binding: Binding | None) -> None:
-        """Members' caches load beside the host's, and on a standby, rather than when the first Work arrives."""
-        if binding:
-            template = binding.spec.resource
-            for member in filter(None, map(self.fleet.members.get, footprint(binding.spec))):
-                if resource := member.discovery.resource(template.api_version, template.kind):
+    def _warm_member(self, member: Member) -> None:
+        bindings = self.caches.bindings
+        self._warm(member, filter(None, map(bindings.get, bindings.on_cluster(member.name))))
+
+    def _binding_changed(self, old: Binding | None, new: Binding | None, _: Priority) -> None:
+        if new and (old is None or old.spec != new.spec):
+            for member in filter(None, map(self.fleet.members.get, footprint(new.spec))):
+                self._warm(member, [new])
+
+    def _warm(self, member: Member, bindings: Iterable[Binding]) -> None:
+        """Members' caches load beside the host's Works, and on a standby, rather than when the first Work arrives."""
+        if self._decisive.is_set():
+            for api_version, kind in {(each.spec.resource.api_version, each.spec.resource.kind) for each in bindings}:
+                if resource := member.discovery.resource(api_version, kind):
                     member.executor.objects.watch(resource)

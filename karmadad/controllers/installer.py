@@ -1,12 +1,9 @@
 """Installs karmadad's CRDs and admission policies, and puts them back if the host loses them."""
 
-import hashlib
-
 import anyio
 
 from karmadad.api import admission, crds, marks, names, resources
-from karmadad.api.objects import Object, Resource, annotations_of, with_value
-from karmadad.api.work import pack
+from karmadad.api.objects import Object, Resource, annotations_of
 from karmadad.controllers.host import Host
 from karmadad.kube.errors import Forbidden
 from karmadad.runtime.informer import Informer, as_object
@@ -21,7 +18,7 @@ _log = get_logger(__name__)
 class Installer:
     def __init__(self, host: Host) -> None:
         self._host = host
-        self._wanted = {definition["metadata"]["name"]: _hashed(definition) for definition in crds.definitions()}
+        self._wanted = {definition["metadata"]["name"]: crds.hashed(definition) for definition in crds.definitions()}
         self._queue: WorkQueue[str] = host.queue("installer")
         self._definitions = Informer(host.client, resources.CRD, as_object, metadata_only=True)
         self._definitions.subscribe(self._definition_changed)
@@ -59,7 +56,7 @@ class Installer:
             if not await self._host.client.find(resources.NAMESPACE, "", name):
                 metadata = {"name": name, "labels": {marks.SYSTEM: "true"}}
                 await self._host.client.create(resources.NAMESPACE, {"metadata": metadata})
-        for policy in map(_hashed, admission.policies()):
+        for policy in map(crds.hashed, admission.policies()):
             resource = await discovery.resolve(policy["apiVersion"], policy["kind"])
             if resource is None:
                 _log.warning("the host is older than Kubernetes 1.30, so deletion protection is not enforced")
@@ -89,8 +86,3 @@ class Installer:
             _log.info("updated", kind=resource.kind, name=name)
         except Forbidden as error:
             _log.warning("not allowed to update; using it as it is", kind=resource.kind, name=name, error=error)
-
-
-def _hashed(obj: Object) -> Object:
-    digest = hashlib.blake2b(pack(obj), digest_size=12).hexdigest()
-    return with_value(obj, ("metadata", "annotations", marks.HASH), digest)

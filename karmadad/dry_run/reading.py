@@ -50,10 +50,10 @@ class ReadingClient(Client):
             return reply
         return Reply(reply.code, {}, wire.encode(_with_kinds(self._decode(reply.body), self.overlay.definitions)))
 
-    async def get(self, resource: Resource, namespace: str, name: str, *, subresource: str = "") -> Object:
+    async def get(self, resource: Resource, namespace: str, name: str) -> Object:
         written = self.overlay.of(resource)
-        if subresource or not ((namespace, name) in written or self.overlay.defines(resource)):
-            return await super().get(resource, namespace, name, subresource=subresource)
+        if not ((namespace, name) in written or self.overlay.defines(resource)):
+            return await super().get(resource, namespace, name)
         if found := written.get((namespace, name)):
             return found
         raise NotFound(404, "NotFound", f'{resource.plural} "{name}" not found', {"name": name})

@@ -50,10 +50,10 @@ class SimulatingClient(ReadingClient):
         )
         return self._write(resource, stored, wanted, subresource)
 
-    async def apply(self, resource: Resource, body: Object, *, subresource: str = "", dry_run: bool = False) -> Object:
+    async def apply(self, resource: Resource, body: Object, *, dry_run: bool = False) -> Object:
         stored, body = await self._stored(resource, *address_of(body)), as_stored(body)
         wanted = merging.applied(stored, body, FIELD_MANAGER) if stored else body
-        return wanted if dry_run else self._write(resource, stored, wanted, subresource)
+        return wanted if dry_run else self._write(resource, stored, wanted)
 
     async def delete(
         self, resource: Resource, namespace: str, name: str, *, uid: str, resource_version: str = ""

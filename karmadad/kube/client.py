@@ -16,6 +16,9 @@ _MERGE_PATCH = {"Content-Type": "application/merge-patch+json"}
 _JSON_PATCH = {"Content-Type": "application/json-patch+json"}
 _APPLY_PATCH = {"Content-Type": "application/apply-patch+yaml"}
 
+# The default, Warn, has the server parse each body once more, for warnings that nobody here would read.
+_UNWARNED = {"fieldValidation": "Ignore"}
+
 Objects = list[Object]
 
 
@@ -27,13 +30,13 @@ class Page(NamedTuple):
 class Client(Transport):
     """One API server. Every object that it returns has its apiVersion and kind."""
 
-    async def get(self, resource: Resource, namespace: str, name: str, *, subresource: str = "") -> Object:
-        return self._decode(await self.request("GET", wire.object_path(resource, namespace, name, subresource)))
+    async def get(self, resource: Resource, namespace: str, name: str) -> Object:
+        return self._decode(await self.request("GET", wire.object_path(resource, namespace, name)))
 
-    async def find(self, resource: Resource, namespace: str, name: str, *, subresource: str = "") -> Object | None:
+    async def find(self, resource: Resource, namespace: str, name: str) -> Object | None:
         """The object, or None for a 404. To tell a missing object from a missing API, use `get`."""
         try:
-            return await self.get(resource, namespace, name, subresource=subresource)
+            return await self.get(resource, namespace, name)
         except NotFound:
             return None
 
@@ -97,11 +100,11 @@ class Client(Transport):
         if resource.namespaced and not namespace:
             raise InvalidName(f"{resource.kind} {name!r} needs a namespace")
         path = wire.collection_path(resource, namespace)
-        return self._decode(await self.request("POST", path, body=_typed(resource, body)))
+        return self._decode(await self.request("POST", path, params=_UNWARNED, body=_typed(resource, body)))
 
     async def replace(self, resource: Resource, body: Object, *, subresource: str = "") -> Object:
         path = wire.object_path(resource, *_address(body), subresource)
-        return self._decode(await self.request("PUT", path, body=_typed(resource, body)))
+        return self._decode(await self.request("PUT", path, params=_UNWARNED, body=_typed(resource, body)))
 
     async def patch(
         self, resource: Resource, namespace: str, name: str, patch: Object | Sequence[Object], *, subresource: str = ""
@@ -109,12 +112,12 @@ class Client(Transport):
         """A dict is a merge patch, and a list is a JSON patch."""
         path = wire.object_path(resource, namespace, name, subresource)
         headers = _MERGE_PATCH if isinstance(patch, dict) else _JSON_PATCH
-        return self._decode(await self.request("PATCH", path, body=patch, headers=headers))
+        return self._decode(await self.request("PATCH", path, params=_UNWARNED, body=patch, headers=headers))
 
-    async def apply(self, resource: Resource, body: Object, *, subresource: str = "", dry_run: bool = False) -> Object:
+    async def apply(self, resource: Resource, body: Object, *, dry_run: bool = False) -> Object:
         """A forced server-side apply. A uid or resourceVersion in the body is a precondition."""
-        path = wire.object_path(resource, *_address(body), subresource)
-        params = {"fieldManager": FIELD_MANAGER, "force": "true"}
+        path = wire.object_path(resource, *_address(body))
+        params = {"fieldManager": FIELD_MANAGER, "force": "true", **_UNWARNED}
         if dry_run:
             params["dryRun"] = "All"
         data = wire.encode_for_apply(_typed(resource, body))

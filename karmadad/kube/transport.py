@@ -65,14 +65,6 @@ class Stream:
         last, self._partial = self._partial, bytearray()
         return [bytes(last)] if last else []
 
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> bytes:
-        if chunk := await self.read():
-            return chunk
-        raise StopAsyncIteration
-
 
 class _Dropped(Exception):
     """The connection closed before any answer, as one does that went stale in the pool."""

@@ -153,11 +153,10 @@ class Applier:
         body["metadata"].update(preconditions)
         result = "error"
         try:
-            reply = await self._client.apply(step.resource, body)
+            reply = await self._objects.apply(step.resource, body)
             result = "success"
         finally:
             counter.labels(result, step.resource.api_version, step.resource.kind, self._client.name, detail).inc()
-        self._objects.record(step.resource, reply)
         live = as_object(reply)
         return Synced(live, deviation(desired, live))
 

@@ -46,7 +46,7 @@ class Execution:
         self._interpreters = interpreters
         self._pods = pods
 
-    async def apply(self, work: Work, old: WorkStatus, *, paused: bool, patient: bool) -> Result:
+    async def apply(self, work: Work, old: WorkStatus, *, paused: bool, patient: bool, urgent: bool) -> Result:
         """Unless `patient`, a server that keeps answering "not now" is reported like any other refusal."""
         known = {works.ref_of(each): each for each in old.manifest_statuses}
         observed: list[ManifestStatus] = []
@@ -59,6 +59,8 @@ class Execution:
             previous, step = known.get(Ref.of(manifest)), None
             try:
                 step = Step(work, packed, manifest, await self._resource(manifest), previous, not old.conditions)
+                if urgent and previous:
+                    await self._objects.fetch(step.resource, step.ref)
                 synced = await self._applier.sync(step, may_write=not (paused or work.spec.suspend_dispatching))
             except Lost as error:
                 errors.append(error)

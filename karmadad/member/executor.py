@@ -176,7 +176,7 @@ class Executor:
         """This fleet's objects, among the watched kinds, that no Work holds."""
         return {each.ref for each in self.objects if each.fleet == self._fleet and not self._holders[each.ref]}
 
-    async def _execute(self, name: str, _priority: Priority) -> None:
+    async def _execute(self, name: str, priority: Priority) -> None:
         entry = self._entries.get(name)
         if entry is None:
             return
@@ -193,7 +193,9 @@ class Executor:
                 if removal:
                     result = await self._execution.remove(entry.work, entry.status, removal)
                 else:
-                    result = await self._execution.apply(entry.work, entry.status, paused=self.paused, patient=patient)
+                    result = await self._execution.apply(
+                        entry.work, entry.status, paused=self.paused, patient=patient, urgent=priority is Priority.LIVE
+                    )
             entry.failing = result.retry is not None
         finally:
             outcome = "error" if entry.failing else "success"

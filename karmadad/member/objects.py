@@ -9,6 +9,7 @@ import msgspec
 from karmadad.api import marks
 from karmadad.api.objects import Object, Ref, Resource, annotations_of
 from karmadad.api.work import pack, unpack
+from karmadad.core.ownership import is_managed
 from karmadad.kube.client import Client
 from karmadad.kube.errors import KubeError, Unreachable
 from karmadad.runtime.informer import Informer, as_object
@@ -36,7 +37,7 @@ class ManagedObjects:
         self._on_change = on_change
         self._informers: dict[Resource, Informer[Cached]] = {}
         self._tasks = Tasks[Resource]()
-        self._recording = False
+        self._applying: dict[Ref, bool] = {}  # with whether the cache has changed meanwhile
 
     def __iter__(self) -> Iterator[Cached]:
         return (cached for informer in self._informers.values() for cached in informer.values())
@@ -54,7 +55,7 @@ class ManagedObjects:
 
     async def get(self, resource: Resource, ref: Ref) -> Object | None:
         # Looked up each time round, as a watch that is stopped meanwhile would never finish its list.
-        while not (informer := self.watch(resource)).synced.is_set():
+        while not (informer := self.watch(resource)).synced.is_set() and not informer.get(ref.namespace, ref.name):
             if informer.error:
                 await self._explain(resource)
             with anyio.move_on_after(_PATIENCE):
@@ -62,13 +63,26 @@ class ManagedObjects:
         cached = informer.get(ref.namespace, ref.name)
         return unpack(cached.packed) if cached else None
 
-    def record(self, resource: Resource, reply: Object) -> None:
-        """Caches the reply to our own write. Whoever made it has seen it, so that is no change to announce."""
-        self._recording = True
+    async def fetch(self, resource: Resource, ref: Ref) -> None:
+        """Reads one object ahead of its kind's first list, so that `get` need not wait for that if it is there."""
+        informer = self.watch(resource)
+        if not (informer.synced.is_set() or informer.get(ref.namespace, ref.name)):
+            found = await self._client.find(resource, ref.namespace, ref.name)
+            if found and is_managed(found) and not informer.synced.is_set():
+                informer.record(found)
+
+    async def apply(self, resource: Resource, body: Object) -> Object:
+        """Applies the object and caches the reply. The caller has seen that version, so its echo is not announced."""
+        ref, recorded = Ref.of(body), None
+        self._applying[ref] = False
         try:
-            self.watch(resource).record(reply)
+            reply = await self._client.apply(resource, body)
+            recorded = self.watch(resource).record(reply)
+            return reply
         finally:
-            self._recording = False
+            changed = self._applying.pop(ref, True)
+            if changed and (recorded is None or self.watch(resource).get(ref.namespace, ref.name) is not recorded):
+                self._on_change(ref)
 
     def informers(self) -> list[Informer[Cached]]:
         return list(self._informers.values())
@@ -94,6 +108,10 @@ class ManagedObjects:
             raise KubeError(f"cannot watch {resource.plural}: {error}") from None
 
     def _changed(self, old: Cached | None, new: Cached | None, priority: Priority) -> None:
-        # Whatever the first list holds is seen by the Works that wait for that list.
-        if priority is Priority.LIVE and not self._recording and (cached := new or old):
+        cached = new or old
+        if cached is None or not (old or priority is Priority.LIVE):
+            return  # what the first list adds is seen by the Works that wait for it
+        if cached.ref in self._applying:
+            self._applying[cached.ref] = True
+        else:
             self._on_change(cached.ref)

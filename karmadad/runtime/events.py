@@ -25,6 +25,7 @@ from karmadad.runtime.metrics import Metrics
 from karmadad.runtime.queue import Priority, WorkQueue
 from karmadad.runtime.signal import Signal
 
+COMPONENT = "karmadad"
 REPEAT_INTERVAL = 300.0
 # As in client-go, an object gets a burst of 25 new events of a type, and then one every five minutes.
 BURST = 25
@@ -90,13 +91,10 @@ class _Series:
 
 
 class Recorder:
-    def __init__(
-        self, client: Client, metrics: Metrics, component: str = "karmadad", *, repeat_interval: float = REPEAT_INTERVAL
-    ) -> None:
+    def __init__(self, client: Client, metrics: Metrics, *, repeat_interval: float = REPEAT_INTERVAL) -> None:
         self.queue = WorkQueue[Event]("events", metrics, workers=4)
         self.recorded = Signal[[Event]]()  # each new event, but not its repeats
         self._client = client
-        self._component = component
         self._repeat_interval = repeat_interval
         self._unwritten: dict[Event, _Series] = {}
         self._written: OrderedDict[Event, _Series] = OrderedDict()
@@ -187,8 +185,8 @@ class Recorder:
             "count": count,
             "firstTimestamp": _timestamp(series.first_seen),
             "lastTimestamp": _timestamp(series.last_seen),
-            "source": {"component": self._component},
-            "reportingComponent": self._component,
+            "source": {"component": COMPONENT},
+            "reportingComponent": COMPONENT,
         }
         with suppress(AlreadyExists):  # an attempt that timed out went through after all
             await self._client.create(EVENT, body)

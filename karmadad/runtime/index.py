@@ -27,6 +27,3 @@ class Index(Generic[K, V]):
                     del self._sets[key]
         for key in new:
             self._sets.setdefault(key, set()).add(value)
-
-    def pop(self, key: K) -> Set[V]:
-        return self._sets.pop(key, set())

@@ -51,10 +51,6 @@ class Outage:
         self._what = what
         self._since: float | None = None
 
-    @property
-    def ongoing(self) -> bool:
-        return self._since is not None
-
     def failed(self, error: object) -> None:
         if self._since is None:
             self._since = time.monotonic()

@@ -176,11 +176,6 @@ class WorkQueue(Generic[K]):
         if self._timer_heap[0] is timer:
             self._nudge()
 
-    def limit(self, workers: int) -> None:
-        """Change each lane's bound. Reconciles that have begun run to their end."""
-        self._workers = workers
-        self._staff_all()
-
     def pause(self) -> None:
         """Start no more reconciles until `resume`. Keys are still accepted."""
         self._paused = True

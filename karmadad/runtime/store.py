@@ -23,7 +23,7 @@ Key = tuple[str, str]  # namespace and name
 Handler = Callable[[T | None, T | None, Priority], None]
 
 TOMBSTONE_SECONDS = 600.0  # longer than any watch can lag without being restarted
-BATCH = 100  # objects decoded between yields to the event loop
+BATCH = 25  # objects decoded between yields to the event loop
 
 
 class Stamp(NamedTuple):
@@ -87,6 +87,8 @@ class Store(Generic[T]):
         The object must be one that the informer selects, or no event would ever remove it.
         """
         key, stamp = identify(reply)
+        if stamp.version and stamp == self._stamps.get(key) and key in self._values:
+            return self._values[key]  # the echo was quicker
         value = self._decode(reply)
         if self._is_news(key, stamp):
             if self._recorded is not None:

@@ -15,11 +15,13 @@ from tests.bench.scenario import on_fresh_fleet
 
 def one_run(count, profile):
     least = on_fresh_fleet(floor.measure, count, audited=True)
+    watched = on_fresh_fleet(floor.measure_watched, count, audited=True)
     ours = on_fresh_fleet(partial(subject.measure, profile=profile), count)
     return {
         "Delivered, s": ours["delivered"],
         "  the floor, s": least["delivered"],
         "  delivered, as a multiple of the floor": ours["delivered"] / least["delivered"],
+        "  the floor with apply and watches, as a multiple": watched["delivered"] / least["delivered"],
         "Settled, s": ours["settled"],
         "  the floor settled, s": least["settled"],
         "  settled, as a multiple of the floor": ours["settled"] / least["settled"],
@@ -35,8 +37,8 @@ def one_run(count, profile):
     } | {
         f"CPU s until {phase}, {who}: {group}": seconds
         for phase in ("delivered", "settled")
-        for who, result in (("karmadad", ours), ("floor", least))
-        for group, seconds in result[f"cpu_{phase}"].items()
+        for who, result in (("karmadad", ours), ("watched floor", watched), ("floor", least))
+        for group, seconds in result.get(f"cpu_{phase}", {}).items()
     }
 
 
@@ -64,8 +66,8 @@ def main():
     runs = [one_run(options.deployments, options.profile) for _ in range(options.runs)]
     for row in runs[0]:
         values = [run[row] for run in runs]
-        print(f"{row:<58}{median(values):>9.2f}   {' '.join(f'{value:.2f}' for value in values)}")
-    print(f"\n{'--help, as a multiple of python -c pass':<58}{help_ratio():>9.2f}\n")
+        print(f"{row:<62}{median(values):>9.2f}   {' '.join(f'{value:.2f}' for value in values)}")
+    print(f"\n{'--help, as a multiple of python -c pass':<62}{help_ratio():>9.2f}\n")
     for row in scheduling.measure():
         print("{members:>5} members of {nodes:>4} nodes: {decisions_per_second:>6.0f} decisions/s".format(**row))
 

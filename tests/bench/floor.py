@@ -5,8 +5,11 @@ Its bodies are built by karmadad's own pure functions before the clock starts, s
 
 import time
 from datetime import UTC, datetime
+from functools import partial
+from itertools import product
 from statistics import median
 
+import anyio
 from msgspec.structs import replace
 
 from karmadad.api import marks, names, resources
@@ -19,6 +22,8 @@ from karmadad.core import bindings, status, works
 from karmadad.core.claims import Claim
 from karmadad.core.pods import requirements_of
 from karmadad.core.rendering import render_work
+from karmadad.kube import wire
+from karmadad.kube.client import Client
 from tests.bench.scenario import DEPLOYMENT, NAMESPACE, REPLICAS, image_patch, in_parallel, time_edits
 from tests.bench.usage import ServersCpu
 
@@ -63,17 +68,49 @@ class _Writes:
         self.stored_binding = None
 
 
-async def measure(scenario):
-    host, clusters = scenario.host, [member.name for member in scenario.members]
+async def _planned(scenario):
+    clusters = [member.name for member in scenario.members]
     for cluster in clusters:
-        await host.create(resources.NAMESPACE, {"metadata": {"name": names.execution_namespace(cluster)}})
-    plan = [_Writes(template, clusters) for template in scenario.templates]
+        await scenario.host.create(resources.NAMESPACE, {"metadata": {"name": names.execution_namespace(cluster)}})
+    return [_Writes(template, clusters) for template in scenario.templates]
 
-    async def deliver(writes):
-        await host.patch(DEPLOYMENT, NAMESPACE, writes.name, writes.claim)
-        writes.stored_binding = await host.create(resources.RESOURCE_BINDING, writes.binding)
-        for member, manifest in zip(scenario.members, writes.manifests, strict=True):
-            await member.create(DEPLOYMENT, manifest)
+
+async def _deliver(scenario, write, writes):
+    await scenario.host.patch(DEPLOYMENT, NAMESPACE, writes.name, writes.claim)
+    writes.stored_binding = await scenario.host.create(resources.RESOURCE_BINDING, writes.binding)
+    for member, manifest in zip(scenario.members, writes.manifests, strict=True):
+        await write(member, DEPLOYMENT, manifest)
+
+
+def _stopwatch(scenario):
+    """Returns a function that gives the seconds since this call, on the clock and of each process's CPU."""
+    servers, own, began = ServersCpu(scenario.fleet), time.process_time(), time.perf_counter()
+    return lambda: (time.perf_counter() - began, {"the client": time.process_time() - own, **servers.read()})
+
+
+async def measure_watched(scenario):
+    """The floor's delivery as a controller would make it: by server-side apply, with watches open that it discards."""
+
+    async def discard(client, resource, task_status):
+        params = {"watch": "1", "resourceVersion": (await anext(client.pages(resource, size=1))).version}
+        async with client.stream(wire.collection_path(resource), params) as stream:
+            task_status.started()
+            while await stream.read():
+                pass
+
+    plan, host = await _planned(scenario), scenario.host
+    async with anyio.create_task_group() as tasks:
+        for watched in ((host, resources.RESOURCE_BINDING), *product((host, *scenario.members), [DEPLOYMENT])):
+            await tasks.start(discard, *watched)
+        elapsed = _stopwatch(scenario)
+        await in_parallel(partial(_deliver, scenario, Client.apply), plan)
+        delivered, cpu = elapsed()
+        tasks.cancel_scope.cancel()
+    return {"delivered": delivered, "cpu_delivered": cpu}
+
+
+async def measure(scenario):
+    plan, host, result = await _planned(scenario), scenario.host, {}
 
     async def put_status(resource, stored, body):
         address = {key: stored["metadata"][key] for key in ("namespace", "name", "resourceVersion")}
@@ -94,12 +131,9 @@ async def measure(scenario):
             lambda member: member.patch(DEPLOYMENT, NAMESPACE, name, image_patch(image)), scenario.members, 3
         )
 
-    def cpu():
-        return {"the client": time.process_time() - own, **servers.read()}
-
-    servers, own, began = ServersCpu(scenario.fleet), time.process_time(), time.perf_counter()
-    await in_parallel(deliver, plan)
-    result = {"delivered": time.perf_counter() - began, "cpu_delivered": cpu()}
+    elapsed = _stopwatch(scenario)
+    await in_parallel(partial(_deliver, scenario, Client.create), plan)
+    result["delivered"], result["cpu_delivered"] = elapsed()
     await in_parallel(settle, plan)
-    result |= {"settled": time.perf_counter() - began, "cpu_settled": cpu()}
+    result["settled"], result["cpu_settled"] = elapsed()
     return result | {"edit": median(await time_edits(scenario, edit))}

@@ -39,7 +39,7 @@ def fresh_fleet(members=3):
     with tempfile.TemporaryDirectory(prefix="karmadad-bench-") as directory:
         specs = numbered_members(members, Nodes(count=10), controllers=False)
         with started_fleet(Path(directory, "fleet"), specs) as fleet:
-            fleet.host.install_crds(*crds.definitions())
+            fleet.host.install_crds(*map(crds.hashed, crds.definitions()))
             for cluster in fleet.clusters:
                 cluster.create_namespace(NAMESPACE)
             time.sleep(YOUNG_CRD)

@@ -79,7 +79,19 @@ def profiled(daemon, output):
     if output is None:
         yield
         return
-    command = ["py-spy", "record", "--nonblocking", "--format", "raw", "--pid", str(daemon.pid), "--output", output]
+    command = [
+        "py-spy",
+        "record",
+        "--nonblocking",
+        "--rate",
+        "250",
+        "--format",
+        "raw",
+        "--pid",
+        str(daemon.pid),
+        "--output",
+        output,
+    ]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as spy:
         try:
             yield

@@ -1,6 +1,8 @@
-"""All of the host's caches, loaded together. A standby keeps them warm, too."""
+"""All of the host's caches. A standby keeps them warm, too."""
 
 from typing import Any
+
+import anyio
 
 from karmadad.api import resources
 from karmadad.api.binding import Binding
@@ -28,11 +30,11 @@ class Caches:
         self.works = Works(host)
         self.requirements = Requirements(host, self.templates, self.policies, self.bindings, fleet)
         self.priority_classes = host.informer_with(resources.PRIORITY_CLASS, lambda obj: int(obj.get("value", 0)))
-        self.informers: list[Informer[Any]] = [
+        self.decisive = anyio.Event()  # set once all but the Works have loaded
+        self._informers: list[Informer[Any]] = [
             *self.policies.informers,
             *self.overrides.informers,
             *self.bindings.informers,
-            self.works.informer,
             self.priority_classes,
         ]
         self._skips = host.skips
@@ -41,13 +43,20 @@ class Caches:
 
     async def run(self) -> None:
         self.templates.watch(NAMESPACE)
-        await run_all(self.templates.run, self.overrides.run, *(informer.run for informer in self.informers))
+        await run_all(self.templates.run, self.overrides.run, *(each.run for each in self._informers), self._run_works)
 
     def resync(self) -> None:
         selected = {GroupKind(group_of(api_version), kind) for api_version, kind in self.policies.index.kinds()}
         self.templates.resync({NAMESPACE, *selected, *self.bindings.kinds(), *self.requirements.kinds()})
-        for informer in self.informers:
+        for informer in (*self._informers, self.works.informer):
             informer.relist()
+
+    async def _run_works(self) -> None:
+        """They are by far the largest list, and an edit can do without it, so it waits for the others."""
+        for informer in self._informers:
+            await informer.synced.wait()
+        self.decisive.set()
+        await self.works.informer.run()
 
     def _watch_selected(self, _old: PropagationPolicy | None, new: PropagationPolicy | None, _: Priority) -> None:
         for selector in new.spec.resource_selectors if new else ():

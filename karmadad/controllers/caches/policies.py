@@ -53,8 +53,10 @@ class Policies(Generic[P]):
 class Propagations(Policies[PropagationPolicy]):
     def __init__(self, host: Host) -> None:
         super().__init__(host, PropagationPolicy, PROPAGATION_POLICY, CLUSTER_PROPAGATION_POLICY)
+        self.with_priority = 0  # how many name a PriorityClass
 
     def _policy_changed(self, old: PropagationPolicy | None, new: PropagationPolicy | None, priority: Priority) -> None:
+        self.with_priority += bool(new and new.spec.schedule_priority) - bool(old and old.spec.schedule_priority)
         # A Lazy policy compares its version with a template's. So the index keeps the version at which the spec was
         # written, which our id label would otherwise move past the templates that were applied just after it.
         filed = self.index.get(new.metadata.namespace, new.metadata.name) if new else None

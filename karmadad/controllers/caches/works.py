@@ -1,6 +1,8 @@
 """The Works stored on the host, by the binding that they come from, and the writes that change them."""
 
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -12,10 +14,13 @@ from karmadad.api.resources import WORK
 from karmadad.api.work import Work, WorkStatus
 from karmadad.controllers.host import Host
 from karmadad.core import works
+from karmadad.core.bindings import footprint
+from karmadad.errors import KarmadadError
 from karmadad.kube.errors import Conflict
 from karmadad.runtime.events import Subject
 from karmadad.runtime.index import Index
 from karmadad.runtime.queue import Priority
+from karmadad.runtime.tasks import run_all
 
 
 class Works:
@@ -32,6 +37,23 @@ class Works:
         """By cluster."""
         addresses = self._by_binding[binding.metadata.namespace, binding.metadata.name]
         return {cluster: work for cluster, name in addresses if (work := self.get(cluster, name))}
+
+    def covers(self, binding: Binding) -> bool:
+        """Whether all is known about the Works of the binding's clusters, as it can be before the first list ends."""
+        return self.informer.synced.is_set() or self.of_binding(binding).keys() >= footprint(binding.spec)
+
+    async def fetch(self, binding: Binding) -> None:
+        """Returns once the cache `covers` the binding. Its Works are read by name, and the list tells the rest."""
+
+        async def read(cluster: str) -> None:
+            with suppress(KarmadadError):
+                self.informer.record(await self._host.client.get(WORK, names.execution_namespace(cluster), name))
+
+        if not self.covers(binding):
+            name, unknown = names.work_name(binding.spec.resource.ref), footprint(binding.spec)
+            await run_all(*(partial(read, cluster) for cluster in unknown.difference(self.of_binding(binding))))
+        if not self.covers(binding):
+            await self.informer.synced.wait()
 
     def is_stored(self, work: Work) -> bool:
         stored = self.informer.get(work.metadata.namespace, work.metadata.name)

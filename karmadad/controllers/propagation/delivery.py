@@ -52,6 +52,7 @@ class Delivery:
     async def deliver(self, run: Pass, bound: Bound, required: set[str]) -> None:
         """`required` names the clusters where a workload needs the object up to date, whatever its own policy does."""
         binding, spec = bound.binding, bound.binding.spec
+        await self._caches.works.fetch(binding)
         known, targets = self._copies.known(run.key, binding), bindings.targets(spec)
         if any(cluster not in known for cluster in targets):
             await self._caches.overrides.catch_up(run.since)
@@ -165,7 +166,7 @@ class Delivery:
 
     async def _send_in_turn(self, run: Pass, binding: Binding, cluster: str, work: Work, previous: Work | None) -> None:
         unchanged = previous is not None and works.content_hash(previous) == works.content_hash(work)
-        unmet = None if unchanged else self._prerequisites.first_unmet(self._prerequisites.of(binding), cluster)
+        unmet = None if unchanged else self._prerequisites.first_unmet(binding, cluster, previous)
         if unmet is None or work.spec.suspend_dispatching:
             await self._copies.send(run, cluster, work)
             return

@@ -5,6 +5,7 @@ import anyio
 from karmadad.api import marks
 from karmadad.api.binding import Binding, ObjectReference
 from karmadad.api.objects import GroupKind, Ref
+from karmadad.api.work import Work
 from karmadad.controllers.caches.caches import Caches
 from karmadad.controllers.fleet.members import Fleet
 from karmadad.controllers.propagation.copies import Copies
@@ -46,23 +47,11 @@ class Prerequisites:
         self._queue = queue
         self._waiting: dict[Ref, dict[Ref, Priority]] = {}
 
-    def of(self, binding: Binding) -> list[Ref]:
-        needed = [key for key in self._caches.requirements.needed_by(binding) if self._is_sure_to_come(key)]
-        name = binding.metadata.namespace
-        if not name:
-            return needed
-        # The namespace exists, as the template is in it, even if its watch has yet to say so.
-        key = Ref(*NAMESPACE, "", name)
-        namespace = self._caches.templates.get(key) or {
-            "apiVersion": "v1",
-            "kind": key.kind,
-            "metadata": {"name": name},
-        }
-        follows = self._skips.follows_automatically(namespace) and not self._skips.object(namespace)
-        return [key, *needed] if follows and "deletionTimestamp" not in namespace["metadata"] else needed
-
-    def first_unmet(self, prerequisites: list[Ref], cluster: str) -> Ref | None:
-        return next((key for key in prerequisites if not self._was_tried(key, cluster)), None)
+    def first_unmet(self, binding: Binding, cluster: str, previous: Work | None) -> Ref | None:
+        # A copy that an earlier process applied shows that its namespace is there.
+        was_applied = previous is not None and works.outcome(previous, previous.status) is works.Outcome.APPLIED
+        needed = self._of(binding, with_namespace=not was_applied)
+        return next((key for key in needed if not self._was_tried(key, cluster)), None)
 
     def wait(self, key: Ref, priority: Priority, prerequisite: Ref) -> None:
         waiting = self._waiting.setdefault(prerequisite, {})
@@ -75,6 +64,21 @@ class Prerequisites:
     def kind_loaded(self, kind: GroupKind) -> None:
         for prerequisite in [each for each in self._waiting if each.group_kind == kind]:
             self.progressed(prerequisite)
+
+    def _of(self, binding: Binding, *, with_namespace: bool) -> list[Ref]:
+        needed = [key for key in self._caches.requirements.needed_by(binding) if self._is_sure_to_come(key)]
+        name = binding.metadata.namespace
+        if not (name and with_namespace):
+            return needed
+        # The namespace exists, as the template is in it, even if its watch has yet to say so.
+        key = Ref(*NAMESPACE, "", name)
+        namespace = self._caches.templates.get(key) or {
+            "apiVersion": "v1",
+            "kind": key.kind,
+            "metadata": {"name": name},
+        }
+        follows = self._skips.follows_automatically(namespace) and not self._skips.object(namespace)
+        return [key, *needed] if follows and "deletionTimestamp" not in namespace["metadata"] else needed
 
     def _is_sure_to_come(self, key: Ref) -> bool:
         template, binding = self._caches.templates.get(key), self._caches.bindings.get(key)

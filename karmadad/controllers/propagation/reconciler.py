@@ -1,5 +1,7 @@
 """Takes one template from the caches to the members: claim, bind, deliver. No step waits for the echo of another's."""
 
+from collections.abc import Iterable
+
 import anyio
 from msgspec.structs import replace
 
@@ -23,10 +25,13 @@ from karmadad.core.changes import asks_else, differs
 from karmadad.core.scheduling.division import Strategy
 from karmadad.interpret.chain import Interpreters
 from karmadad.kube.errors import Conflict, Unreachable
+from karmadad.kube.watch import ordinal
 from karmadad.runtime import clock, tracing
 from karmadad.runtime.metrics import timed
 from karmadad.runtime.queue import Priority, WorkQueue
 from karmadad.runtime.signal import Signal
+
+HEAD_START = 4  # templates of each kind that count as live while the Works load, in case they were just edited
 
 
 class Propagation:
@@ -55,6 +60,7 @@ class Propagation:
         self._binder = Binder(host, caches, fleet, interpreters, self.scheduler, self.copies, staging)
         self._delivery = Delivery(host, caches, fleet, interpreters, self.copies, self.prerequisites, staging)
         self._changed_at: dict[Ref, float] = {}
+        self._freshest: set[Ref] = set()
         self._running: dict[Ref, Pass] = {}
         self._unfinished: dict[Ref, tracing.Parent] = {}
 
@@ -73,6 +79,13 @@ class Propagation:
         else:
             self.wake(key, priority)
 
+    def queue_backlog(self, templates: Iterable[Object], others: Iterable[Ref]) -> None:
+        """What was written last goes first, as it is the likeliest to be an edit that someone is waiting for."""
+        keys = list(map(Ref.of, sorted(templates, key=_recency, reverse=True)))
+        self._freshest.update(keys[:HEAD_START])
+        for key in dict.fromkeys((*keys, *others)):
+            self.queue.add(key, Priority.BACKLOG, self.rank(key))
+
     def is_due(self, key: Ref) -> bool:
         """Whether a change has been seen that has not been acted on."""
         return key in self._changed_at or key in self._running or self.copies.ledger.get(key) is None
@@ -84,13 +97,18 @@ class Propagation:
         """The template's place in the queue, from its PriorityClass."""
         if binding := self._caches.bindings.get(key):
             return binding.spec.schedule_priority.priority if binding.spec.schedule_priority else 0
+        if not (self._caches.policies.with_priority and self._host.gates.priority_based_scheduling):
+            return 0
         template = self._caches.templates.get(key)
-        policy = self.claimer.choose(template)[0] if template and self._host.gates.priority_based_scheduling else None
+        policy = self.claimer.choose(template)[0] if template else None
         named = policy.spec.schedule_priority if policy else None
         return (self._caches.priority_classes.get("", named.priority_class_name) or 0) if named else 0
 
     async def _reconcile(self, key: Ref, priority: Priority) -> None:
         templates, stored = self._caches.templates, self._caches.bindings
+        if not self._caches.works.informer.synced.is_set():
+            priority = Priority.LIVE if key in self._freshest else priority
+            await self._wait_for_works(key, priority)
         if templates.is_loading(key.group_kind):
             return  # it is queued again when its kind has loaded
         changed_at = self._changed_at.pop(key, 0.0)
@@ -111,6 +129,17 @@ class Propagation:
                 self.wake(key, Priority.LIVE)
             self.prerequisites.progressed(key)
             self.passed(key, priority)
+
+    async def _wait_for_works(self, key: Ref, priority: Priority) -> None:
+        """A live change to a bound template needs only its own Works. All else, any removal too, waits for the list."""
+        works = self._caches.works
+        while priority is Priority.LIVE and (binding := self._caches.bindings.get(key)):
+            if binding.metadata.deletion_timestamp or is_departing(self._caches.templates.get(key), binding):
+                break
+            if works.covers(binding):
+                return
+            await works.fetch(binding)
+        await works.informer.synced.wait()
 
     def _is_worth_tracing(self, run: Pass, changed_at: float) -> bool:
         """A resync is not, and neither are the many objects of a watched kind that no policy selects."""
@@ -185,6 +214,10 @@ class Propagation:
         metadata = replace(binding.metadata, owner_references=fresh.metadata.owner_references)
         spec = replace(binding.spec, resource=fresh.spec.resource)
         await self._caches.bindings.save(replace(binding, metadata=metadata, spec=spec))
+
+
+def _recency(template: Object) -> int:
+    return ordinal(template["metadata"]["resourceVersion"]) or 0
 
 
 def _is_spent(binding: Binding) -> bool:

@@ -78,9 +78,8 @@ class Triggers:
     def _kind_loaded(self, kind: GroupKind) -> None:
         if not self._leading:
             return
-        templates = sorted(self._caches.templates.of_kind(kind), key=_recency, reverse=True)
-        for key in (*map(Ref.of, templates), *(key for key in self._caches.bindings if key.group_kind == kind)):
-            self._propagation.queue.add(key, Priority.BACKLOG, self._propagation.rank(key))
+        bound = (key for key in self._caches.bindings if key.group_kind == kind)
+        self._propagation.queue_backlog(self._caches.templates.of_kind(kind), bound)
         self._propagation.prerequisites.kind_loaded(kind)
 
     def _policy_changed(self, old: PropagationPolicy | None, new: PropagationPolicy | None, priority: Priority) -> None:
@@ -157,12 +156,6 @@ class Triggers:
             for key in there:
                 self._reporter.add(key, Priority.BACKLOG)
                 self._advance(key)
-
-
-def _recency(template: Object) -> int:
-    """What was written last is the likeliest to be an edit that someone is waiting for."""
-    version: str = template["metadata"]["resourceVersion"]
-    return int(version) if version.isdecimal() else 0
 
 
 def _essence(policy: PropagationPolicy) -> object:

@@ -62,6 +62,5 @@ def test_an_outage_logs_its_start_and_end(caplog):
             outage.recovered()
             outage.failed("refused")
             outage.failed("timed out")
-            assert outage.ongoing
             outage.recovered()
     assert [record.event for record in caplog.records] == ["the watch is failing", "the watch works again"] * 2

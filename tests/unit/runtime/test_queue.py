@@ -101,16 +101,13 @@ async def test_a_key_added_while_running_runs_once_more_afterwards():
     assert reconciler.calls == [("a", BACKLOG), ("a", LIVE)]
 
 
-async def test_each_lane_has_its_own_bound_which_can_change():
+async def test_each_lane_has_its_own_bound():
     queue, reconciler = new_queue(2, lane=lambda key: key[0]), Reconciler(block=True)
     async with running(queue, reconciler):
         for key in ["a1", "a2", "a3", "a4", "b1"]:
             queue.add(key)
         await settle()
         assert sorted(reconciler.keys) == ["a1", "a2", "b1"]
-        queue.limit(3)
-        await settle()
-        assert reconciler.keys[3:] == ["a3"]
 
 
 async def test_live_keys_do_not_wait_for_a_backlog_that_fills_the_lane():
@@ -234,7 +231,7 @@ async def test_under_random_use_no_add_is_lost_and_no_key_runs_twice_at_once(see
             owed.add(key := chance.randrange(40))
             queue.add(key, Priority(chance.randrange(3)), chance.randrange(3))
             if chance.random() < 0.05:
-                chance.choice([queue.pause, queue.resume, queue.resume, lambda: queue.limit(chance.randint(1, 5))])()
+                chance.choice([queue.pause, queue.resume, queue.resume])()
             if chance.random() < 0.5:
                 await anyio.lowlevel.checkpoint()
         queue.add(0)
