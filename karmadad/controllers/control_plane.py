@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable, Iterable, Sized
+from functools import partial
 from typing import Any
 
 import anyio
@@ -55,9 +56,11 @@ class ControlPlane:
         self._heartbeats = heartbeats = Heartbeats(host)
         dispatcher = Dispatcher(fleet, caches.works)
         self._propagation = propagation = Propagation(host, caches, fleet, chain, plugins.strategies, dispatcher)
-        pacing = Pacing(propagation.queue, fleet, host.config.concurrency.host)
+        pacing = Pacing(self._deliveries_are_queued)
         self._statuses = TemplateStatuses(host, caches.templates, chain)
         reporter = Reporter(host, caches, fleet, heartbeats, dispatcher, propagation.copies, self._statuses, pacing)
+        workers = host.config.concurrency.host
+        self._events = Pacing(lambda: len(reporter.queue) > workers or self._deliveries_are_queued())
         self._triggers = Triggers(caches, fleet, propagation, reporter)
         self._handwritten = HandwrittenWorks(host, fleet, caches.works, dispatcher)
         lifecycle = ClusterLifecycle(host, fleet, heartbeats, self._has_copies)
@@ -91,7 +94,8 @@ class ControlPlane:
         await run_all(lambda: self.host.discovery.run(self.host.config.timers.discovery), self._load)
 
     async def lead(self) -> None:
-        await run_all(self._installer.run, self.host.recorder.run, self._propagate, self._control)
+        record = partial(self.host.recorder.run, self._events.turn)
+        await run_all(self._installer.run, record, self._propagate, self._control)
 
     def has_caught_up(self, key: Ref, version: str) -> bool:
         """Whether that version of the template, or a later one, has reached all its clusters and is healthy there."""
@@ -145,6 +149,13 @@ class ControlPlane:
         self._triggers.reinterpret(affects)
         for member in self.fleet.members.values():
             member.executor.reinterpret(affects)
+
+    def _deliveries_are_queued(self) -> bool:
+        workers = self.host.config.concurrency.host
+        executors = (member.executor for member in self.fleet.members.values())
+        return len(self._propagation.queue) > workers or any(
+            len(executor.queue) > workers and executor.progressing for executor in executors
+        )
 
     def _has_copies(self, cluster: str) -> bool:
         is_erased = self._propagation.copies.is_erased

@@ -1,19 +1,15 @@
-"""Keeps what is written behind from competing with deliveries for the API servers, without starving it."""
+"""Keeps what is written behind from competing for the API servers with what is more urgent, without starving it."""
 
-from collections.abc import Sized
+from collections.abc import Callable
 
 import anyio
 
-from karmadad.controllers.fleet.members import Fleet
-
-TRICKLE = 1.0  # seconds between turns while deliveries are queued up; one turn can be a dozen writes
+TRICKLE = 1.0  # seconds between turns under congestion; one turn can be a dozen writes
 
 
 class Pacing:
-    def __init__(self, deliveries: Sized, fleet: Fleet, workers: int) -> None:
-        self._deliveries = deliveries
-        self._fleet = fleet
-        self._workers = workers
+    def __init__(self, is_congested: Callable[[], bool]) -> None:
+        self._is_congested = is_congested
         self._line = anyio.Lock()
 
     async def turn(self) -> None:
@@ -21,9 +17,3 @@ class Pacing:
             async with self._line:
                 if self._is_congested():
                     await anyio.sleep(TRICKLE)
-
-    def _is_congested(self) -> bool:
-        executors = (member.executor for member in self._fleet.members.values())
-        return len(self._deliveries) > self._workers or any(
-            len(executor.queue) > self._workers and executor.progressing for executor in executors
-        )

@@ -7,6 +7,7 @@ every few minutes. A warning's name follows from its content, so a restarted dae
 import hashlib
 import re
 from collections import OrderedDict
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -106,8 +107,15 @@ class Recorder:
     def warning(self, subject: Subject, reason: str, message: str) -> None:
         self._record(subject, "Warning", reason, message)
 
-    async def run(self) -> None:
-        await self.queue.run(self._flush)
+    async def run(self, turn: Callable[[], Awaitable[None]] | None = None) -> None:
+        """Normal events wait for their `turn`, unless so many are waiting that some might be dropped."""
+
+        async def flush(event: Event, priority: Priority) -> None:
+            if turn and priority is not Priority.LIVE and len(self._unwritten) < MAX_UNWRITTEN // 2:
+                await turn()
+            await self._flush(event)
+
+        await self.queue.run(flush)
 
     def _record(self, subject: Subject, event_type: str, reason: str, message: str) -> None:
         event = Event(subject, event_type, reason, truncated(printable(message), MAX_MESSAGE_BYTES))
@@ -119,7 +127,8 @@ class Recorder:
             if event not in self._written:
                 self.recorded(event)
             series = self._unwritten[event] = self._written.pop(event, _Series(now, now))
-            self.queue.add_after(event, series.next_write - monotonic(), Priority.BACKLOG)
+            priority = Priority.LIVE if event_type == "Warning" else Priority.BACKLOG
+            self.queue.add_after(event, series.next_write - monotonic(), priority)
         series.unwritten += 1
         series.last_seen = now
 
@@ -133,7 +142,7 @@ class Recorder:
             self._refilled_at.popitem(last=False)
         return admitted
 
-    async def _flush(self, event: Event, _priority: Priority) -> None:
+    async def _flush(self, event: Event) -> None:
         series = self._unwritten[event]
         occurrences = series.unwritten
         try:
