@@ -52,6 +52,8 @@ async def until_settled(scenario):
 async def until_quiet(daemon):
     """Until nothing has been queued or under way for a second, so that every write behind has been made."""
     quiet = 0
+    while not await to_thread.run_sync(daemon.is_ready):  # noqa: ASYNC110
+        await anyio.sleep(POLL)
     while quiet < 3:
         await anyio.sleep(0.5)
         busy = ("workqueue_depth", "workqueue_unfinished_work_seconds")

@@ -4,6 +4,7 @@ from contextlib import asynccontextmanager
 
 import anyio
 import pytest
+from anyio import to_thread
 
 from karmadad.errors import KarmadadError
 from karmadad.kube.client import Client
@@ -11,6 +12,7 @@ from karmadad.kube.credentials import KubeconfigCredentials
 from karmadad.runtime import events
 from karmadad.runtime.events import Recorder, Subject
 from karmadad.runtime.metrics import Metrics
+from tests.harness.waiting import eventually
 
 pytestmark = pytest.mark.anyio
 
@@ -22,7 +24,7 @@ def subject(host, namespace):
 
 
 @asynccontextmanager
-async def recording(host, before_write=None, **options):
+async def recording(host, before_write=None, turn=None, **options):
     """A running recorder, and a list that gains an item for each write that it sends."""
     writes = []
     credentials = KubeconfigCredentials(host.kubeconfig)
@@ -30,7 +32,7 @@ async def recording(host, before_write=None, **options):
         recorder = Recorder(client, Metrics(), **options)
         with anyio.fail_after(60):
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(recorder.run)
+                tasks.start_soon(recorder.run, turn)
                 yield recorder, writes
                 tasks.cancel_scope.cancel()
 
@@ -128,3 +130,17 @@ async def test_a_passing_failure_is_retried(host, subject):
         assert host.events(subject.namespace) == []
         await flushed(recorder)
     assert [event["count"] for event in host.events(subject.namespace)] == [1]
+
+
+async def test_a_warning_goes_ahead_of_normal_events_that_wait_for_their_turn(host, subject):
+    turn = anyio.Event()
+    async with recording(host, turn=turn.wait) as (recorder, writes):
+        for number in range(10):
+            recorder.normal(subject, "Synced", f"done {number}")
+        await anyio.wait_all_tasks_blocked()
+        recorder.warning(subject, "Failed", "no")
+        written = await to_thread.run_sync(eventually, lambda: host.events(subject.namespace))
+        assert ([event["reason"] for event in written], len(writes)) == (["Failed"], 1)
+        turn.set()
+        await flushed(recorder)
+    assert len(host.events(subject.namespace)) == 11
