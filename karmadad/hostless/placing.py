@@ -22,6 +22,7 @@ from karmadad.core.overrides.apply import apply_overrides
 from karmadad.core.rendering import render_work
 from karmadad.core.scheduling.attempt import needs_room
 from karmadad.core.scheduling.division import Strategy
+from karmadad.core.scheduling.pods import pods_per_cluster
 from karmadad.core.scheduling.record import annotations_for
 from karmadad.core.scheduling.request import SUCCESS, Request
 from karmadad.core.scheduling.schedule import recall, schedule, settled
@@ -183,10 +184,7 @@ class Placer:
         self._bundle.warnings += [f"{self._bundle.about(ref)}: {note}" for note in decision.notes]
 
         demand, decided = request.demand, replace(spec, clusters=decision.clusters)
-        before, after = (
-            {target.name: demand.size if spec.components else target.replicas for target in each.clusters}
-            for each in (spec, decided)
-        )
+        before, after = (pods_per_cluster(spec, demand, each.clusters) for each in (spec, decided))
         self._estimates.moved(ref, demand, before, after)
         self._note_peers(ref, decided)
         metadata = replace(binding.metadata, annotations=annotations_for(decision.record, request.placement, {}))

@@ -12,7 +12,7 @@ import anyio
 
 from karmadad.api.binding import Binding, BindingSpec, TargetCluster
 from karmadad.api.cluster import Cluster
-from karmadad.api.objects import Object, Ref, dig
+from karmadad.api.objects import Object, Ref
 from karmadad.api.placement import Placement
 from karmadad.config import Config
 from karmadad.controllers.scheduling.estimates import Estimates
@@ -24,6 +24,7 @@ from karmadad.core.scheduling.attempt import needs_room
 from karmadad.core.scheduling.demand import Demand
 from karmadad.core.scheduling.division import Strategy
 from karmadad.core.scheduling.filters import is_ready
+from karmadad.core.scheduling.pods import pods_per_cluster, running_on
 from karmadad.core.scheduling.record import RECORD_ANNOTATION, annotations_for
 from karmadad.core.scheduling.request import SCHEDULER_ERROR, SUCCESS, Decision, Request
 from karmadad.core.scheduling.schedule import recall, schedule, settled
@@ -60,6 +61,12 @@ class _Decided:
     def open_to_change(self) -> bool:
         """Whether clusters other than its own can make a difference to it."""
         return self.follows_clusters or self.verdict.reason != SUCCESS
+
+    def is_affected(self, old: Cluster | None, new: Cluster | None) -> bool:
+        return relevance.affects(self.spec, self.verdict.clusters, old, new, open_to_change=self.open_to_change)
+
+    def pods(self, clusters: list[TargetCluster]) -> dict[str, int]:
+        return pods_per_cluster(self.spec, self.demand, clusters)
 
     def answers(self, spec: BindingSpec, stored: Binding | None) -> bool:
         asked, record = self.spec, stored.metadata.annotations.get(RECORD_ANNOTATION) if stored else None
@@ -173,7 +180,7 @@ class Scheduler:
         ):
             self._update_peers(key, spec, spec.clusters)
         if old and new.status.aggregated_status != old.status.aggregated_status:
-            for cluster in _running_on(new) - _running_on(old):
+            for cluster in running_on(new) - running_on(old):
                 self._estimates.running(key, cluster)
 
     def capacity_changed(self, cluster: str) -> None:
@@ -245,7 +252,7 @@ class Scheduler:
             return last.verdict.clusters
         placed_at = request.record.placed_at if request.record else None
         if stored and placed_at and datetime.now(UTC) < placed_at + timedelta(seconds=self._settings.assume_for):
-            running = _running_on(stored)
+            running = running_on(stored)
             return [target for target in request.spec.clusters if target.name in running]
         return request.spec.clusters
 
@@ -253,13 +260,13 @@ class Scheduler:
         self._decided[key] = decided
         self._unplaced.discard(key)
         spec, clusters = decided.spec, decided.verdict.clusters
-        self._estimates.moved(key, decided.demand, _pods(decided, counted), _pods(decided, clusters))
+        self._estimates.moved(key, decided.demand, decided.pods(counted), decided.pods(clusters))
         self._update_peers(key, spec, clusters)
 
     def _forget(self, key: Ref) -> None:
         self._unplaced.discard(key)
         if last := self._decided.pop(key, None):
-            self._estimates.moved(key, last.demand, _pods(last, last.verdict.clusters), {})
+            self._estimates.moved(key, last.demand, last.pods(last.verdict.clusters), {})
         self._reconsider(self._peers.update(key, None, ()), "BindingUpdate")
 
     def _update_peers(self, key: Ref, spec: BindingSpec, clusters: list[TargetCluster]) -> None:
@@ -320,31 +327,5 @@ class Scheduler:
             self._newcomers.pop(name, None)
         self._estimates.cluster_changed(name, new)
         if relevance.traits(old) != relevance.traits(new):
-            for key in [key for key, last in self._decided.items() if _affected(last, name, old, new)]:
+            for key in [key for key, last in self._decided.items() if last.is_affected(old, new)]:
                 self._retry(key, 0, "ClusterChanged")
-
-
-def _affected(last: _Decided, name: str, old: Cluster | None, new: Cluster | None) -> bool:
-    placement, resource = last.spec.placement or Placement(), last.spec.resource
-    if last.open_to_change and relevance.standing(placement, resource, old) != relevance.standing(
-        placement, resource, new
-    ):
-        return True
-    if all(target.name != name for target in last.verdict.clusters):
-        return False
-    leaving = new is None or bool(new.metadata.deletion_timestamp)
-    return leaving or relevance.membership(placement, old) != relevance.membership(placement, new)
-
-
-def _pods(decided: _Decided, clusters: list[TargetCluster]) -> dict[str, int]:
-    return {target.name: decided.demand.size if decided.spec.components else target.replicas for target in clusters}
-
-
-def _running_on(binding: Binding) -> set[str]:
-    """The clusters whose status shows their whole share running."""
-    shares = {target.name: target.replicas for target in binding.spec.clusters}
-    return {
-        item.cluster_name
-        for item in binding.status.aggregated_status
-        if item.health == "Healthy" and dig(item.status, "readyReplicas") in (None, shares.get(item.cluster_name))
-    }

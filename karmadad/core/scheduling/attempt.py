@@ -3,11 +3,12 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 
 from karmadad.api.cluster import Cluster
 from karmadad.core.scheduling import filters
-from karmadad.core.scheduling.bounds import Range, bounds_of, divide_within
+from karmadad.core.scheduling.bounds import Range, bounds_of, divide_within, has_bounds
 from karmadad.core.scheduling.demand import UNLIMITED
 from karmadad.core.scheduling.division import (
     Candidate,
@@ -50,6 +51,10 @@ def needs_room(request: Request) -> bool:
     if not request.spec.replicas and not request.spec.components:
         return False
     return request.whole or spreads(request) or request.strategy not in ("", "StaticWeight")
+
+
+def is_bounded(request: Request) -> bool:
+    return has_bounds(request.placement) and bool(request.spec.replicas) and (request.divided or request.whole)
 
 
 def duplicate_for(request: Request, cluster: Cluster) -> int:
@@ -111,10 +116,9 @@ class Attempt:
         )
 
     def _check_bounds(self, shares: Mapping[str, int]) -> None:
-        """Spread constraints, and placing a workload whole, choose clusters with no regard to their bounds."""
+        """Spread constraints, or placing a workload whole, may leave no way to meet the bounds."""
         request = self._request
-        scheduling = request.placement.replica_scheduling
-        if not (scheduling and scheduling.bounds and request.spec.replicas and (request.divided or request.whole)):
+        if not is_bounded(request):
             return
         for candidate in self._candidates:
             (least, most), share = bounds_of(request.placement, candidate.cluster), shares.get(candidate.name, 0)
@@ -158,13 +162,25 @@ class Attempt:
         request = self._request
         if not spreads(request):
             return self._candidates
-        return select(
+        choose = partial(
+            select,
             request.placement.spread_constraints,
-            self._candidates,
             replicas=1 if request.spec.components else request.spec.replicas,
             divided=request.divided,
             staying=() if request.fresh else request.held,
         )
+        selected = choose(self._candidates)
+        if not is_bounded(request):
+            return selected
+        # Bounds that the usual selection can meet change nothing.
+        ranges = {c.name: bounds_of(request.placement, c.cluster) for c in self._candidates}
+        required = {name for name, limits in ranges.items() if limits.least and name not in self._frozen}
+        room = sum(min(c.available, ranges[c.name].most) for c in selected)
+        if required <= {c.name for c in selected} and room >= request.spec.replicas:
+            return selected
+        capped = [replace(c, held=0, free=min(c.available, ranges[c.name].most)) for c in self._candidates]
+        names = {c.name for c in choose(capped, required=required)}
+        return [c for c in self._candidates if c.name in names]
 
     def _assign(self, selected: Sequence[Candidate], strategies: Mapping[str, Strategy]) -> dict[str, int]:
         request, replicas = self._request, self._request.spec.replicas
@@ -220,6 +236,7 @@ class Attempt:
             if candidate.name in request.held:
                 return {candidate.name: 0 if sets else replicas}
         allowed = [c for c in self._candidates if bounds_of(self._request.placement, c.cluster).most >= replicas]
+        allowed = [c for c in allowed if replicas and bounds_of(request.placement, c.cluster).least] or allowed
         fitting = [candidate for candidate in allowed if candidate.free >= (1 if sets else replicas)]
         if request.strategy == "StaticWeight":
             # Static weights never refuse replicas for lack of room, but half a set of components is of no use.

@@ -16,6 +16,10 @@ class Range(NamedTuple):
     most: int = UNLIMITED
 
 
+def has_bounds(placement: Placement) -> bool:
+    return bool(placement.replica_scheduling and placement.replica_scheduling.bounds)
+
+
 def bounds_of(placement: Placement, cluster: Cluster) -> Range:
     """The narrowest of the policy's bounds that name the cluster."""
     least, most = 0, UNLIMITED

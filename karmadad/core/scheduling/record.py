@@ -24,6 +24,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, rena
     placed_at: datetime | None = None  # when the shares last changed; cooldowns count from here
     strays: tuple[str, ...] = ()  # clusters that Karmada had kept although they no longer matched
     stuck_on: tuple[str, ...] = ()  # clusters that replicas were descheduled from, until those are placed again
+    evicted_from: tuple[str, ...] = ()  # clusters whose minimum is no reason to move back, as that is for failback
 
 
 def read_record(annotations: Mapping[str, str]) -> Record | None:

@@ -1,9 +1,12 @@
 """Which changes to a cluster can change a decision, so that the others wake no binding."""
 
-from karmadad.api.binding import ObjectReference
+from collections.abc import Iterable
+
+from karmadad.api.binding import BindingSpec, ObjectReference, TargetCluster
 from karmadad.api.cluster import Cluster
 from karmadad.api.placement import Placement
 from karmadad.core.scheduling import filters
+from karmadad.core.scheduling.bounds import has_bounds
 from karmadad.core.scheduling.request import groups_of
 from karmadad.core.selectors import cluster_matches
 from karmadad.core.taints import eviction_time
@@ -40,3 +43,22 @@ def standing(placement: Placement, resource: ObjectReference, cluster: Cluster |
         filters.static_weight_of(placement, cluster),
         [cluster_matches(bound.target_cluster, cluster) for bound in bounds],
     )
+
+
+def affects(
+    spec: BindingSpec,
+    placed: Iterable[TargetCluster],
+    old: Cluster | None,
+    new: Cluster | None,
+    *,
+    open_to_change: bool,
+) -> bool:
+    """Whether a cluster's change may change a decision. Only a holder's can, unless it is open to change or bounded."""
+    placement, cluster = spec.placement or Placement(), new or old
+    watchful = open_to_change or has_bounds(placement)
+    if watchful and standing(placement, spec.resource, old) != standing(placement, spec.resource, new):
+        return True
+    if cluster is None or all(target.name != cluster.metadata.name for target in placed):
+        return False
+    leaving = new is None or bool(new.metadata.deletion_timestamp)
+    return leaving or membership(placement, old) != membership(placement, new)

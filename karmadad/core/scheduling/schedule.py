@@ -9,9 +9,11 @@ import msgspec
 
 from karmadad.api.binding import Binding, TargetCluster, TargetComponent
 from karmadad.api.cluster import Cluster
-from karmadad.core.scheduling.attempt import Attempt, Unplaced, duplicate_for, needs_room, spreads
+from karmadad.core.departures import SCHEDULER
+from karmadad.core.scheduling.attempt import Attempt, Unplaced, duplicate_for, is_bounded, needs_room, spreads
+from karmadad.core.scheduling.bounds import bounds_of, has_bounds
 from karmadad.core.scheduling.division import Strategy, webster
-from karmadad.core.scheduling.filters import NO_MATCH, rejection
+from karmadad.core.scheduling.filters import NO_MATCH, is_frozen, rejection
 from karmadad.core.scheduling.jobs import why_whole
 from karmadad.core.scheduling.record import Record, digest, read_applied_placement, read_record
 from karmadad.core.scheduling.request import Decision, Estimator, Request, record_of
@@ -52,7 +54,7 @@ def schedule(
 
 
 def settled(request: Request, clusters: Mapping[str, Cluster]) -> Decision | None:
-    """The decision to stay, if there is no reason to move. It looks only at the clusters that hold the template."""
+    """The decision to stay, if there is no reason to move. Bounds aside, only the holders can give one."""
     record, held = request.record, request.held
     if request.is_job and (held or (record and record.placed_at)):
         return _fixed(request)
@@ -66,7 +68,16 @@ def settled(request: Request, clusters: Mapping[str, Cluster]) -> Decision | Non
         reason = rejection(request, request.groups[0], clusters[name]) if name in clusters else "gone"
         if reason and not (reason == NO_MATCH and name in record.strays and name not in request.evicted):
             return None
+    if is_bounded(request) and any(_is_out_of_bounds(request, record, cluster) for cluster in clusters.values()):
+        return None
     return Decision(clusters=_targets(request, held), record=record)
+
+
+def _is_out_of_bounds(request: Request, record: Record, cluster: Cluster) -> bool:
+    name, (least, most) = cluster.metadata.name, bounds_of(request.placement, cluster)
+    if least <= request.held.get(name, 0) <= most or name in record.evicted_from:
+        return False
+    return not (is_frozen(request.placement, cluster) or rejection(request, request.groups[0], cluster))
 
 
 def recall(request: Request, stored: Binding | None, clusters: Mapping[str, Cluster]) -> Request:
@@ -111,6 +122,10 @@ def _fixed(request: Request) -> Decision:
 def _placed(request: Request, group: str, attempt: Attempt, shares: dict[str, int], now: datetime | None) -> Decision:
     before, moved = request.record or Record(), shares != request.held
     record = record_of(request, group, now if moved else before.placed_at)
+    if has_bounds(request.placement):
+        evicted = (task.from_cluster for task in request.spec.graceful_eviction_tasks if task.producer != SCHEDULER)
+        still = {*before.evicted_from, *evicted}.difference(shares)
+        record = msgspec.structs.replace(record, evicted_from=tuple(sorted(still)))
     # A new replica count explains a move within the group of clusters, but not a move to another group.
     asked_for = request.placement_changed or (record.replicas != before.replicas and group == before.affinity_name)
     return Decision(

@@ -1,6 +1,6 @@
 """Spread constraints: which of the eligible clusters are selected."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence, Set
 
 from karmadad.api.placement import SpreadConstraint
 from karmadad.core.scheduling.demand import UNLIMITED
@@ -22,19 +22,22 @@ def select(
     replicas: int,
     divided: bool,
     staying: Collection[str],
+    required: Set[str] = frozenset(),
 ) -> list[Candidate]:
-    """The clusters to use, in the candidates' order. Domains with a cluster that is staying are preferred."""
+    """The clusters to use, in the candidates' order. The required come first, then domains with one that is staying."""
     by_cluster = next((c for c in constraints if _by_cluster(c)), SpreadConstraint())
     least, most = _limits(by_cluster)
     by_domain = sorted(
         (c for c in constraints if not _by_cluster(c)), key=lambda c: _WIDEST_FIRST.index(c.spread_by_field or "")
     )
     for constraint in by_domain:
-        candidates = _in_best_domains(constraint, candidates, least, replicas, divided, staying)
+        candidates = _in_best_domains(constraint, candidates, least, replicas, divided, staying, required)
     if len(candidates) < least:
         raise SpreadError("the number of feasible clusters is less than spreadConstraint.MinGroups")
 
-    essential = _representatives(by_domain, candidates)
+    essential = _representatives(by_domain, candidates, required)
+    if required and (len(essential) > most or not required <= essential):
+        raise SpreadError("the clusters whose bounds have a minimum do not fit within spreadConstraint.MaxGroups")
     others = [candidate for candidate in candidates if candidate.name not in essential]
     slots = max(0, most - len(essential))
     chosen, unchosen = others[:slots], others[slots:]
@@ -61,6 +64,7 @@ def _in_best_domains(
     replicas: int,
     divided: bool,
     staying: Collection[str],
+    required: Set[str],
 ) -> list[Candidate]:
     """The clusters of as few of the best domains as give enough domains, clusters and room."""
     least, most = _limits(constraint)
@@ -87,10 +91,11 @@ def _in_best_domains(
     for order in orders:
         names: set[str] = set()
         available = 0
-        for count, domain in enumerate(order[:most], start=1):
+        for count, domain in enumerate(_required_first(order, domains, required)[:most], start=1):
             available += sum(c.available for c in domains[domain] if c.name not in names)
             names.update(candidate.name for candidate in domains[domain])
-            if count >= least and len(names) >= least_clusters and (not divided or available >= replicas):
+            enough = count >= least and len(names) >= least_clusters and required <= names
+            if enough and (not divided or available >= replicas):
                 return [candidate for candidate in candidates if candidate.name in names]
         if len(names) >= least_clusters and not short_of_room:
             short_of_room = [candidate for candidate in candidates if candidate.name in names]
@@ -99,9 +104,21 @@ def _in_best_domains(
     return short_of_room  # the division will say how much room is missing
 
 
-def _representatives(constraints: Sequence[SpreadConstraint], candidates: Sequence[Candidate]) -> set[str]:
-    """The most preferred clusters that between them cover each constraint's least number of domains."""
-    chosen: dict[str, Candidate] = {}
+def _required_first(order: list[str], domains: Mapping[str, list[Candidate]], required: Set[str]) -> list[str]:
+    """A cluster may span several domains, and needs only one of them."""
+    first, missing = [], set(required)
+    for domain in order:
+        if found := missing.intersection(candidate.name for candidate in domains[domain]):
+            first.append(domain)
+            missing -= found
+    return first + [domain for domain in order if domain not in first]
+
+
+def _representatives(
+    constraints: Sequence[SpreadConstraint], candidates: Sequence[Candidate], required: Set[str]
+) -> set[str]:
+    """The required clusters, and the most preferred that with them cover each constraint's least number of domains."""
+    chosen = {candidate.name: candidate for candidate in candidates if candidate.name in required}
     for constraint in constraints:
         least, _ = _limits(constraint)
         covered = {domain for candidate in chosen.values() for domain in domains_of(constraint, candidate.cluster)}

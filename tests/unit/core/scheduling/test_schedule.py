@@ -9,6 +9,7 @@ from karmadad.api import marks
 from karmadad.api.binding import Binding
 from karmadad.api.meta import ObjectMeta
 from karmadad.core.documents import load_documents
+from karmadad.core.scheduling.relevance import affects
 from karmadad.core.scheduling.request import Outcome, Peers, Request
 from karmadad.core.scheduling.schedule import recall, schedule
 from karmadad.plugins import Plugins
@@ -226,6 +227,50 @@ def test_bounds():
     assert shares(bounded(10, max=3)) == {"a": 3, "b": 7}
     assert shares(bounded(10, min=8)) == {"a": 8, "b": 2}
     assert "at least 8 replicas, and there are 5" in bounded(5, min=8).message
+
+
+EDGE = {"tier": "edge"}
+
+
+def on_the_edge(placement, **limits):
+    bounds = [{"targetCluster": {"labelSelector": {"matchLabels": EDGE}}, **limits}]
+    return placement | {"replicaScheduling": placement["replicaScheduling"] | {"bounds": bounds}}
+
+
+@pytest.mark.parametrize("strategy", [STATIC, DYNAMIC])
+def test_bounds_reach_a_cluster_that_joins_or_is_relabelled(strategy):
+    spec, (a, b) = binding_spec(10, on_the_edge(strategy, min=1, max=2)), rooms(a=50, b=50)
+    first, newcomer, relabelled = decide(spec, [a, b]), cluster("c", labels=EDGE), cluster("a", labels=EDGE)
+
+    assert shares(decide(spec, [a, b, newcomer], first))["c"] in (1, 2)
+    assert shares(decide(spec, [relabelled, b], first)) == {"a": 2, "b": 8}
+    assert decide(spec, [a, b, cluster("c", labels=EDGE, ready=False), cluster("d")], first).clusters == first.clusters
+    assert affects(spec, first.clusters, None, newcomer, open_to_change=False)
+    assert affects(spec, first.clusters, a, relabelled, open_to_change=False)
+    assert not affects(binding_spec(10, strategy), first.clusters, None, newcomer, open_to_change=False)
+
+
+def test_a_minimum_does_not_undo_an_eviction():
+    placement, clusters = on_the_edge(STATIC, min=1), [cluster("a", labels=EDGE), cluster("b")]
+    evicted = decide(binding_spec(4, placement, gracefulEvictionTasks=EVICT_A), clusters)
+    assert shares(decide(binding_spec(4, placement), clusters, evicted)) == {"b": 4}
+
+    back = decide(binding_spec(4, placement, rescheduleTriggeredAt="2026-01-01T00:00:00Z"), clusters, evicted)
+    assert (shares(back), back.record.evicted_from) == ({"a": 2, "b": 2}, ())
+
+
+@pytest.mark.parametrize("field", ["cluster", "region"])
+def test_spread_constraints_select_with_regard_to_bounds(field):
+    def placed(edge, most, **limits):
+        clusters = [
+            cluster(name, room, region=name, labels=EDGE if name in edge else {})
+            for name, room in {"a": 90, "b": 80, "c": 20}.items()
+        ]
+        return decide(binding_spec(10, spread(on_the_edge(DYNAMIC, **limits), **{field: (1, most)})), clusters)
+
+    assert shares(placed("c", 2, min=2))["c"] >= 2
+    assert shares(placed("a", 1, max=2)) == {"b": 10}
+    assert "have a minimum do not fit" in placed("abc", 2, min=1).message
 
 
 def test_peers():
