@@ -99,7 +99,7 @@ class Failover:
             self._line.put(key, set())
         elif not (
             await self._evictor.revoke(case)
-            or await self._failback.finish(case)
+            or await self._failback.follow(case)
             or await self._review_health(case, told)
         ):
             causes = ((target.name, self._cluster_cause(case, target.name)) for target in case.binding.spec.clusters)

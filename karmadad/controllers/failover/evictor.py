@@ -78,8 +78,10 @@ class Evictor:
     async def evict(self, case: Case, cluster: str, cause: Cause, spec: BindingSpec) -> None:
         timers = {name: since for name, since in unhealthy.read_timers(case.binding).items() if name != cluster}
         binding = unhealthy.with_timers(replace(case.binding, spec=spec), timers)
+        binding = failback.without_lost(binding, failback.gainers(case.binding.spec, spec.clusters))  # those revoked
         if cause.producer == eviction.TAINT_MANAGER:
-            binding = failback.with_lost(binding, failback.lost_clusters(binding) | {cluster})
+            untainted = None if self._standings[cluster].taints else clock.now()
+            binding = failback.with_lost(binding, failback.lost_clusters(binding) | {cluster: untainted})
         await self._caches.bindings.save(binding)
         _log.info("evicting", object=case.key, cluster=cluster, reason=cause.reason)
         message = f"Evicting from cluster {cluster}: {cause.message}"
@@ -90,7 +92,9 @@ class Evictor:
         spec, scheduled = case.binding.spec, case.record.scheduled
         if scheduled is None or scheduled.succeeded or not (recovered := self._recovered(case)):
             return False
-        await self._caches.bindings.save(replace(case.binding, spec=eviction.revoked(spec, recovered)))
+        staying = eviction.revoked(spec, recovered)
+        binding = failback.without_lost(case.binding, failback.gainers(spec, staying.clusters))
+        await self._caches.bindings.save(replace(binding, spec=staying))
         for cluster in recovered:
             message = f"Staying on cluster {cluster}: it can be used again, and no other has taken its place"
             self._host.recorder.normal(template_of(case.binding), "EvictWorkloadFromClusterCancelled", message)
