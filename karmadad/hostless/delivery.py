@@ -19,10 +19,11 @@ from karmadad.core.status import CopyState
 from karmadad.core.works import Outcome, Removal
 from karmadad.hostless.bundle import defined_by
 from karmadad.hostless.orders import Order
+from karmadad.hostless.preview import SUSPENDED
 from karmadad.hostless.progress import progress_of
 from karmadad.hostless.results import Plan, PushedCopy, PushError, PushResult, State
 from karmadad.hostless.session import Session
-from karmadad.hostless.staging import Staged
+from karmadad.hostless.staging import Staged, needs_stages
 from karmadad.runtime.queue import Priority
 
 OnProgress = Callable[[PushedCopy], object]
@@ -62,6 +63,7 @@ class Delivery:
             )
             for each in plan.copies
         }
+        self._revised = {each.ref for each in plan.copies if needs_stages(each)}
         self._writes = [order for order in orders if not order.removal]
         self._awaited: Sequence[Order] = ()
         self._refused_at: dict[tuple[Ref, str], float] = {}
@@ -123,15 +125,14 @@ class Delivery:
             await self._until(stage, lambda order, state: state != "pending" and self._is_served(order))
 
     def _rollouts(self, orders: Sequence[Order]) -> dict[Ref, Staged]:
-        """For the objects whose policies have stages, unless no member's copy changes."""
+        """For the objects whose policies have stages, unless nothing changes but their replicas."""
         by_object: dict[Ref, list[Order]] = {}
         for order in orders:
             by_object.setdefault(order.ref, []).append(order)
         return {
             ref: Staged(rollout, copies, self._session.clusters())
             for ref, copies in by_object.items()
-            if (rollout := copies[0].spec.rollout)
-            and any(self._copies[_key(order)].action != "unchanged" for order in copies)
+            if (rollout := copies[0].spec.rollout) and ref in self._revised
         }
 
     async def _roll_out(self, rollouts: list[Staged]) -> None:
@@ -143,6 +144,10 @@ class Delivery:
         while rollouts := [each for each in rollouts if each.progress.phase != "Complete"]:
             for rollout in rollouts:
                 self._submit(rollout.advance(is_done))
+                if holders := rollout.holders:
+                    for order in holders:
+                        self._report(_key(order), "failed", f"it holds stage {rollout.progress.stage}, as {SUSPENDED}")
+                    raise _Stopped
                 if rollout.progress.phase == "Failed":
                     for order in [order for order in rollout.begun if not is_done(order)]:
                         why = f"stage {rollout.progress.stage} missed its deadline: {self._copies[_key(order)].reason}"

@@ -1,10 +1,12 @@
 """Staged rollouts on members that run pods."""
 
 import json
+import signal
 from pathlib import Path
 
 import pytest
 
+from tests.harness.api import key_of
 from tests.harness.builders import POLICY_API, config_map, deployment, manifest, policy
 from tests.harness.command_line import karmadad
 from tests.harness.waiting import consistently, eventually
@@ -56,6 +58,12 @@ class Shop:
     def steer(self, *args, code=0):
         connection = "-n", self.namespace, "--kubeconfig", self.host.kubeconfig, "--timeout", "30s"
         return karmadad("rollout", *args, "deployment/shop", *connection, code=code)
+
+    def revisions(self):
+        return {each["metadata"]["name"] for each in self.host.list("v1", "Secret", "karmada-system")}
+
+    def await_event(self, reason):
+        eventually(lambda: self.host.events(self.namespace, name="shop", reason=reason))
 
     def images_ever_run(self, member):
         replica_sets = self.fleet[member].list("apps/v1", "ReplicaSet", self.namespace)
@@ -139,6 +147,7 @@ def test_clusters_that_wait_follow_scaling_and_drift_repair_and_keep_their_depen
 
     shop.steer("undo")
     shop.until("RolledBack", everywhere("v1"))
+    shop.await_event("RolloutRolledBack")
     assert len(fleet.copies("v1", "ConfigMap", "old", namespace)) == 3
 
 
@@ -156,6 +165,7 @@ def test_a_first_deployment_and_an_override_are_staged_and_a_newer_change_needs_
     shop.until("Progressing", everywhere("v1", member1="v1:patched"), "waits for approval")
 
     shop.steer("pause")
+    shop.await_event("RolloutPaused")
     shop.steer("approve")
     shop.edit("v2")
     shop.until("Paused", everywhere("v1", member1="v1:patched"))
@@ -168,6 +178,56 @@ def test_a_first_deployment_and_an_override_are_staged_and_a_newer_change_needs_
         ("production", "member3"),
     ]
     assert shop.images_ever_run("member2") == {"v1"}
+    for command in ("why", "status"):
+        shown = karmadad(command, "deployment/shop", "-n", namespace, "--kubeconfig", shop.host.kubeconfig).stdout
+        assert "on revision" in shown
+
+    shop.host.kubectl("create", "role", "reader", "-n", namespace, "--verb=get", "--resource=resourcebindings")
+    shop.host.kubectl("create", "rolebinding", "reader", "-n", namespace, "--role=reader", "--user=tenant")
+    as_tenant = "-n", namespace, "--kubeconfig", shop.host.kubeconfig_for("tenant", [])
+    assert "member3" in karmadad("rollout", "status", "deployment/shop", *as_tenant).stdout
+
+
+def test_a_change_at_no_replicas_waits_for_some_and_undo_drops_what_it_replaces(shop, daemon, namespace):
+    def scale(replicas):
+        shop.host.kubectl("scale", "-n", namespace, "deployment/shop", f"--replicas={replicas}")
+
+    before = shop.revisions()
+    shop.deploy(CANARY, template=deployment("shop", namespace, replicas=0, image="v1"))
+    shop.until("Complete", everywhere("v1"))
+    assert "Complete" in shop.steer("status", "--watch").stdout
+
+    daemon.signal(signal.SIGSTOP)
+    try:
+        shop.edit("broken")
+        assert "Progressing. The daemon has yet to act" in shop.steer("status").stdout
+    finally:
+        daemon.signal(signal.SIGCONT)
+    shop.until("Progressing", everywhere("v1"), "has no replicas")
+    scale(3)
+    shop.until("Progressing", everywhere("v1", member1="broken"), "is updating member1")
+
+    shop.steer("pause")
+    shop.edit("v2")
+    eventually(lambda: len(shop.revisions() - before) == 3 and "Paused." in shop.steer("status").stdout)
+    shop.steer("undo")
+    eventually(lambda: len(shop.revisions() - before) == 2)
+
+
+def test_a_dependency_follows_its_workload_once_its_own_rollout_is_deleted(shop, fleet, namespace):
+    settings, template = config_map("settings", namespace), deployment("shop", namespace, replicas=3)
+    template["spec"]["template"]["spec"]["containers"][0]["envFrom"] = [{"configMapRef": {"name": "settings"}}]
+    own = policy(settings, rollout={"stages": [CANARY, {"name": "production", "approval": True}]})
+    for each in (own, settings, template, policy(template, weights=EVENLY, propagateDeps=True)):
+        shop.host.apply(each)
+    eventually(lambda: list(fleet.copies(*key_of(settings))) == ["member1"])
+
+    shop.host.delete(*key_of(own))
+    shop.host.patch(*key_of(settings), {"data": {"edited": "yes"}})
+
+    eventually(
+        lambda: ["edited" in copy.get("data", {}) for copy in fleet.copies(*key_of(settings)).values()] == [True] * 3
+    )
 
 
 def test_an_unreachable_cluster_holds_its_stage_until_it_is_skipped(shop, fleet):
@@ -188,10 +248,7 @@ def test_an_unreachable_cluster_holds_its_stage_until_it_is_skipped(shop, fleet)
 
 
 def test_gaining_and_losing_a_rollout_changes_no_member_and_leaves_no_revision_behind(shop, fleet, namespace):
-    def revisions():
-        return {each["metadata"]["name"] for each in shop.host.list("v1", "Secret", "karmada-system")}
-
-    template, before = deployment("shop", namespace, replicas=3, image="v1"), revisions()
+    template, before = deployment("shop", namespace, replicas=3, image="v1"), shop.revisions()
     shop.host.apply(template)
     shop.host.apply(policy(template, weights=EVENLY))
     shop.host.kubectl("rollout", "status", "-n", namespace, "deployment/shop", "--timeout=90s")
@@ -200,9 +257,9 @@ def test_gaining_and_losing_a_rollout_changes_no_member_and_leaves_no_revision_b
 
     shop.govern({"name": "all", "approval": True})
     shop.until("Complete", everywhere("v1"))
-    assert len(revisions() - before) == 1
+    assert len(shop.revisions() - before) == 1
     shop.host.apply(policy(template, weights=EVENLY))
     shop.until("", everywhere("v1"))
 
-    eventually(lambda: revisions() <= before)
+    eventually(lambda: shop.revisions() <= before)
     assert [write for write in audit.writes(namespace=namespace) if write.cluster != "host"] == []

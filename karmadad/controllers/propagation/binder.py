@@ -94,6 +94,8 @@ class Binder:
                 self._host.recorder.warning(Subject.of(template), error.reason, str(error))
         elif spec.placement is not None:
             bound.annotations[marks.HELD] = UNCLAIMED
+            if needs.following:  # workloads need it up to date, and no policy is left to take it through stages
+                bound.annotations[marks.ROLLOUT] = None
         if spec.placement is None:
             spec = dependencies.inherit(spec, needs.parents)
 
@@ -148,7 +150,9 @@ class Binder:
             spec = await self._staging.with_proven_demand(bound.binding, spec, progress)
         _list_dependencies(bound, needed)
         spec = await self._schedule(bound, spec, template, stored)
-        bound.annotations[marks.ROLLOUT] = annotation_for(self._staging.advance(progress, spec)) if progress else None
+        if progress:
+            progress = await self._staging.advance(bound.binding, spec, template, progress)
+        bound.annotations[marks.ROLLOUT] = annotation_for(progress) if progress else None
         return spec
 
     async def _begin_rollout(

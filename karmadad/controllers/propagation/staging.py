@@ -19,25 +19,20 @@ from karmadad.controllers.fleet.members import Fleet
 from karmadad.controllers.host import Host
 from karmadad.controllers.propagation.copies import Copies
 from karmadad.core import bindings, works
-from karmadad.core.failback import with_surge
+from karmadad.core.claims import user_digest
+from karmadad.core.failback import lost_clusters, with_surge
 from karmadad.core.matching import PolicyIndex
 from karmadad.core.overrides.apply import OverrideError, apply_overrides
 from karmadad.core.rendering import render_work
-from karmadad.core.rollout import revisions, stages
-from karmadad.core.rollout.progress import Progress, begun, completed, read_progress
-from karmadad.core.rollout.stages import Standing
+from karmadad.core.rollout import absences, revisions, stages
+from karmadad.core.rollout.progress import Progress, begun, completed, news, read_progress
+from karmadad.core.rollout.trials import Standing
 from karmadad.interpret.chain import Interpreters
 from karmadad.interpret.hooks import Operation
 from karmadad.interpret.workload import share_of, with_demand
 from karmadad.runtime import clock
 
-_RECHECK = 1.0  # while some cluster has not been heard from
-_EVENTS = {
-    "Complete": "RolloutCompleted",
-    "Paused": "RolloutPaused",
-    "Failed": "RolloutFailed",
-    "RolledBack": "RolloutRolledBack",
-}
+_RECHECK = 1.0  # while some cluster has not been heard from, or not about its new share
 
 
 class Source(NamedTuple):
@@ -65,6 +60,7 @@ class Staging:
         self._copies = copies
         self._wake = wake
         self._revisions = Revisions(host.client)
+        self._watched_since: datetime | None = None  # the first look at any rollout, which only a leader takes
 
     async def begin(self, binding: Binding, spec: BindingSpec, template: Object, needed: list[Dependency]) -> Progress:
         """The progress with the template's present revision as its target. That revision is stored by then."""
@@ -102,32 +98,43 @@ class Staging:
         work = replace(work, spec=replace(work.spec, workload=Workload(manifests=manifests)))
         return works.with_annotation(work, marks.REVISION, str(works.revision_of(work.metadata.annotations) + 1))
 
-    def advance(self, progress: Progress, spec: BindingSpec) -> Progress:
+    async def advance(self, binding: Binding, spec: BindingSpec, template: Object, progress: Progress) -> Progress:
+        """`spec` has the clusters that are about to be written to the binding."""
         key, rollout, now = spec.resource.ref, spec.rollout, datetime.now(UTC)
         assert rollout is not None
-        targets = bindings.targets(spec)
-        standings = {name: self._standing(key, spec, name, progress.target) for name in targets}
-        plan = stages.stages_of(rollout, filter(None, map(self._fleet.cluster, targets)))
-        progress, due = stages.advance(progress, rollout, plan, standings, now)
-        if progress.phase == "Progressing" and Standing.UNKNOWN in standings.values():
+        self._watched_since = self._watched_since or now
+        progress = replace(progress, absent=self._absent(binding, spec, progress))
+        names = [*bindings.targets(spec), *progress.absent]
+        standings = {name: self._standing(key, spec, name, progress.target) for name in names}
+        if progress.phase == "Progressing":
+            # A first deployment has no revision to protect, and must not be kept from the members.
+            idle = bool(progress.good) and await self._is_scaled_to_zero(spec, template)
+            for target in spec.clusters:
+                if standings[target.name].can_try and (idle or target not in binding.spec.clusters):
+                    standings[target.name] = Standing.IDLE if idle else Standing.RESCALED
+        plan = stages.stages_of(rollout, filter(None, map(self._fleet.cluster, names)))
+        progress, due = stages.advance(progress, rollout, plan, standings, now, self._watched_since)
+        unheard = {Standing.UNKNOWN, Standing.RESCALED}.intersection(map(standings.get, bindings.targets(spec)))
+        if progress.phase == "Progressing" and unheard:
             self._wake(key, _RECHECK)
         elif progress.phase == "Progressing" and progress.stalled:
             self._wake(key, self._host.config.health.interval)
         elif due:
             self._wake(key, max(0.01, (due - now).total_seconds()))
-        return progress
+        return replace(progress, announced=progress.phase, seen=user_digest(template))
 
     async def stored(self, before: Binding | None, after: Binding) -> None:
         """The binding has changed. Announces how its rollout has, and drops the revisions that are done with."""
         old = read_progress(before.metadata.annotations) if before else None
         new = read_progress(after.metadata.annotations)
-        if new and (old is None or (old.target, old.phase) != (new.target, new.phase)):
-            self._announce(after, new, _EVENTS.get(new.phase, "RolloutStarted"))
-        elif new and old and new.started_at and (new.stage != old.stage or old.started_at is None):
-            self._announce(after, new, "RolloutStageStarted")
+        if old == new:
+            return
+        if new and (reason := news(old, new)):
+            self._announce(after, new, reason)
         if old and new and old.good != new.good:
             self._wake(after.spec.resource.ref, 0)  # this pass went by the earlier good revision's needs
-        if old and _kept(old) - _kept(new):
+        # An operator's undo has dropped its revisions from `old` already.
+        if old and (_kept(old) - _kept(new) or old.announced != old.phase):
             await self._revisions.keep_only(after, _kept(new))
 
     async def retire(self, binding: Binding) -> None:
@@ -160,6 +167,15 @@ class Staging:
     async def _scaled(self, template: Object, replicas: int) -> Object:
         scalable = self._interpreters.handles(template, Operation.REPLICAS) and not bindings.runs_once(Ref.of(template))
         return await self._interpreters.revise_replicas(template, replicas) if scalable else template
+
+    async def _is_scaled_to_zero(self, spec: BindingSpec, template: Object) -> bool:
+        return not (spec.replicas or spec.components) and await self._scaled(template, 1) != template
+
+    def _absent(self, binding: Binding, spec: BindingSpec, progress: Progress) -> tuple[str, ...]:
+        found = filter(None, map(self._fleet.cluster, absences.candidates(progress, spec)))
+        clusters = {cluster.metadata.name: cluster for cluster in found}
+        silent = set(filter(self._fleet.silence, clusters))
+        return absences.absent(progress, spec, clusters, silent=silent, returning=lost_clusters(binding).keys())
 
     async def _runs_already(self, binding: Binding, spec: BindingSpec, template: Object) -> bool:
         """Whether every copy is the present revision, as when a policy gains a rollout and nothing else changes."""

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from karmadad.api import marks
 from karmadad.api.meta import Model
+from karmadad.core.rollout.trials import Trial
 from karmadad.errors import KarmadadError
 
 Phase = Literal["Progressing", "Paused", "Failed", "RolledBack", "Complete"]
@@ -28,11 +29,14 @@ class Progress(Model, frozen=True, kw_only=True):
     stage_clusters: tuple[str, ...] = ()  # as they last were, so that losing them all is not taken for passing
     started_at: datetime | None = None  # the stage's; None until it may start
     healthy_since: datetime | None = None
-    was_healthy: bool = False  # at some time in this stage, so its soak extends its deadline
-    stalled: bool = False  # only clusters that cannot answer are left, so the deadline does not run
+    trials: dict[str, Trial] = {}  # noqa: RUF012 - of the stage's clusters that have the revision and can try it
+    stalled: bool = False  # only clusters that cannot try the revision are left
+    absent: tuple[str, ...] = ()  # clusters that failover has emptied; they hold their stages, in later rollouts too
     approved: tuple[str, ...] = ()  # stages
     skipped: tuple[str, ...] = ()  # clusters
     message: str = ""
+    announced: str = ""  # the phase that the daemon last saw, which differs once an operator has steered
+    seen: str = ""  # the digest of the template that the daemon last saw
 
     def revision_of(self, cluster: str) -> str:
         """Empty if the cluster is to stay with whatever it has, which may be nothing."""
@@ -69,7 +73,7 @@ def begun(progress: Progress | None, target: str) -> Progress:
         return Progress(target=target)
     if target == progress.target:
         return progress
-    fresh = Progress(target=target, good=progress.good, before_good=progress.before_good, revisions=progress.revisions)
+    fresh = replace(_between_rollouts(progress), target=target, revisions=progress.revisions)
     if target == progress.good:
         return completed(fresh)
     return paused(fresh) if progress.phase == "Paused" else fresh
@@ -78,18 +82,14 @@ def begun(progress: Progress | None, target: str) -> Progress:
 def completed(progress: Progress) -> Progress:
     before = progress.before_good if progress.good == progress.target else progress.good
     message = f"Revision {progress.target} is on every cluster."
-    return Progress(target=progress.target, phase="Complete", good=progress.target, before_good=before, message=message)
+    return replace(
+        _between_rollouts(progress), phase="Complete", good=progress.target, before_good=before, message=message
+    )
 
 
 def rolled_back(progress: Progress, why: str) -> Progress:
     message = f"{why} Every cluster is back on revision {progress.good}."
-    return Progress(
-        target=progress.target,
-        phase="RolledBack",
-        good=progress.good,
-        before_good=progress.before_good,
-        message=message,
-    )
+    return replace(_between_rollouts(progress), phase="RolledBack", message=message)
 
 
 def approved(progress: Progress, stage: str = "") -> Progress:
@@ -105,9 +105,9 @@ def paused(progress: Progress) -> Progress:
 
 
 def resumed(progress: Progress) -> Progress:
-    """Goes on with a new deadline. After a rollback, it tries the same revision again from the first stage."""
+    """Goes on with a new deadline and soak. After a rollback, it tries the same revision again from the start."""
     _require(progress.phase in ("Paused", "Failed", "RolledBack"), "the rollout is not paused")
-    return replace(progress, phase="Progressing", stalled=True, message="")
+    return replace(progress, phase="Progressing", trials={}, healthy_since=None, message="")
 
 
 def skipping(progress: Progress, clusters: Iterable[str]) -> Progress:
@@ -123,6 +123,25 @@ def undone(progress: Progress) -> Progress:
     _require(progress.phase != "RolledBack", "it is rolled back already")
     _require(progress.good, "there is no earlier revision to return to")
     return rolled_back(progress, "Undone by an operator.")
+
+
+def news(old: Progress | None, new: Progress) -> str:
+    """The reason of the event that the daemon owes for writing `new` over `old`, if any."""
+    if old is None or (old.target, old.announced) != (new.target, new.phase):
+        if new.phase != "Progressing":
+            return "RolloutCompleted" if new.phase == "Complete" else f"Rollout{new.phase}"
+        return "RolloutResumed" if old and old.target == new.target else "RolloutStarted"
+    return "RolloutStageStarted" if new.started_at and (new.stage != old.stage or old.started_at is None) else ""
+
+
+def _between_rollouts(progress: Progress) -> Progress:
+    return Progress(
+        target=progress.target,
+        good=progress.good,
+        before_good=progress.before_good,
+        absent=progress.absent,
+        seen=progress.seen,
+    )
 
 
 def _adding(names: tuple[str, ...], more: Iterable[str]) -> tuple[str, ...]:

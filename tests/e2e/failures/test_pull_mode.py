@@ -175,3 +175,20 @@ def test_a_member_is_held_once_unlisted_fails_over_once_silent_and_can_be_unjoin
     scene.host.delete(*CLUSTER, "member3")
     eventually(lambda: not scene.host.find(*CLUSTER, "member3"), 90)
     consistently(lambda: not scene.host.find(*CLUSTER, "member3"))
+
+
+def test_a_rollout_goes_by_what_the_agent_reports(scene, agent, namespace):
+    def rollout():
+        return condition(scene.binding("web"), "RolledOut").get("reason")
+
+    def place(image, **rules):
+        stages = [{"name": "canary", "clusters": {"clusterNames": ["member2"]}}]
+        web = deployment("web", namespace, replicas=3, image=image)
+        scene.place(web, weights=THIRDS, rollout={"stages": stages, **rules})
+
+    place("v1")
+    eventually(lambda: rollout() == "Complete", 60)
+    place("broken", progressDeadlineSeconds=2)
+
+    eventually(lambda: rollout() == "Failed" and image_of(scene.copy("web", "member2")) == "broken")
+    assert [image_of(scene.copy("web", name)) for name in ("member1", "member3")] == ["v1", "v1"]

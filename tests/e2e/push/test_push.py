@@ -60,12 +60,15 @@ def test_a_second_push_writes_nothing(fleet, pusher, namespace):
 
 
 def test_a_broken_image_stops_at_the_first_stage_of_a_rollout(fleet, pusher, namespace):
-    def files(image, deadline):
-        web = deployment("web", namespace, image=image)
-        stages = [{"name": "canary", "clusters": {"clusterNames": ["member2"]}}]
-        return web, policy(web, rollout={"stages": stages, "progressDeadlineSeconds": deadline})
+    def files(image, deadline, replicas=2, soak=0, **rules):
+        web = deployment("web", namespace, replicas, image=image)
+        stages = [{"name": "canary", "clusters": {"clusterNames": ["member2"]}, "soakSeconds": soak}]
+        return web, policy(web, rollout={"stages": stages, "progressDeadlineSeconds": deadline}, **rules)
 
-    pusher.push(*files("nginx", 120), wait=True)
+    pusher.push(*files("nginx", 120, replicas=1), wait=True)
+    pusher.push(*files("nginx", 120, soak=600), timeout=30)  # scaling has no stages
+    suspension = {"dispatchingOnClusters": {"clusterNames": ["member2"]}}
+    assert "holds stage canary" in pusher.push(*files("broken", 1, suspension=suspension), ok=False).errors[0]
     result = pusher.push(*files("broken", 1), wait=True, ok=False)
 
     assert "on member2: stage canary missed its deadline" in result.errors[0]

@@ -3,19 +3,29 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
+from karmadad.api import marks
+from karmadad.api.binding import Binding
 from karmadad.api.cluster import Cluster, ClusterSpec
 from karmadad.api.meta import ObjectMeta
 from karmadad.api.placement import ClusterAffinity
 from karmadad.api.policy import Rollout, RolloutStage
+from karmadad.api.work import ManifestStatus, ResourceIdentifier, WorkStatus
+from karmadad.core.rollout import absences
 from karmadad.core.rollout import progress as steering
 from karmadad.core.rollout.progress import CannotSteer, Progress, annotation_for, begun, completed, read_progress
 from karmadad.core.rollout.revisions import name_of
-from karmadad.core.rollout.stages import REST, Standing, advance, stages_of
+from karmadad.core.rollout.stages import REST, advance, stages_of
+from karmadad.core.rollout.trials import Standing
+from karmadad.core.status import CopyState
+from karmadad.core.unhealthy import running_timers
+from karmadad.core.works import Outcome
 from tests.harness.builders import deployment
+from tests.harness.scheduling import binding_spec
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
-HEALTHY, NOT_YET, UNREACHABLE, UNKNOWN = Standing
+HEALTHY, NOT_YET, UNREACHABLE, UNKNOWN, RESCALED, IDLE = Standing
 CLUSTERS = [Cluster(metadata=ObjectMeta(name=name), spec=ClusterSpec(sync_mode="Push")) for name in "abcd"]
 NEW_CHANGE = begun(completed(Progress(target="old")), "new")
 
@@ -24,10 +34,10 @@ def stage(name, clusters=None, **rules):
     return RolloutStage(name=name, clusters=clusters and ClusterAffinity(cluster_names=list(clusters)), **rules)
 
 
-def step(progress, rollout, seconds=0, **standings):
+def step(progress, rollout, seconds=0, watched_since=None, **standings):
     standings = dict.fromkeys("abcd", NOT_YET) | standings
     now = START + timedelta(seconds=seconds)
-    return advance(progress, rollout, stages_of(rollout, CLUSTERS), standings, now).progress
+    return advance(progress, rollout, stages_of(rollout, CLUSTERS), standings, now, watched_since).progress
 
 
 def updated(progress):
@@ -74,7 +84,7 @@ def test_the_deadline_does_not_run_while_a_cluster_is_away():
     assert (held.phase, back.phase, step(back, rollout, 1060).phase) == ("Progressing", "Progressing", "Failed")
 
 
-def test_a_stage_that_loses_its_clusters_to_failover_has_not_passed():
+def test_a_stage_that_loses_its_clusters_has_not_passed():
     rollout = Rollout(stages=[stage("canary", "a")])
 
     def without_the_canary(progress):
@@ -85,6 +95,117 @@ def test_a_stage_that_loses_its_clusters_to_failover_has_not_passed():
     held = without_the_canary(step(NEW_CHANGE, rollout))
     assert (updated(held), held.stalled) == ("a", True)
     assert updated(without_the_canary(steering.skipping(held, ["a"]))) == "abcd"
+
+
+LONG_SOAK = Rollout(stages=[stage("canary", "a", soak_seconds=3600)], progress_deadline_seconds=600)
+
+
+def soaking():
+    return step(step(NEW_CHANGE, LONG_SOAK), LONG_SOAK, 1, a=HEALTHY)
+
+
+def test_each_loss_of_health_has_the_whole_deadline():
+    recovered = step(step(soaking(), LONG_SOAK, 3500), LONG_SOAK, 3510, a=HEALTHY)
+    again = step(recovered, LONG_SOAK, 7000)
+
+    assert [step(again, LONG_SOAK, second).phase for second in (7599, 7600)] == ["Progressing", "Failed"]
+
+
+def test_a_loss_of_health_after_an_absence_has_the_whole_deadline():
+    back = step(step(soaking(), LONG_SOAK, 10, a=UNREACHABLE), LONG_SOAK, 9000, a=HEALTHY)
+    assert step(back, LONG_SOAK, 9001).phase == "Progressing"
+
+
+@pytest.mark.parametrize(("cause", "phase"), [(NOT_YET, "Failed"), (RESCALED, "Progressing")])
+def test_flapping_fails_in_the_end_unless_scaling_explains_it(cause, phase):
+    progress = soaking()
+    for second in range(100, 9000, 100):
+        progress = step(step(progress, LONG_SOAK, second, a=cause), LONG_SOAK, second + 1)
+        progress = step(progress, LONG_SOAK, second + 2, a=HEALTHY)
+        assert second >= 4200 or progress.phase == "Progressing"
+
+    assert (progress.phase, "did not stay healthy" in progress.message) == (phase, phase == "Failed")
+
+
+def test_each_cluster_has_the_whole_deadline_from_its_turn():
+    rollout = Rollout(stages=[stage("all", max_concurrent=1)], progress_deadline_seconds=600)
+    second = step(step(NEW_CHANGE, rollout), rollout, 700, a=HEALTHY)
+
+    assert [step(second, rollout, at, a=HEALTHY).phase for at in (1299, 1300)] == ["Progressing", "Failed"]
+
+
+def test_the_deadline_does_not_run_while_the_daemon_is_down():
+    started, back = step(NEW_CHANGE, LONG_SOAK), START + timedelta(seconds=700)
+    assert [step(started, LONG_SOAK, at, back).phase for at in (1299, 1300)] == ["Progressing", "Failed"]
+
+
+def test_a_pause_is_no_soak():
+    assert updated(step(steering.resumed(steering.paused(soaking())), LONG_SOAK, 9000, a=HEALTHY)) == "a"
+
+
+def test_no_replicas_are_no_trial():
+    rollout = Rollout(stages=[stage("canary", "a")])
+    idle = step(step(NEW_CHANGE, rollout), rollout, 9000, **dict.fromkeys("abcd", IDLE))
+
+    assert (idle.phase, updated(idle), "no replicas" in idle.message) == ("Progressing", "a", True)
+    assert updated(step(idle, rollout, 9001, a=RESCALED)) == "a"
+
+
+@pytest.mark.parametrize("canaries", ["a", "ab"])
+def test_a_cluster_that_was_failed_over_holds_its_stage_through_newer_changes(canaries):
+    rollout = Rollout(stages=[stage("canary", canaries)])
+    progress = completed(Progress(target="old", absent=("a",)))
+    for target in ("earlier", "new"):
+        progress = step(step(begun(progress, target), rollout, a=UNREACHABLE), rollout, 9000, a=UNREACHABLE, b=HEALTHY)
+        assert "is held by a," in progress.message
+
+    assert updated(progress) == canaries[1:]
+    assert updated(step(steering.skipping(progress, ["a"]), rollout, 9001, a=UNREACHABLE, b=HEALTHY)) == "bcd"
+
+
+@pytest.mark.parametrize(("canaries", "reached"), [("a", ""), ("ab", "bcd")])
+def test_one_that_is_back_with_no_share_holds_only_a_stage_that_has_no_other(canaries, reached):
+    rollout = Rollout(stages=[stage("canary", canaries)])
+    started = step(replace(NEW_CHANGE, absent=("a",)), rollout)
+    assert updated(step(started, rollout, 1, b=HEALTHY)) == reached
+
+
+def test_which_clusters_are_absent():
+    def absent(progress, silent="", returning="", placement=None, held="b", **fields):
+        spec = binding_spec(4, placement, dict.fromkeys(held, 2), **fields)
+        clusters = {each.metadata.name: each for each in CLUSTERS}
+        return absences.absent(progress, spec, clusters, silent=set(silent), returning=set(returning))
+
+    tasks = [{"fromCluster": "a", "producer": "TaintManager", "reason": "ClusterFailure"}]
+    under_way = replace(NEW_CHANGE, absent=("a",))
+    done = completed(under_way)
+
+    assert absent(completed(NEW_CHANGE), silent="ac", gracefulEvictionTasks=tasks) == ("a",)
+    assert absent(NEW_CHANGE, gracefulEvictionTasks=tasks) == ("a",)
+    assert absent(done, silent="a") == absent(done, returning="a") == absent(under_way) == ("a",)
+    assert absent(done) == absent(under_way, held="ab") == ()
+    assert absent(under_way, silent="a", placement={"clusterAffinity": {"clusterNames": ["b"]}}) == ()
+
+
+def test_what_an_operator_has_done_is_announced_once():
+    progress = replace(NEW_CHANGE, announced="Progressing")
+    for command, reason in (
+        (steering.paused, "Paused"),
+        (steering.resumed, "Resumed"),
+        (steering.undone, "RolledBack"),
+    ):
+        steered = command(progress)
+        progress = replace(steered, announced=steered.phase)
+        assert (steering.news(steered, progress), steering.news(progress, progress)) == (f"Rollout{reason}", "")
+
+
+def test_application_failover_leaves_alone_a_cluster_that_is_trying_a_revision():
+    spec = binding_spec(2, held={"a": 1, "b": 1}, failover={"application": {"decisionConditions": {}}})
+    binding = Binding(metadata=ObjectMeta(annotations={marks.ROLLOUT: annotation_for(soaking())}), spec=spec)
+    identifier = ResourceIdentifier(ordinal=0, version="v1", kind="Deployment", resource="", name="web")
+    status = WorkStatus(manifest_statuses=[ManifestStatus(identifier=identifier, health="Unhealthy")])
+
+    assert list(running_timers(binding, {n: CopyState(n, Outcome.APPLIED, status) for n in "ab"}, START)) == ["b"]
 
 
 def test_a_canary_that_fails_while_approval_is_awaited_is_not_overtaken():
@@ -131,7 +252,7 @@ def test_stages_go_in_order_within_their_limits_whatever_the_clusters_report(his
         admitted = set(updated(progress)) - set(before)
         assert set(before) <= set(updated(progress))
         assert canary_passed or set(updated(progress)) <= {"a"}
-        assert all(standings[name] is not UNREACHABLE for name in admitted)
+        assert all(standings[name].can_try for name in admitted)
         if limit and admitted - {"a"}:
             assert sum(standings[name] is not HEALTHY for name in updated(progress) if name != "a") <= limit
         assert read_progress({"karmadad.io/rollout": annotation_for(progress)}) == progress
