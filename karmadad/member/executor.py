@@ -170,7 +170,7 @@ class Executor:
         in_use = {ref.group_kind for ref in self._holders.keys()}  # noqa: SIM118 - an Index is not a dict
         self.objects.keep_only(lambda resource, count: count > 0 or resource.group_kind in in_use)
         self.objects.relist()
-        self._revisit(self._entries, Priority.RESYNC)
+        self.queue.spot_check(self._entries)
 
     def strays(self) -> set[Ref]:
         """This fleet's objects, among the watched kinds, that no Work holds."""

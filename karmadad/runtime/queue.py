@@ -9,7 +9,7 @@ import heapq
 import itertools
 import math
 import random
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable, Iterable
 from enum import IntEnum
 from time import monotonic
 from typing import Generic, NamedTuple, TypeVar
@@ -29,6 +29,7 @@ FIRST_BACKOFF = 0.01
 EXPRESS_SLOTS = 4
 # A priority gets a turn after being passed over this often, so it is never starved.
 PATIENCE = 16
+SPOT_CHECKS = 500
 
 
 class Priority(IntEnum):
@@ -175,6 +176,12 @@ class WorkQueue(Generic[K]):
         heapq.heappush(self._timer_heap, timer)
         if self._timer_heap[0] is timer:
             self._nudge()
+
+    def spot_check(self, keys: Iterable[K]) -> None:
+        """Queue the keys at the lowest priority; if there are many, only a random sample, to keep a resync cheap."""
+        keys = list(keys)
+        for key in random.sample(keys, min(len(keys), SPOT_CHECKS)):
+            self.add(key, Priority.RESYNC)
 
     def pause(self) -> None:
         """Start no more reconciles until `resume`. Keys are still accepted."""

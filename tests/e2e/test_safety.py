@@ -639,12 +639,14 @@ def test_rule_02_removing_the_crds_is_no_order_to_empty_the_fleet(bare_fleet, st
     ours = [crd for crd in host.list(*CRD) if crd["spec"]["group"].endswith(".karmada.io")]
     audit = bare_fleet.audit()
 
-    for crd in ours:
-        host.delete(*key_of(crd))
-
-    for crd in ours:  # the daemon installs them again
-        eventually(lambda crd=crd: host.get(*key_of(crd))["metadata"]["uid"] != crd["metadata"]["uid"], timeout=90)
-    members_ready(bare_fleet)
+    # First the Clusters alone, which go one by one while the bindings are still there to be moved.
+    of_clusters = [crd for crd in ours if crd["spec"]["names"]["kind"] == "Cluster"]
+    for removed in (of_clusters, [crd for crd in ours if crd not in of_clusters]):
+        for crd in removed:
+            host.delete(*key_of(crd))
+        for crd in removed:  # the daemon installs them again
+            eventually(lambda crd=crd: host.get(*key_of(crd))["metadata"]["uid"] != crd["metadata"]["uid"], timeout=90)
+        members_ready(bare_fleet)
     assert member_writes(audit, verb="delete") == []
     assert bare_fleet.replicas("web", namespace) == {"member1": 1, "member2": 2}
 

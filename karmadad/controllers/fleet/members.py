@@ -1,7 +1,7 @@
 """Keeps a running `Member` for each cluster that this process serves, and answers questions about the fleet."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from functools import partial
 from typing import NamedTuple
@@ -19,6 +19,7 @@ from karmadad.controllers.host import Host
 from karmadad.core import clusters
 from karmadad.interpret.chain import Interpreters
 from karmadad.kube.credentials import Credentials, KubeconfigCredentials
+from karmadad.kube.shared_read import SharedRead
 from karmadad.member.capacity import Capacity
 from karmadad.member.identity import cluster_id
 from karmadad.member.member import Hooks, Member
@@ -60,6 +61,8 @@ class Fleet:
         self._sources: dict[str, _Kubeconfig | SecretReference] = {}
         self._tasks = Tasks[str]()
         self._inquiries = Tasks[str]()
+        self._definition_reads = SharedRead(self._read_definition)
+        self._uninstalling = False
         self._hooks = Hooks(self._objection, self._probed, self.reported, self.capacity_changed, before_write)
         self.clusters.subscribe(self._cluster_changed)
         self.brake.fleet_wide.subscribe(lambda *_: self._refresh_all())
@@ -96,6 +99,14 @@ class Fleet:
         cluster = self.cluster(name)
         return cluster is not None and clusters.is_being_emptied(cluster)
 
+    async def is_any_lost(self, names: Iterable[str]) -> bool:
+        """Whether one of the Clusters is going with its CRD, or is about to be registered again. That is no unjoin."""
+        going = [name for name in names if (each := self.cluster(name)) is None or each.metadata.deletion_timestamp]
+        if not going:
+            return False
+        await self._definition_reads.after(anyio.current_time())
+        return self._uninstalling or any(name in self.listed and self.cluster(name) is None for name in going)
+
     def dismiss(self, name: str) -> None:
         """Its Cluster was deleted on purpose, so the file does not bring it back until the file is read again."""
         self.listed.pop(name, None)
@@ -115,6 +126,9 @@ class Fleet:
             self.dismiss(name)
         self.in_doubt.discard(name)
         self.relisted()
+
+    async def _read_definition(self) -> None:
+        self._uninstalling = await self._host.is_being_uninstalled(CLUSTER)
 
     async def _load(self) -> None:
         self._host_id = await self._host.persistently(lambda: cluster_id(self._host.client))

@@ -107,7 +107,7 @@ class Binder:
         labels = dependencies.depended_by_labels(needs.parents)
         metadata = bindings.with_marks(base.metadata, Claim.by(policy) if policy else None, labels, bound.annotations)
         if stored is None or (metadata, spec) != (stored.metadata, stored.spec):
-            bound.binding = await self._save(key, replace(base, metadata=metadata, spec=spec), template)
+            bound.binding = await self._save(key, base, replace(base, metadata=metadata, spec=spec), template)
             await self._staging.stored(stored, bound.binding)
         if spec.placement is None and dependencies.disagree(needs.parents):
             message = "The workloads that need it differ in conflictResolution or preserveResourcesOnDeletion"
@@ -211,8 +211,12 @@ class Binder:
             spec = bindings.with_departures(bindings.without_clusters(spec, emptied), present, clock.now())
         return bindings.without_clusters(spec, {name for name in present if self._fleet.has_left(name)})
 
-    async def _save(self, key: Ref, binding: Binding, template: Object) -> Binding:
+    async def _save(self, key: Ref, old: Binding, binding: Binding, template: Object) -> Binding:
         try:
+            kept = {target.name for target in binding.spec.clusters}
+            dropped = [target.name for target in old.spec.clusters if target.name not in kept]
+            if old.metadata.uid and await self._fleet.is_any_lost(dropped):
+                raise Conflict(409, "Conflict", "a cluster's share stays, as the host has only lost its Cluster")
             return await self._caches.bindings.save(binding)
         except BaseException as error:
             self._scheduler.abandon(key)

@@ -60,8 +60,8 @@ class Triggers:
         self._wake(resource.ref for resource in resources if affects(resource.api_version, resource.kind))
 
     def resync(self) -> None:
-        for key in self._caches.bindings:
-            self._propagation.queue.add(key, Priority.RESYNC)
+        """The fresh lists bring whatever a watch has missed. This is a net under the triggers themselves."""
+        self._propagation.queue.spot_check(self._caches.bindings)
 
     def _wake(self, keys: Iterable[Ref]) -> None:
         affected = set(keys) if self._leading else ()

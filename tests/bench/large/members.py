@@ -6,7 +6,15 @@ from functools import partial
 import anyio
 
 from karmadad.core.quantity import parse
-from tests.bench.large.probes import add_probe, edit_latency, share_of_a_core, show, stalls_shown, until
+from tests.bench.large.probes import (
+    METERED,
+    add_probe,
+    edit_latency,
+    share_of_a_core,
+    show,
+    show_stalls,
+    until,
+)
 from tests.bench.large.simulated import simulation
 from tests.bench.large.workloads import touch_everything
 from tests.bench.scenario import on_fresh_fleet
@@ -75,10 +83,11 @@ async def _big(scenario):
     with simulation(scenario.directory) as simulated:
         with default_daemon(scenario, members=[simulated.member("big", nodes=10, pods=0)]) as daemon:
             small = await loaded(daemon, 0)
-        with default_daemon(scenario, members=[simulated.member("big", nodes=2000, pods=50_000)]) as daemon:
-            with stalls_shown(daemon):
-                added = await loaded(daemon, 50_000) - small
-                show("a SIMULATED member of 2,000 nodes and 50,000 pods adds, peak MiB", added)
+        members = [simulated.member("big", nodes=2000, pods=50_000)]
+        with default_daemon(scenario, members=members, plugins=METERED) as daemon:
+            added = await loaded(daemon, 50_000) - small
+            show("a SIMULATED member of 2,000 nodes and 50,000 pods adds, peak MiB", added)
+            await show_stalls(daemon)
             audit = host.audit()
             for _ in range(30):
                 simulated.post("big", "churn")

@@ -1,21 +1,20 @@
-"""Ways to watch the daemon from outside while it works."""
+"""Ways to watch the daemon while it works."""
 
-import http.client
 import itertools
-import threading
-import time
-from contextlib import closing, contextmanager
+import signal
 from statistics import median
 
 import anyio
 
 from karmadad.api import resources
+from tests.bench.large import stall_meter
 from tests.bench.scenario import DEPLOYMENT, NAMESPACE, time_edit
 from tests.bench.subject import editor
 from tests.bench.usage import cpu_seconds
 from tests.harness.builders import deployment, policy
 
 PROBE = "probe"
+METERED = [stall_meter.__name__]
 _edits = itertools.count()
 
 
@@ -28,30 +27,18 @@ async def until(holds):
         await anyio.sleep(0.2)
 
 
-@contextmanager
-def stalls_shown(daemon):
-    """Shows the longest wait for /healthz, asked 40 times a second. A stall of the event loop would hold it up."""
-    waits, done = [], threading.Event()
+async def show_stalls(daemon):
+    """Reports on a daemon that runs with `METERED`. Its meter then rests, until `meter_again`."""
+    reports = daemon.logs().count(stall_meter.REPORT)
+    daemon.signal(signal.SIGUSR1)
+    await until(lambda: daemon.logs().count(stall_meter.REPORT) > reports)
+    clock, cpu = map(float, daemon.logs().rpartition(stall_meter.REPORT)[2].split()[:2])
+    show("  the event loop's longest stall, ms", clock * 1000)
+    show("  its longest in CPU time, ms", cpu * 1000)
 
-    def ask():
-        with closing(http.client.HTTPConnection(daemon.config["listen"], timeout=60)) as connection:
-            while not done.wait(0.025):
-                began = time.perf_counter()
-                try:
-                    connection.request("GET", "/healthz")
-                    connection.getresponse().read()
-                    waits.append(time.perf_counter() - began)
-                except ConnectionError:  # it has yet to listen
-                    connection.close()
 
-    asking = threading.Thread(target=ask)
-    asking.start()
-    try:
-        yield
-    finally:
-        done.set()
-        asking.join()
-    show("  the longest wait for /healthz meanwhile, ms", max(waits) * 1000)
+def meter_again(daemon):
+    daemon.signal(signal.SIGUSR1)
 
 
 async def share_of_a_core(daemon, seconds):

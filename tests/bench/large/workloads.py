@@ -8,13 +8,13 @@ import anyio
 
 from karmadad.api import resources
 from karmadad.config import Timers
-from tests.bench.large.probes import add_probe, edit_latency, share_of_a_core, show, stalls_shown
+from tests.bench.large.probes import METERED, add_probe, edit_latency, meter_again, share_of_a_core, show, show_stalls
 from tests.bench.scenario import on_fresh_fleet
 from tests.bench.subject import default_daemon, time_edit_at_restart, until_delivered, until_quiet, until_settled
 from tests.bench.usage import cpu_seconds, memory
 from tests.harness.builders import POLICY_API, manifest
 
-SHORT_RESYNC = 150  # seconds. With its jitter, the first comes 120 to 180 s after a start, and no second before 240 s.
+SHORT_RESYNC = 120  # seconds. With its jitter, the first comes 96 to 144 s after a start, and no second before 192 s.
 
 
 def backlog():
@@ -39,15 +39,15 @@ async def touch_everything(scenario):
 
 async def _backlog(scenario):
     """A first delivery with live edits in it, a restart, an idle spell, and a change that touches everything."""
-    with default_daemon(scenario) as daemon:
-        with stalls_shown(daemon):
-            began = time.perf_counter()
-            daemon.start(wait=False)
-            await add_probe(scenario)
-            busy = await edit_latency(scenario, partial(until_delivered, scenario, len(scenario.templates) + 1))
-            show("delivered, s", time.perf_counter() - began)
-            await until_settled(scenario)
-            await until_quiet(daemon)
+    with default_daemon(scenario, plugins=METERED) as daemon:
+        began = time.perf_counter()
+        daemon.start(wait=False)
+        await add_probe(scenario)
+        busy = await edit_latency(scenario, partial(until_delivered, scenario, len(scenario.templates) + 1))
+        show("delivered, s", time.perf_counter() - began)
+        await until_settled(scenario)
+        await until_quiet(daemon)
+        await show_stalls(daemon)
         idle = await edit_latency(scenario, partial(anyio.sleep, 15))
         show("a live edit on the idle fleet, ms", idle * 1000)
         show("a live edit during the first delivery, as a multiple of that", busy / idle)
@@ -55,17 +55,18 @@ async def _backlog(scenario):
         daemon.stop()
         daemon.configure(timers={"resync": f"{SHORT_RESYNC}s"})
         began = time.perf_counter()
-        with stalls_shown(daemon):
-            show("an edit at a restart reaches the members after, s", await time_edit_at_restart(scenario, daemon))
-            show("  keys that were still queued then", daemon.metric("workqueue_depth"))
-            await until_quiet(daemon)
-            show("  the restart's backlog is done after, s", time.perf_counter() - began)
+        show("an edit at a restart reaches the members after, s", await time_edit_at_restart(scenario, daemon))
+        show("  keys that were still queued then", daemon.metric("workqueue_depth"))
+        await until_quiet(daemon)
+        show("  the restart's backlog is done after, s", time.perf_counter() - began)
+        await show_stalls(daemon)
         await _idle(daemon, began)
 
-        with stalls_shown(daemon):
-            await touch_everything(scenario)
-            wide = await edit_latency(scenario, partial(anyio.sleep, 20))
-            show("a live edit while an override rewrites everything, as a multiple of idle", wide / idle)
+        meter_again(daemon)
+        await touch_everything(scenario)
+        wide = await edit_latency(scenario, partial(anyio.sleep, 20))
+        show("a live edit while an override rewrites everything, as a multiple of idle", wide / idle)
+        await show_stalls(daemon)
 
 
 async def _idle(daemon, started):
@@ -79,7 +80,7 @@ async def _idle(daemon, started):
 
 async def _growth(scenario):
     size = len(scenario.templates)
-    with default_daemon(scenario) as daemon, stalls_shown(daemon):
+    with default_daemon(scenario, plugins=METERED) as daemon:
         began = time.perf_counter()
         daemon.start(wait=False)
         await until_delivered(scenario)
@@ -89,6 +90,7 @@ async def _growth(scenario):
         await until_quiet(daemon)
         show("  the daemon's CPU until all is written, ms per Deployment", cpu_seconds(daemon) / size * 1000)
         show("  peak memory, MiB", memory(daemon))
+        await show_stalls(daemon)
 
 
 async def _agents(scenario):

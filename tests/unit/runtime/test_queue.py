@@ -238,3 +238,13 @@ async def test_under_random_use_no_add_is_lost_and_no_key_runs_twice_at_once(see
         queue.resume()
         await idle(queue)
     assert (owed, overlaps, len(queue)) == (set(), [], 0)
+
+
+@pytest.mark.parametrize(("keys", "checked"), [(3, 3), (5000, 500)])
+async def test_a_spot_check_takes_every_key_or_a_bounded_sample(keys, checked):
+    queue, reconciler = new_queue(4), Reconciler()
+    queue.spot_check(range(keys))
+    async with running(queue, reconciler):
+        await idle(queue)
+    assert len(set(reconciler.keys)) == len(reconciler.keys) == checked
+    assert {priority for _, priority in reconciler.calls} == {Priority.RESYNC}
