@@ -54,7 +54,7 @@ concurrency:
   member: 8                     # reconciles at once for each member
 
 timers:
-  resync: 10m                   # between checks of everything; one that finds no change writes nothing
+  resync: 10m                   # between fresh lists of everything; one that finds no change writes nothing
   statusDelay: 250ms            # to gather status changes into one write
   overrideSettle: 2s            # that a deleted override policy still applies, in case its propagation policy is going too
   firstContact: 5s              # that scheduling waits for a member that has not answered yet

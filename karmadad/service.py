@@ -1,5 +1,7 @@
 """What the daemon and the agent share: a host connection, a listener, and terms of office under a Lease."""
 
+import gc
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -159,9 +161,11 @@ class Service(ABC, Generic[PlaneT]):
         election = self._election
         before_write = election.check if election else lambda: None
         async with tracing.exporting(self.config.tracing.endpoint):
-            while True:
+            for lost_terms in itertools.count():
                 async with self._connect(credentials, before_write) as client:
                     self._plane = self._assemble(Host(self.config, client, self.metrics), before_write)
+                    if lost_terms:
+                        gc.collect()  # the last term's caches refer to each other, and would stay beside the new ones
                     await self._term(self._plane, candidate)
                 _log.warning("lost the lease; writing nothing until it is won again", error=election and election.error)
 

@@ -7,9 +7,11 @@ import subprocess
 import sys
 import time
 from functools import partial
+from pathlib import Path
 from statistics import median
 
 from tests.bench import floor, scheduling, subject
+from tests.bench.chart import stacked_bars
 from tests.bench.scenario import on_fresh_fleet
 
 
@@ -17,7 +19,7 @@ def one_run(count, profile):
     least = on_fresh_fleet(floor.measure, count, audited=True)
     watched = on_fresh_fleet(floor.measure_watched, count, audited=True)
     ours = on_fresh_fleet(partial(subject.measure, profile=profile), count)
-    return {
+    figures = {
         "Delivered, s": ours["delivered"],
         "  the floor, s": least["delivered"],
         "  delivered, as a multiple of the floor": ours["delivered"] / least["delivered"],
@@ -34,12 +36,15 @@ def one_run(count, profile):
         "Edit made at a restart, s": ours["restart_edit"],
         "  as a share of the floor's delivery": ours["restart_edit"] / least["delivered"],
         "Peak memory, MiB": ours["memory"],
-    } | {
-        f"CPU s until {phase}, {who}: {group}": seconds
-        for phase in ("delivered", "settled")
-        for who, result in (("karmadad", ours), ("watched floor", watched), ("floor", least))
-        for group, seconds in result.get(f"cpu_{phase}", {}).items()
     }
+    cpu = {
+        "Floor, delivered": least["cpu_delivered"],
+        "Floor with apply and watches, delivered": watched["cpu_delivered"],
+        "karmadad, delivered": ours["cpu_delivered"],
+        "Floor, settled": least["cpu_settled"],
+        "karmadad, settled": ours["cpu_settled"],
+    }
+    return figures, cpu
 
 
 def help_ratio(runs=15):
@@ -59,15 +64,22 @@ def main():
     parser.add_argument("--deployments", type=int, default=1000)
     parser.add_argument("--runs", type=int, default=1, help="report the median of this many")
     parser.add_argument("--profile", metavar="FILE", help="record the daemon's stacks there; needs py-spy")
+    parser.add_argument("--chart", metavar="FILE", type=Path, help="draw the use of CPU there, as SVG")
     options = parser.parse_args()
 
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
     print(f"{options.deployments} Deployments to 3 members; the median, then each run\n")
-    runs = [one_run(options.deployments, options.profile) for _ in range(options.runs)]
+    runs, cpus = zip(*(one_run(options.deployments, options.profile) for _ in range(options.runs)), strict=True)
     for row in runs[0]:
         values = [run[row] for run in runs]
-        print(f"{row:<62}{median(values):>9.2f}   {' '.join(f'{value:.2f}' for value in values)}")
-    print(f"\n{'--help, as a multiple of python -c pass':<62}{help_ratio():>9.2f}\n")
+        print(f"{row:<52}{median(values):>9.2f}   {' '.join(f'{value:.2f}' for value in values)}")
+    bars = {bar: {part: median(cpu[bar][part] for cpu in cpus) for part in parts} for bar, parts in cpus[0].items()}
+    print("\nCPU seconds")
+    for bar, parts in bars.items():
+        print(f"  {bar + ':':<42}{', '.join(f'{part} {seconds:.1f}' for part, seconds in parts.items())}")
+    if options.chart:
+        options.chart.write_text(stacked_bars(f"CPU seconds for {options.deployments:,} Deployments", bars))
+    print(f"\n{'--help, as a multiple of python -c pass':<52}{help_ratio():>9.2f}\n")
     for row in scheduling.measure():
         print("{members:>5} members of {nodes:>4} nodes: {decisions_per_second:>6.0f} decisions/s".format(**row))
 

@@ -37,16 +37,22 @@ async def until_delivered(scenario, copies=None):
 
 
 async def until_settled(scenario):
+    def note(binding):
+        conditions = binding.get("status", {}).get("conditions", ())
+        if any(each["type"] == "FullyApplied" and each["status"] == "True" for each in conditions):
+            pending.discard(binding["spec"]["resource"]["name"])
+
     pending = {template["metadata"]["name"] for template in scenario.templates}
     path = wire.collection_path(resources.RESOURCE_BINDING, NAMESPACE)
-    async with scenario.host.stream(path, {"watch": "1"}) as stream, aclosing(events(stream)) as bindings:
-        async for binding in bindings:
-            conditions = binding.get("status", {}).get("conditions", ())
-            if any(each["type"] == "FullyApplied" and each["status"] == "True" for each in conditions):
-                pending.discard(binding["spec"]["resource"]["name"])
-            if not pending:
-                return
-    raise AssertionError(f"the watch ended with {len(pending)} bindings unsettled")
+    while pending:  # the server ends a watch that falls behind
+        async for page in scenario.host.pages(resources.RESOURCE_BINDING, NAMESPACE):
+            for binding in page.items:
+                note(binding)
+        params = {"watch": "1", "resourceVersion": page.version}
+        async with scenario.host.stream(path, params) as stream, aclosing(events(stream)) as bindings:
+            while pending and (binding := await anext(bindings, None)):
+                if binding["kind"] != "Status":
+                    note(binding)
 
 
 async def until_quiet(daemon):

@@ -13,8 +13,10 @@ from karmadad.runtime import logs
 from karmadad.runtime.systemd import Notifier
 from karmadad.service import Service
 
-# Caches are large and live long, and nearly all garbage is freed by reference counts, so collect less often.
-_GC_THRESHOLDS = (20_000, 20, 50)
+# The young generations are collected in small steps. A full collection walks every cache while the event loop stands
+# still, and finds next to nothing that reference counts have not freed, so it comes by the clock instead.
+_GC_THRESHOLDS = (10_000, 2, 2**31 - 1)
+_FULL_COLLECTION_INTERVAL = 86400.0
 _log = logs.get_logger("karmadad")
 
 
@@ -38,6 +40,7 @@ async def _main(service: Service[Any], path: Path) -> None:
         async with anyio.create_task_group() as tasks:
             serving = anyio.Event()
             tasks.start_soon(systemd.watchdog)
+            tasks.start_soon(_collect_garbage)
             tasks.start_soon(_serve, service, serving, systemd)
             async for received in signals:
                 if received != signal.SIGHUP:
@@ -59,6 +62,12 @@ async def _serve(service: Service[Any], serving: anyio.Event, systemd: Notifier)
         systemd.status("Serving")
         systemd.ready()
         await anyio.sleep_forever()
+
+
+async def _collect_garbage() -> None:
+    while True:
+        await anyio.sleep(_FULL_COLLECTION_INTERVAL)
+        gc.collect()
 
 
 def _reload(service: Service[Any], path: Path) -> str:
