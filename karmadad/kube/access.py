@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 from yarl import URL
 
@@ -41,10 +42,14 @@ class Login:
     proxy_headers: Headers = field(default=(), repr=False)
 
 
+# Shared among equal settings: one that trusts the system's roots takes some 50 ms and a megabyte to make.
+_CONTEXTS: WeakValueDictionary[Tls, ssl.SSLContext] = WeakValueDictionary()
+
+
 class Access:
     """A login, checked and prepared once so that requests pay nothing for it. A changed login is a new Access."""
 
-    def __init__(self, login: Login, source: str, previous: "Access | None" = None) -> None:
+    def __init__(self, login: Login, source: str) -> None:
         url = _server_url(login.server, source)
         self.login = login
         self.server = str(url).rstrip("/")
@@ -53,9 +58,7 @@ class Access:
         self.server_name = login.server_name if login.server_name and url.scheme == "https" else None
         self.headers = _checked(_headers(login, url, source), source)
         # Connections are pooled by context, so a new token keeps them and a new certificate does not.
-        self.context: ssl.SSLContext = (
-            previous.context if previous and previous.login.tls == login.tls else _tls_context(login.tls, source)
-        )
+        self.context = _CONTEXTS.get(login.tls) or _CONTEXTS.setdefault(login.tls, _tls_context(login.tls, source))
 
 
 def _server_url(server: str, source: str) -> URL:

@@ -88,7 +88,7 @@ class TokenCredentials:
 
     def _current(self) -> Access:
         if self._access is None or self._access.login != self._login:
-            self._access = Access(self._login, self._SOURCE, self._access)
+            self._access = Access(self._login, self._SOURCE)
         return self._access
 
 
@@ -123,7 +123,7 @@ class _FileCredentials(ABC):
         return self._load().namespace
 
     def check(self) -> None:
-        Access(self._load().login, self._source, self._access)
+        Access(self._load().login, self._source)
 
     async def access(self) -> Access:
         if time.monotonic() >= self._next_look:
@@ -163,7 +163,7 @@ class _FileCredentials(ABC):
         if profile.plugin:
             login, expires = await profile.plugin.run(login, self._source, self._plugin_timeout)
         if self._access is None or self._access.login != login:
-            self._access = Access(login, self._source, self._access)
+            self._access = Access(login, self._source)
         self._granted_for = profile
         # Renew a little early, but let a short-lived grant serve at least half of its life.
         self._expires = max(expires - EXPIRY_MARGIN, (time.time() + expires) / 2)

@@ -1,13 +1,14 @@
 """What one context of a kubeconfig says. Only that context's entries are read, so a fault in another is harmless."""
 
 import base64
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote
 
 import msgspec
 
-from karmadad.core.documents import DocumentError, load_documents
+from karmadad.core.documents import Document, DocumentError, load_documents
 from karmadad.kube.access import Headers, Login, Tls
 from karmadad.kube.errors import CredentialsError, one_line
 from karmadad.kube.exec_plugin import ExecPlugin
@@ -71,6 +72,12 @@ class _User(_Entry):
     as_user_extra: dict[str, list[str]] = {}
 
 
+@lru_cache(maxsize=1)
+def _parsed(data: bytes, source: str) -> list[Document]:
+    """Hundreds of members may be contexts of one large file, and all read it at the same moment."""
+    return load_documents(data, source)
+
+
 class Kubeconfig:
     """One reading of a kubeconfig file. Paths in it are relative to the file."""
 
@@ -78,7 +85,7 @@ class Kubeconfig:
         self._path = path
         self._files = files
         try:
-            documents = load_documents(files.read(path, "kubeconfig"), str(path))
+            documents = _parsed(files.read(path, "kubeconfig"), str(path))
         except DocumentError as error:
             raise CredentialsError(str(error)) from None
         if not documents or not isinstance(documents[0].value, dict):

@@ -215,7 +215,8 @@ class Transport:
     async def outdated(self, stream: Stream) -> None:
         """Returns once there are newer credentials than those that the stream was opened with."""
         while True:
-            await anyio.sleep(CREDENTIALS_POLL)
+            # On the clock's beat, so that all the streams of an idle process cost it one wake-up.
+            await anyio.sleep(CREDENTIALS_POLL - anyio.current_time() % CREDENTIALS_POLL + 0.001)
             with suppress(CredentialsError):  # the stream still works, and there is nothing better to reopen it with
                 if await self.credentials.access() is not stream.access:
                     return

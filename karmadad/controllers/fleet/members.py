@@ -7,6 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 import anyio
+import anyio.lowlevel
 
 from karmadad import config
 from karmadad.api import marks
@@ -60,6 +61,7 @@ class Fleet:
         self._host_id = ""
         self._sources: dict[str, _Kubeconfig | SecretReference] = {}
         self._tasks = Tasks[str]()
+        self._starting = anyio.Lock()
         self._inquiries = Tasks[str]()
         self._definition_reads = SharedRead(self._read_definition)
         self._uninstalling = False
@@ -197,6 +199,8 @@ class Fleet:
 
     async def _serve(self, name: str, jobs: Sequence[Job]) -> None:
         """Whatever a member's server answers, the failure stays that member's."""
+        async with self._starting:  # one at each turn of the event loop, or hundreds would hold it for seconds
+            await anyio.lowlevel.checkpoint()
         try:
             await run_all(*jobs)
         except Exception:

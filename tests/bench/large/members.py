@@ -48,7 +48,7 @@ async def _many(scenario, names):
     real = [{"name": api.name, "kubeconfig": api.daemon_kubeconfig} for api in scenario.fleet.members]
     with (
         simulation(scenario.directory) as simulated,
-        default_daemon(scenario, members=[*real, *map(simulated.member, names)]) as daemon,
+        default_daemon(scenario, members=[*real, *map(simulated.member, names)], plugins=METERED) as daemon,
     ):
         daemon.start(wait=False)
         await until_settled(scenario)
@@ -56,6 +56,7 @@ async def _many(scenario, names):
         which = f"{len(names)} SIMULATED" if names else f"{len(real)} real"
         show(f"{which} members: the daemon's CPU until all is written, s", cpu_seconds(daemon))
         show("  peak memory, MiB", memory(daemon))
+        await show_stalls(daemon)
         show("  idle between resyncs, % of a core", await share_of_a_core(daemon, 20) * 100)
         if names:
             await add_probe(scenario)

@@ -203,3 +203,10 @@ async def test_a_service_account_follows_its_token_file(tmp_path, monkeypatch):
     assert (credentials.server, await token_of(credentials)) == ("https://[::1]:6443", "one")
     (tmp_path / "token").write_text("three")
     assert await token_of(credentials) == "three"
+
+
+async def test_members_that_trust_the_same_roots_share_one_tls_context():
+    one, two = [await TokenCredentials(f"https://127.0.0.1:{port}", f"token-{port}").access() for port in (1, 2)]
+    lax = await TokenCredentials(SERVER, "token", insecure=True).access()
+    assert one.context is two.context
+    assert (one.context.check_hostname, lax.context.check_hostname) == (True, False)
