@@ -4,6 +4,7 @@ import socket
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -15,6 +16,7 @@ from karmadad.embedded.state import Record, State, file_errors
 from karmadad.embedded.versions import binaries_for, checked_version
 from karmadad.runtime.address import Address
 from karmadad.runtime.logs import get_logger
+from karmadad.runtime.tasks import Job
 from karmadad.servers.errors import ServerError
 from karmadad.servers.files import write_private
 from karmadad.servers.processes import Process
@@ -42,24 +44,26 @@ async def embedded_host(settings: Embedded) -> AsyncIterator[Path]:
             # Or it would come up empty, and the next backup would replace the last good one.
             raise ServerError(f"{state.data} has lost its data; move {state.root} away and restore a backup")
         address = _address(settings, record)
-        async with control_plane(settings, binaries, address) as plane:
+        interval = min(60.0, settings.certificate_lifetime / 10)
+        # Certificates age during a slow start, too.
+        async with control_plane(settings, binaries, address) as plane, _beside(partial(_maintain, plane, interval)):
             await plane.start_etcd()
             await plane.start_api_server()
             plane.controllers.start()
             with file_errors(state.root):
                 state.write(replace(record, kubernetes=version, port=address.port, etcd_port=plane.etcd_port))
             _log.info("the embedded host is up", url=plane.url, kubernetes=version, kubeconfig=state.admin_kubeconfig)
-            async with _supervised(plane, min(60.0, settings.certificate_lifetime / 10)):
+            programs = plane.etcd, plane.api_server, plane.controllers
+            async with _beside(*(partial(_keep_running, process) for process in programs)):
                 yield state.admin_kubeconfig
 
 
 @asynccontextmanager
-async def _supervised(plane: ControlPlane, maintenance_interval: float) -> AsyncIterator[None]:
+async def _beside(*jobs: Job) -> AsyncIterator[None]:
     try:
         async with anyio.create_task_group() as tasks:
-            for process in (plane.etcd, plane.api_server, plane.controllers):
-                tasks.start_soon(_keep_running, process)
-            tasks.start_soon(_maintain, plane, maintenance_interval)
+            for job in jobs:
+                tasks.start_soon(job)
             yield
             tasks.cancel_scope.cancel()
     except BaseExceptionGroup as group:
@@ -115,9 +119,9 @@ async def _maintain(plane: ControlPlane, interval: float) -> None:
         try:
             if plane.certificates.are_due:
                 plane.certificates.issue()
-                # The others pick up new files as they run.
-                plane.controllers.kill()
-                plane.controllers.start()
+                if plane.controllers.running:  # the others pick up new files as they run
+                    plane.controllers.kill()
+                    plane.controllers.start()
                 _log.info("renewed the embedded host's certificates")
             for process in (plane.etcd, plane.api_server, plane.controllers):
                 trim_log(process.log)
