@@ -73,9 +73,13 @@ class ControlPlane:
             lifecycle.namespaces,
             rebalancer.requests,
         ]
-        self._controllers: list[Job] = [
+        # Placements need the fleet on record, and each pass of the propagation sees to the Works that it needs.
+        self._early_controllers: list[Job] = [
             Registration(host, fleet).run,
             ClusterReporter(host, fleet, heartbeats).run,
+            propagation.run,
+        ]
+        self._controllers: list[Job] = [
             lifecycle.run,
             Failover(host, caches, fleet, heartbeats, propagation).run,
             reporter.run,
@@ -95,7 +99,7 @@ class ControlPlane:
 
     async def lead(self) -> None:
         record = partial(self.host.recorder.run, self._events.turn)
-        await run_all(self._installer.run, record, self._propagate, self._control)
+        await run_all(self._installer.run, record, self._control_early, self._control)
 
     def has_caught_up(self, key: Ref, version: str) -> bool:
         """Whether that version of the template, or a later one, has reached all its clusters and is healthy there."""
@@ -126,11 +130,10 @@ class ControlPlane:
             await self.caches.works.informer.synced.wait()
             self.loaded.set()
 
-    async def _propagate(self) -> None:
-        """It starts ahead of the other controllers, as each of its passes sees to the Works that it needs."""
+    async def _control_early(self) -> None:
         await self._decisive.wait()
         self._triggers.start()
-        await self._propagation.run()
+        await run_all(*self._early_controllers)
 
     async def _control(self) -> None:
         await self.loaded.wait()

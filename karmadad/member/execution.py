@@ -105,7 +105,7 @@ class Execution:
 
     async def _as_it_stands(self, step: Step | None) -> Synced:
         """After a failed update, the earlier version of our object still runs and has a status worth reporting."""
-        if step is None or step.previous is None or not self._objects.watch(step.resource).synced.is_set():
+        if step is None or step.previous is None or not self._objects.knows(step.resource, step.ref):
             return Synced(None)
         return Synced(await self._objects.get(step.resource, step.ref), step.previous.digest)
 

@@ -15,6 +15,7 @@ from karmadad.api.objects import GroupKind, Ref, Resource
 from karmadad.api.work import Work, WorkStatus, unpack
 from karmadad.config import Config
 from karmadad.core import works
+from karmadad.core.ownership import NAMESPACE
 from karmadad.interpret.chain import Interpreters
 from karmadad.kube.client import Client
 from karmadad.kube.discovery import Discovery
@@ -171,6 +172,10 @@ class Executor:
         self.objects.keep_only(lambda resource, count: count > 0 or resource.group_kind in in_use)
         self.objects.relist()
         self.queue.spot_check(self._entries)
+        # A namespace that was already there is not marked as managed, so no list or watch would tell of its deletion.
+        for ref in self._holders.keys():  # noqa: SIM118
+            if ref.group_kind == NAMESPACE:
+                self._revisit(self._holders[ref], Priority.RESYNC)
 
     def strays(self) -> set[Ref]:
         """This fleet's objects, among the watched kinds, that no Work holds."""

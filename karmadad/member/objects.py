@@ -53,23 +53,27 @@ class ManagedObjects:
             self._tasks.start(resource, informer.run)
         return self._informers[resource]
 
+    def knows(self, resource: Resource, ref: Ref) -> bool:
+        """Whether `get` can answer at once."""
+        informer = self.watch(resource)
+        return informer.synced.is_set() or informer.get(ref.namespace, ref.name) is not None
+
     async def get(self, resource: Resource, ref: Ref) -> Object | None:
         # Looked up each time round, as a watch that is stopped meanwhile would never finish its list.
-        while not (informer := self.watch(resource)).synced.is_set() and not informer.get(ref.namespace, ref.name):
-            if informer.error:
+        while not self.knows(resource, ref):
+            if (informer := self.watch(resource)).error:
                 await self._explain(resource)
             with anyio.move_on_after(_PATIENCE):
                 await informer.synced.wait()
-        cached = informer.get(ref.namespace, ref.name)
+        cached = self.watch(resource).get(ref.namespace, ref.name)
         return unpack(cached.packed) if cached else None
 
     async def fetch(self, resource: Resource, ref: Ref) -> None:
         """Reads one object ahead of its kind's first list, so that `get` need not wait for that if it is there."""
-        informer = self.watch(resource)
-        if not (informer.synced.is_set() or informer.get(ref.namespace, ref.name)):
+        if not self.knows(resource, ref):
             found = await self._client.find(resource, ref.namespace, ref.name)
-            if found and is_managed(found) and not informer.synced.is_set():
-                informer.record(found)
+            if found and is_managed(found) and not self.knows(resource, ref):
+                self.watch(resource).record(found)
 
     async def apply(self, resource: Resource, body: Object) -> Object:
         """Applies the object and caches the reply. The caller has seen that version, so its echo is not announced."""

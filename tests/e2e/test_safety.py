@@ -562,7 +562,8 @@ def test_rule_08_leaving_keeps_what_runs(bare_fleet, start_daemon, namespace):
     daemon.configure(members=listing(*bare_fleet.members[:2]))
     daemon.restart()
     eventually(lambda: ready_reason(host, "member3") == "ClusterNotListed")
-    assert "cluster.karmada.io/unschedulable" in [t["key"] for t in host.get(*CLUSTER, "member3")["spec"]["taints"]]
+    cordon = "cluster.karmada.io/unschedulable"
+    eventually(lambda: any(each["key"] == cordon for each in host.get(*CLUSTER, "member3")["spec"].get("taints", ())))
     consistently(lambda: bare_fleet.replicas("web", namespace) == {"member1": 2, "member3": 2}, 2)
 
     # Nothing can reach it to delete its objects, and it leaves all the same.

@@ -39,8 +39,15 @@ class Works:
         return {cluster: work for cluster, name in addresses if (work := self.get(cluster, name))}
 
     def covers(self, binding: Binding) -> bool:
-        """Whether all is known about the Works of the binding's clusters, as it can be before the first list ends."""
-        return self.informer.synced.is_set() or self.of_binding(binding).keys() >= footprint(binding.spec)
+        """Whether the cache is enough to act on the binding, as it can be before the first list has ended.
+
+        That takes an applied Work in each of its clusters. A copy that was refused may belong to a Work not yet seen.
+        """
+        if self.informer.synced.is_set():
+            return True
+        known = self.of_binding(binding).items()
+        applied = {cluster for cluster, work in known if works.outcome(work, work.status) is works.Outcome.APPLIED}
+        return applied >= footprint(binding.spec)
 
     async def fetch(self, binding: Binding) -> None:
         """Returns once the cache `covers` the binding. Its Works are read by name, and the list tells the rest."""

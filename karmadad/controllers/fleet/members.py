@@ -46,7 +46,7 @@ class Fleet:
         self.clusters = host.informer(CLUSTER, Cluster)
         self.brake = Brake(host)
         self.listed = {member.name: member for member in host.config.members}
-        self.in_doubt: set[str] = set()  # listed members whose Cluster has just gone, and that may have been unjoined
+        self.in_doubt: set[str] = set()  # members whose Cluster has just gone, and that may have been unjoined
         self.members: dict[str, Member] = {}
         self.loaded = anyio.Event()
         self.relisted = Signal[[]]()
@@ -65,6 +65,7 @@ class Fleet:
         self._inquiries = Tasks[str]()
         self._definition_reads = SharedRead(self._read_definition)
         self._uninstalling = False
+        self._awaited: dict[str, float] = {}  # until when, for those whose Cluster went with its CRD
         self._hooks = Hooks(self._objection, self._probed, self.reported, self.capacity_changed, before_write)
         self.clusters.subscribe(self._cluster_changed)
         self.brake.fleet_wide.subscribe(lambda *_: self._refresh_all())
@@ -107,7 +108,7 @@ class Fleet:
         if not going:
             return False
         await self._definition_reads.after(anyio.current_time())
-        return self._uninstalling or any(name in self.listed and self.cluster(name) is None for name in going)
+        return self._uninstalling or any(self._is_expected_back(name) for name in going if self.cluster(name) is None)
 
     def dismiss(self, name: str) -> None:
         """Its Cluster was deleted on purpose, so the file does not bring it back until the file is read again."""
@@ -115,16 +116,21 @@ class Fleet:
         self._refresh(name)
         self.dismissed(name)
 
+    def _is_expected_back(self, name: str) -> bool:
+        return name in self.listed or name in self.in_doubt or anyio.current_time() < self._awaited.get(name, 0)
+
     async def _inquire(self, name: str, deleted_at: datetime) -> None:
         """How a standby or an agent learns of an unjoin. A Cluster that went along with its CRD is none."""
         find = partial(self._host.client.find, CRD, "", f"{CLUSTER.plural}.{CLUSTER.group}")
         definition = await self._host.persistently(find)
         metadata = definition["metadata"] if definition else None
         if (
-            metadata
-            and "deletionTimestamp" not in metadata
-            and datetime.fromisoformat(metadata["creationTimestamp"]) < deleted_at
+            metadata is None
+            or "deletionTimestamp" in metadata
+            or datetime.fromisoformat(metadata["creationTimestamp"]) >= deleted_at
         ):
+            self._awaited[name] = anyio.current_time() + self._host.config.timers.leave_timeout
+        elif name in self.listed:
             self.dismiss(name)
         self.in_doubt.discard(name)
         self.relisted()
@@ -140,8 +146,10 @@ class Fleet:
         self._refresh_all()
 
     def _cluster_changed(self, old: Cluster | None, new: Cluster | None, _: Priority) -> None:
-        if old and not new and old.metadata.deletion_timestamp and (name := old.metadata.name) in self.listed:
+        name = old.metadata.name if old and not new else ""
+        if old and name and old.metadata.deletion_timestamp and (name in self.listed or self.mode == "Push"):
             self.in_doubt.add(name)
+            self._awaited.pop(name, None)
             self._inquiries.start(name, partial(self._inquire, name, old.metadata.deletion_timestamp))
         if cluster := new or old:
             self._refresh(cluster.metadata.name)
