@@ -33,11 +33,12 @@ LANES := lane-outages lane-workloads lane-rest
 .PHONY: $(LANES)
 
 # With ARGS, such as '-k drift', it is one plain run of pytest.
-test: lint
+test: $(READY)
 ifdef ARGS
+	$(MAKE) lint
 	$(BIN)/pytest $(ARGS)
 else
-	$(MAKE) --keep-going --jobs 3 $(LANES)
+	$(MAKE) --keep-going --jobs 4 lint $(LANES)
 endif
 
 $(LANES): lane-%: $(READY)

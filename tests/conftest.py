@@ -26,7 +26,7 @@ settings.load_profile("quick")
 # `make test` runs three lanes side by side, since end-to-end tests mostly wait. Each starts its own control planes, so
 # files that share a fleet belong together. The split is fixed, so that a failure repeats. Any other file is in "rest".
 LANES = {
-    "outages": "failures soak test_embedded_host test_kubernetes_manifests",
+    "outages": "failures soak test_cli_membership test_embedded_host test_kubernetes_manifests test_write_counts",
     "workloads": """
         test_bounds_and_variables test_claims test_cli_get test_control test_dependencies test_example_nginx
         test_insight_explaining test_interpreters test_jobs test_lost_records test_multi_template test_overrides

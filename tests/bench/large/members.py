@@ -9,9 +9,10 @@ from karmadad.core.quantity import parse
 from tests.bench.large.probes import (
     METERED,
     add_probe,
-    edit_latency,
+    edit_times,
     share_of_a_core,
     show,
+    show_edits,
     show_stalls,
     until,
 )
@@ -60,10 +61,10 @@ async def _many(scenario, names):
         show("  idle between resyncs, % of a core", await share_of_a_core(daemon, 20) * 100)
         if names:
             await add_probe(scenario)
-            idle = await edit_latency(scenario, partial(anyio.sleep, 10))
+            idle = await edit_times(scenario, partial(anyio.sleep, 10))
             await touch_everything(scenario)
-            wide = await edit_latency(scenario, partial(until_quiet, daemon))
-            show("  a live edit while an override rewrites everything, as a multiple of idle", wide / idle)
+            wide = await edit_times(scenario, partial(until_quiet, daemon))
+            show_edits("while an override rewrites everything", wide, idle)
 
 
 async def _big(scenario):

@@ -58,17 +58,22 @@ async def add_probe(scenario):
             await anyio.sleep(0.05)
 
 
-async def edit_latency(scenario, activity):
-    """The median, in seconds, of edits to the probe that are made once a second while `activity` runs."""
-    times = []
+async def edit_times(scenario, activity):
+    """The seconds that edits to the probe take, made once a second while `activity` runs. The last one is awaited."""
+    times, done = [], anyio.Event()
 
     async def edit():
-        while True:
+        while not done.is_set():
             times.append(await time_edit(scenario, PROBE, f"nginx:live-{next(_edits)}", editor(scenario)))
             await anyio.sleep(1)
 
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(edit)
         await activity()
-        tasks.cancel_scope.cancel()
-    return median(times)
+        done.set()
+    return times
+
+
+def show_edits(when, times, idle):
+    show(f"the median of {len(times)} live edits {when}, as a multiple of idle", median(times) / median(idle))
+    show("  the slowest", max(times) / median(idle))

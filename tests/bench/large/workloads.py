@@ -3,12 +3,22 @@
 import time
 from contextlib import ExitStack
 from functools import partial
+from statistics import median
 
 import anyio
 
 from karmadad.api import resources
 from karmadad.config import Timers
-from tests.bench.large.probes import METERED, add_probe, edit_latency, meter_again, share_of_a_core, show, show_stalls
+from tests.bench.large.probes import (
+    METERED,
+    add_probe,
+    edit_times,
+    meter_again,
+    share_of_a_core,
+    show,
+    show_edits,
+    show_stalls,
+)
 from tests.bench.scenario import on_fresh_fleet
 from tests.bench.subject import default_daemon, time_edit_at_restart, until_delivered, until_quiet, until_settled
 from tests.bench.usage import cpu_seconds, memory
@@ -43,14 +53,14 @@ async def _backlog(scenario):
         began = time.perf_counter()
         daemon.start(wait=False)
         await add_probe(scenario)
-        busy = await edit_latency(scenario, partial(until_delivered, scenario, len(scenario.templates) + 1))
+        busy = await edit_times(scenario, partial(until_delivered, scenario, len(scenario.templates) + 1))
         show("delivered, s", time.perf_counter() - began)
         await until_settled(scenario)
         await until_quiet(daemon)
         await show_stalls(daemon)
-        idle = await edit_latency(scenario, partial(anyio.sleep, 15))
-        show("a live edit on the idle fleet, ms", idle * 1000)
-        show("a live edit during the first delivery, as a multiple of that", busy / idle)
+        idle = await edit_times(scenario, partial(anyio.sleep, 15))
+        show("a live edit on the idle fleet, median ms", median(idle) * 1000)
+        show_edits("during the first delivery", busy, idle)
 
         daemon.stop()
         daemon.configure(timers={"resync": f"{SHORT_RESYNC}s"})
@@ -64,8 +74,8 @@ async def _backlog(scenario):
 
         meter_again(daemon)
         await touch_everything(scenario)
-        wide = await edit_latency(scenario, partial(anyio.sleep, 20))
-        show("a live edit while an override rewrites everything, as a multiple of idle", wide / idle)
+        wide = await edit_times(scenario, partial(anyio.sleep, 20))
+        show_edits("while an override rewrites everything", wide, idle)
         await show_stalls(daemon)
 
 

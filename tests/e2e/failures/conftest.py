@@ -7,7 +7,7 @@ from tests.harness.fleet import started_fleet
 from tests.harness.outages import Scene
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def fleet(given_fleet, tmp_path_factory):
     if given_fleet:
         yield given_fleet
