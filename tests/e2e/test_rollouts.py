@@ -168,6 +168,7 @@ def test_a_first_deployment_and_an_override_are_staged_and_a_newer_change_needs_
     shop.await_event("RolloutPaused")
     shop.steer("approve")
     shop.edit("v2")
+    eventually(lambda: "has yet to act" not in shop.steer("status").stdout)
     shop.until("Paused", everywhere("v1", member1="v1:patched"))
     shop.steer("resume")
     shop.until("Progressing", everywhere("v1", member1="v2:patched"), "waits for approval")
