@@ -6,6 +6,7 @@ import pytest
 
 from tests.harness.builders import POLICY_API
 from tests.harness.command_line import karmadad
+from tests.harness.records import members_ready
 from tests.harness.waiting import eventually
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -13,6 +14,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 @pytest.fixture
 def apply(fleet, daemon, namespace):
+    members_ready(fleet)
     fleet.host.create_namespace(namespace)
     yield lambda example: fleet.host.kubectl("apply", "-n", namespace, "-f", EXAMPLES / example)
     fleet.host.delete("v1", "Namespace", namespace)

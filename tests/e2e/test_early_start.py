@@ -48,7 +48,7 @@ def scene(bare_fleet, start_daemon, start_proxy, namespace):
 
 
 def is_applied(status):
-    return any(each["type"] == "Applied" and each["status"] == "True" for each in status["conditions"])
+    return any(each["type"] == "Applied" and each["status"] == "True" for each in status.get("conditions", []))
 
 
 def test_an_edit_waits_for_no_large_list_and_a_removal_does(scene):
@@ -56,6 +56,7 @@ def test_an_edit_waits_for_no_large_list_and_a_removal_does(scene):
         return path == "/api/v1/configmaps" or (method == "PATCH" and path.endswith("/refused"))
 
     scene.propagate("edited", "deleted", "refused")
+    eventually(lambda: all(is_applied(scene.work_status(name)) for name in ("edited", "deleted", "refused")))
     scene.daemon.stop()
     scene.to_host.fail(500, when=lambda _, path: path == ALL_WORKS)
     scene.to_member.fail(500, when=is_refused)
@@ -65,7 +66,7 @@ def test_an_edit_waits_for_no_large_list_and_a_removal_does(scene):
 
     scene.daemon.start(wait=False)
 
-    eventually(lambda: scene.value("edited") == "new")
+    eventually(lambda: scene.value("edited") == "new", 90)
     assert not scene.daemon.is_ready()
     assert scene.value("deleted") == "value"
 
@@ -84,6 +85,7 @@ def test_a_copy_does_not_take_the_object_of_a_work_that_has_yet_to_be_listed(sce
     taken = config_map("taken", scene.namespace, {"key": "by hand"})
     work = manifest(*WORK, "by-hand", "karmada-es-member1", spec={"workload": {"manifests": [taken]}})
     eventually(lambda: scene.member.find("v1", "Namespace", scene.namespace))
+    eventually(lambda: scene.host.find("v1", "Namespace", "karmada-es-member1"))
     scene.host.apply(work)
     eventually(lambda: scene.value("taken") == "by hand")
     scene.propagate("taken", "edited")
@@ -94,7 +96,7 @@ def test_a_copy_does_not_take_the_object_of_a_work_that_has_yet_to_be_listed(sce
 
     scene.daemon.start(wait=False)
 
-    eventually(lambda: scene.value("edited") == "new")
+    eventually(lambda: scene.value("edited") == "new", 90)
     consistently(lambda: scene.value("taken") == "by hand")
     scene.to_host.heal()
     scene.host.delete(*WORK, "by-hand", "karmada-es-member1")

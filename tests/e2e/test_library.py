@@ -121,6 +121,7 @@ def test_members_can_be_removed_and_added(bare_fleet, namespace):
 
     async def main():
         async with karmadad.Daemon(config_for(bare_fleet)) as daemon, daemon.events() as events:
+            await asyncio.to_thread(members_ready, bare_fleet)
             bare_fleet.host.create_namespace(namespace)
             bare_fleet.host.apply(settings)
             bare_fleet.host.apply(policy(settings))

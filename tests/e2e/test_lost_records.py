@@ -17,10 +17,11 @@ def host(fleet, daemon, namespace):
 
 
 @pytest.fixture
-def pause(host):
+def pause(host, daemon):
     def pause(paused):
         patch = {"metadata": {"annotations": {"karmadad.io/paused": "true" if paused else None}}}
         host.patch("cluster.karmada.io/v1alpha1", "Cluster", "member1", patch=patch)
+        eventually(lambda: daemon.metric("karmadad_paused", member_cluster="member1") == int(paused))
 
     yield pause
     pause(False)
@@ -64,7 +65,7 @@ def test_a_dependency_that_is_made_anew_does_not_wait_for_a_paused_member(fleet,
     eventually(lambda: values() == {"member1": "new", "member2": "new"})
 
 
-def test_a_job_that_is_made_anew_never_takes_over_the_old_one(fleet, host, daemon, pause, namespace):
+def test_a_job_that_is_made_anew_never_takes_over_the_old_one(fleet, host, pause, namespace):
     def copy():
         return fleet["member1"].get(*key_of(batch))["metadata"]["uid"]
 
@@ -74,7 +75,6 @@ def test_a_job_that_is_made_anew_never_takes_over_the_old_one(fleet, host, daemo
     old = eventually(copy)
 
     pause(True)
-    eventually(lambda: daemon.metric("karmadad_paused") == 1)
     host.delete(*key_of(batch))
     host.apply(batch)
     eventually(lambda: "deletionTimestamp" in host.get(*BINDING, "batch-job", namespace)["metadata"])

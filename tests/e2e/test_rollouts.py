@@ -9,6 +9,7 @@ import pytest
 from tests.harness.api import key_of
 from tests.harness.builders import POLICY_API, config_map, deployment, manifest, policy
 from tests.harness.command_line import karmadad
+from tests.harness.records import members_ready
 from tests.harness.waiting import consistently, eventually
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "rollout"
@@ -42,9 +43,11 @@ class Shop:
         copies = self.fleet.copies(*self.key)
         return {name: copy["spec"]["template"]["spec"]["containers"][0]["image"] for name, copy in copies.items()}
 
+    def binding(self):
+        return self.host.find("work.karmada.io/v1alpha2", "ResourceBinding", "shop-deployment", self.namespace) or {}
+
     def condition(self):
-        binding = self.host.find("work.karmada.io/v1alpha2", "ResourceBinding", "shop-deployment", self.namespace) or {}
-        conditions = binding.get("status", {}).get("conditions", [])
+        conditions = self.binding().get("status", {}).get("conditions", [])
         return next((each for each in conditions if each["type"] == "RolledOut"), {"reason": "", "message": ""})
 
     def until(self, reason, images, message=""):
@@ -76,6 +79,7 @@ def everywhere(image, **others):
 
 @pytest.fixture
 def shop(fleet, daemon, namespace):
+    members_ready(fleet)
     yield Shop(fleet, namespace)
     fleet.host.delete("v1", "Namespace", namespace)
 
@@ -100,12 +104,13 @@ def test_the_example_goes_through_in_order(shop, fleet, namespace):
 def test_a_broken_image_stops_at_the_canary_and_is_rolled_back_through_a_crash(shop, daemon, fleet, namespace):
     shop.deploy(CANARY)
     shop.until("Complete", everywhere("v1"))
-    shop.govern(CANARY, progressDeadlineSeconds=6, onFailure="Rollback")
     audit = fleet.audit()
 
     shop.edit("broken")
     eventually(lambda: shop.images()["member1"] == "broken")
     daemon.kill()
+    # Only now, so that the deadline cannot pass before the crash.
+    shop.govern(CANARY, progressDeadlineSeconds=6, onFailure="Rollback")
     daemon.start()
 
     shop.until("RolledBack", everywhere("v1"), "member1 did not become healthy within 6s")
@@ -131,6 +136,7 @@ def test_clusters_that_wait_follow_scaling_and_drift_repair_and_keep_their_depen
     shop.until("Complete", {"member1": "v1", "member2": "v1"})
     gated = {"name": "production", "approval": True}
     shop.govern(CANARY, gated, weights=two)
+    eventually(lambda: len(shop.binding()["spec"]["rollout"]["stages"]) == 2)
     shop.host.apply(using("new", "v2"))
     shop.until("Progressing", {"member1": "v2", "member2": "v1"}, "waits for approval")
 
@@ -186,7 +192,8 @@ def test_a_first_deployment_and_an_override_are_staged_and_a_newer_change_needs_
     shop.host.kubectl("create", "role", "reader", "-n", namespace, "--verb=get", "--resource=resourcebindings")
     shop.host.kubectl("create", "rolebinding", "reader", "-n", namespace, "--role=reader", "--user=tenant")
     as_tenant = "-n", namespace, "--kubeconfig", shop.host.kubeconfig_for("tenant", [])
-    assert "member3" in karmadad("rollout", "status", "deployment/shop", *as_tenant).stdout
+    # The host's authorizer learns of the role through a watch.
+    eventually(lambda: "member3" in karmadad("rollout", "status", "deployment/shop", *as_tenant).stdout)
 
 
 def test_a_change_at_no_replicas_waits_for_some_and_undo_drops_what_it_replaces(shop, daemon, namespace):
@@ -242,6 +249,7 @@ def test_an_unreachable_cluster_holds_its_stage_until_it_is_skipped(shop, fleet)
         eventually(lambda: "is held by member1" in shop.condition()["message"])
         consistently(lambda: shop.condition()["reason"] == "Progressing", duration=2)
         shop.govern(CANARY)
+        eventually(lambda: shop.binding()["spec"]["rollout"].get("progressDeadlineSeconds") != 1)
         shop.steer("skip", "--cluster", "member1")
         eventually(lambda: shop.condition()["reason"] == "Complete", timeout=90)
 

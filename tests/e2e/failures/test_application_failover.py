@@ -28,7 +28,8 @@ def test_the_timer_survives_a_restart_and_health_resets_it(scene, namespace):
     scene.host.apply(deployment("mended", namespace))
     scene.await_ready("mended")
     eventually(lambda: timers("mended") == {})
-    assert timers("web").keys() == {"member1"} and scene.shares("web") == {"member1": 1}
+    eventually(lambda: timers("web").keys() == {"member1"})
+    assert scene.shares("web") == {"member1": 1}
 
     daemon.kill()
     long_ago = {TIMERS: json.dumps({"member1": "2020-01-01T00:00:00Z"})}

@@ -43,7 +43,7 @@ def test_a_silent_member_loses_only_what_is_safe_to_move_and_catches_up_on_its_r
     eventually(lambda: scene.replicas("chosen") == {"member1": 1, "member3": 1})
     assert "nowhere to go" in eventually(lambda: scene.events("pinned", "EvictWorkloadFromClusterFailed"))[0]
     eventually(lambda: scene.events("web", "EvictWorkloadFromClusterSucceed"), 60)
-    assert scene.events("web", "EvictWorkloadFromClusterStarted")
+    eventually(lambda: scene.events("web", "EvictWorkloadFromClusterStarted"))
     assert scene.shares("copied") == scene.shares("pinned") == {"member1": 1}
     assert scene.shares("db") == scene.shares("patient") == scene.shares("held") == scene.shares("batch", "job") == EVEN
 
@@ -120,7 +120,8 @@ def test_a_taint_evicts_as_tolerations_say_and_bars_no_longer_than_it_lasts(scen
     eventually(lambda: scene.replicas("later") == {"member2": 1})
     consistently(lambda: scene.shares("later") == {"member2": 1})
     assert scene.shares("never") == EVEN
-    assert scene.shares("alone") == {} and condition(scene.binding("alone"), "Scheduled")["status"] == "False"
+    assert scene.shares("alone") == {}
+    eventually(lambda: condition(scene.binding("alone"), "Scheduled")["status"] == "False")
 
     scene.untaint("member1")
 

@@ -1,5 +1,6 @@
 """Workloads that go back to a member that has recovered."""
 
+import time
 from pathlib import Path
 
 import yaml
@@ -45,10 +46,10 @@ def test_a_member_that_dies_and_returns_gets_its_share_back_once_its_replicas_ar
     scene.host.delete(*key_of(breakage))
     eventually(lambda: scene.replicas("web") == {"member1": 2, "member2": 2}, 60)
     eventually(lambda: scene.replicas("first") == {"member1": 1}, 60)
-    assert scene.events("web", "FailbackStarted")
-    assert scene.replicas("wary") == {"member3": 1}
-    why = karmadad("why", "deployment/wary", "-n", namespace, "--kubeconfig", scene.host.kubeconfig).stdout
-    assert "member1 has recovered" in why
+    eventually(lambda: scene.events("web", "FailbackStarted"))
+    eventually(lambda: scene.replicas("wary") == {"member3": 1})
+    why = "why", "deployment/wary", "-n", namespace, "--kubeconfig", scene.host.kubeconfig
+    eventually(lambda: "member1 has recovered" in karmadad(*why).stdout)
     eventually(lambda: image_of(scene.copy("staged", "member2")) == "v2", 60)
 
     # At the rate 0, a failback that is due only waits in line.
@@ -71,8 +72,9 @@ def test_the_wait_starts_when_a_taint_goes_and_a_replica_from_scaling_does_not_e
     scene.drain("member1")
     eventually(lambda: scene.replicas("web") == {"member2": 6}, 60)
 
+    due = time.monotonic() + 3  # at the earliest, as the wait starts at a whole second
     scene.untaint("member1")
-    consistently(lambda: scene.shares("web") == {"member2": 6}, duration=1.5)
+    consistently(lambda: scene.shares("web") == {"member2": 6} or time.monotonic() > due, duration=1.5)
     scene.host.patch(*key_of(web), {"spec": {"replicas": 8}})
 
     eventually(lambda: scene.shares("web") == {"member1": 4, "member2": 4}, 60)

@@ -1,5 +1,7 @@
 """Probes, heartbeats, and what the host shows of a member that is unwell."""
 
+import time
+
 from tests.harness.builders import deployment
 from tests.harness.outages import CLUSTER, condition, image_of
 from tests.harness.waiting import consistently, eventually
@@ -14,8 +16,9 @@ def test_a_binding_tells_healthy_unhealthy_and_unknown_apart_and_heartbeats_leav
     eventually(lambda: condition(scene.binding("web"), "Ready").get("message") == "2/3 clusters ready", 60)
     eventually(lambda: scene.state("web", "member2").get("reason") == "CrashLoopBackOff")
 
+    due = time.monotonic() + 1.5  # the threshold cannot pass any sooner
     scene.proxies["member3"].fail(500)
-    assert scene.ready("member3")[0] == "True"
+    assert scene.ready("member3")[0] == "True" or time.monotonic() > due
     eventually(lambda: scene.ready("member3") == ("False", "ClusterNotReady"))
     eventually(lambda: scene.taints("member3") == {"cluster.karmada.io/not-ready:NoSchedule"})
     eventually(lambda: condition(scene.binding("web"), "Ready")["message"] == "1/3 clusters ready")

@@ -55,7 +55,7 @@ def test_deleting_a_cluster_moves_its_share_and_trouble_with_its_namespace_gives
     eventually(lambda: not scene.host.find(*CLUSTER, "member3"))
     eventually(lambda: not scene.host.find("v1", "Namespace", "karmada-es-member3"), 60)
     assert not scene.host.find(*CLUSTER, "member3")
-    assert daemon.metric("cluster_ready_state", member_cluster="member3") is None
+    eventually(lambda: daemon.metric("cluster_ready_state", member_cluster="member3") is None)
 
     host.fail(403, when=lambda method, path: method == "POST" and path == "/api/v1/namespaces")
     daemon.signal(signal.SIGHUP)

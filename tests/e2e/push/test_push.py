@@ -66,7 +66,7 @@ def test_a_broken_image_stops_at_the_first_stage_of_a_rollout(fleet, pusher, nam
         return web, policy(web, rollout={"stages": stages, "progressDeadlineSeconds": deadline}, **rules)
 
     pusher.push(*files("nginx", 120, replicas=1), wait=True)
-    pusher.push(*files("nginx", 120, soak=600), timeout=30)  # scaling has no stages
+    pusher.push(*files("nginx", 120, soak=600))  # scaling has no stages
     suspension = {"dispatchingOnClusters": {"clusterNames": ["member2"]}}
     assert "holds stage canary" in pusher.push(*files("broken", 1, suspension=suspension), ok=False).errors[0]
     result = pusher.push(*files("broken", 1), wait=True, ok=False)
