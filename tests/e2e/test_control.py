@@ -5,6 +5,7 @@ import pytest
 from tests.harness.api import ApiFailure, key_of
 from tests.harness.builders import config_map, deployment, manifest, policy
 from tests.harness.policies import EVERYWHERE, WORK, Tenant, tenant_of
+from tests.harness.records import condition
 from tests.harness.waiting import consistently, eventually
 
 RESOLUTION = "work.karmada.io/conflict-resolution"
@@ -56,8 +57,7 @@ def test_suspension_holds_back_edits_repair_and_recreation_but_not_deletion(tena
     tenant.apply(config_map("settings", namespace, {"key": "edited"}))
     eventually(lambda: tenant.values(settings) == {"member1": "drifted", "member3": "edited"})
     consistently(lambda: tenant.values(settings) == {"member1": "drifted", "member3": "edited"}, 0.5)
-    conditions = tenant.works(settings)["member1"]["status"]["conditions"]
-    assert ("Dispatching", "False") in [(each["type"], each["status"]) for each in conditions]
+    eventually(lambda: condition(tenant.works(settings)["member1"], "Dispatching").get("status") == "False")
 
     tenant.apply(policy(settings))
     eventually(lambda: tenant.values(settings) == dict.fromkeys(EVERYWHERE, "edited"))
@@ -203,7 +203,7 @@ def test_a_namespace_that_opts_out_stays_where_it_is_and_stops_following(tenant,
     def works():
         return [work for work in tenant.host.list(*WORK) if work["metadata"]["name"].startswith(namespace)]
 
-    eventually(lambda: len(works()) == 3)
+    eventually(lambda: len(works()) == 3 and set(tenant.fleet.copies(*key)) == EVERYWHERE)
     tenant.host.patch(*key, "", {"metadata": {"labels": skip}})
 
     eventually(lambda: works() == [])

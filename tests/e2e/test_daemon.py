@@ -148,7 +148,9 @@ def test_a_host_that_runs_workloads_is_warned_of_once_and_keeps_its_statuses(bar
     host, node = bare_fleet.host, manifest("v1", "Node", namespace)
     host.create(node)
     try:
-        daemon = start_daemon(bare_fleet, timers={"resync": "500ms"})
+        lease = {"leaseDuration": "2m", "renewDeadline": "1m"}  # a new term would warn again
+        daemon = start_daemon(bare_fleet, timers={"resync": "500ms"}, leaderElection=lease)
+        members_ready(bare_fleet)
         web = deployment("web", namespace)
         propagate(host, web, policy(web))
 

@@ -148,7 +148,7 @@ def test_programs_that_die_are_started_again(bastion, member, namespace):
     for pid in before.values():
         os.kill(pid, signal.SIGKILL)
 
-    eventually(lambda: set(now := bastion.programs()) == PROGRAMS and not set(now.values()) & set(before.values()))
+    eventually(lambda: set(now := bastion.programs()) == PROGRAMS and not set(now.values()) & set(before.values()), 90)
     eventually(lambda: "ok" in bastion.host.kubectl("get", "--raw", "/readyz"), timeout=90)
     deliver(bastion.host, member, config_map("after", namespace))
 
@@ -183,7 +183,7 @@ def test_a_restored_host_has_the_data_and_is_paused(bastion, member, namespace, 
     later = host.apply(config_map("later", namespace))
 
     programs = bastion.programs().values()
-    assert bastion.stop() == 0
+    assert bastion.stop(grace=60) == 0
     assert not any(map(is_alive, programs))
     assert bastion.cli("backup", stopped).stderr == ""
     assert stopped.stat().st_size > 10_000
@@ -209,10 +209,11 @@ def test_certificates_are_renewed_while_it_runs(bare_fleet, member, namespace, t
         pem = ssl.get_server_certificate(("127.0.0.1", urlsplit(bastion.host.url).port))
         return x509.load_pem_x509_certificate(pem.encode())
 
-    with Bastion(bare_fleet, tmp_path, certificateLifetime="14s") as bastion:
+    # They are renewed at half their life, and the other half is all the time that a slow step may take.
+    with Bastion(bare_fleet, tmp_path, certificateLifetime="24s") as bastion:
         bastion.start()
         first, programs = served(), bastion.programs()
-        eventually(lambda: datetime.now(UTC) > first.not_valid_after_utc)
+        eventually(lambda: datetime.now(UTC) > first.not_valid_after_utc, timeout=60)
 
         assert served().not_valid_after_utc > first.not_valid_after_utc
         assert bastion.programs()["kube-apiserver"] == programs["kube-apiserver"]

@@ -1,6 +1,7 @@
 """What is urgent goes first."""
 
 from tests.harness.builders import POLICY_API, config_map, manifest
+from tests.harness.records import is_true, works_of
 from tests.harness.waiting import eventually
 
 BACKLOG = 30
@@ -11,11 +12,12 @@ def test_a_live_change_overtakes_the_start_up_backlog(bare_fleet, start_daemon, 
         return len(host.list("work.karmada.io/v1alpha2", "ResourceBinding", namespace))
 
     host, member = bare_fleet.host, bare_fleet["member1"]
-    daemon = start_daemon(
-        bare_fleet, concurrency={"member": 1}, health={"timeout": "2m"}, timers={"firstContact": "0s"}
-    )
-    host.create_namespace(namespace)
+    timers = {"firstContact": "0s", "requestTimeout": "2m"}
+    daemon = start_daemon(bare_fleet, concurrency={"member": 1}, health={"timeout": "2m"}, timers=timers)
+    created = host.create_namespace(namespace)
     eventually(lambda: member.find("v1", "Namespace", namespace))
+    # Unless its Work says so too, the next daemon holds every copy back for the namespace, and queues none.
+    eventually(lambda: is_true(works_of(host, created).get("member1", {}), "Applied"))
     daemon.stop()
     selectors, placement = (
         [{"apiVersion": "v1", "kind": "ConfigMap"}],

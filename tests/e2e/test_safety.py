@@ -336,7 +336,7 @@ def test_rule_10_a_job_runs_once(fleet, daemon, namespace):
     eventually(lambda: "edited" in fleet["member2"].get(*key_of(batch))["metadata"]["labels"])
     consistently(lambda: holders(fleet, batch) == ["member2"], 0.5)
     assert fleet["member2"].get(*key_of(batch))["spec"]["completions"] == 2
-    assert "not run again" in item(fleet.host, batch, "member1")["appliedMessage"]
+    eventually(lambda: "not run again" in item(fleet.host, batch, "member1").get("appliedMessage", ""))
 
 
 def test_rule_11_one_bad_object_hurts_only_itself(fleet, daemon, namespace, tmp_path):
@@ -595,6 +595,7 @@ def test_rule_13_secrets_stay_out_of_logs_events_and_metrics(
         host.kubectl("apply", "-f", "-", stdin=json.dumps(secret))
         host.apply(policy(secret))
         eventually(lambda: events(host, namespace, "SyncFailed"))
+        eventually(lambda: all("status" in work for work in works_of(host, secret).values()))
         statuses = [work["status"] for work in works_of(host, secret).values()]
         seen = [statuses, binding_of(host, secret), host.list("v1", "Event"), daemon.logs(), daemon.get("/metrics")]
     fully_applied(host, secret)

@@ -20,6 +20,7 @@ from tests.harness.daemon import DaemonProcess
 from tests.harness.endpoint import Endpoint
 from tests.harness.fleet import started_fleet
 from tests.harness.proxy import Proxy
+from tests.harness.records import fully_applied
 from tests.harness.waiting import consistently, eventually
 
 CASE = (Path(__file__).parents[1] / "cases/takeover.json").read_text()
@@ -46,7 +47,8 @@ def member2(fleet, tmp_path_factory):
 def successor(fleet, member2, tmp_path_factory):
     """A daemon that has yet to be started. Its config names member1 alone."""
     members = [{"name": "member1", "kubeconfig": fleet["member1"].daemon_kubeconfig}]
-    daemon = DaemonProcess(fleet, tmp_path_factory.mktemp("daemon"), {"members": members})
+    config = {"members": members, "health": {"timeout": "30s"}}  # a dry run probes each member only once
+    daemon = DaemonProcess(fleet, tmp_path_factory.mktemp("daemon"), config)
     yield daemon
     daemon.close()
 
@@ -186,6 +188,8 @@ def test_a_dry_run_lists_edits_and_deletions_and_masks_secrets(fleet, left_by_ka
     secret = manifest("v1", "Secret", "database", "shop", stringData={"password": PASSWORD})
     for obj in (doomed, secret, policy(doomed, secret)):
         host.kubectl("apply", "-f", "-", stdin=json.dumps(obj))
+    for template in (doomed, secret):
+        fully_applied(host, template)
     eventually(lambda: len(host.list(*WORK)) == 14)
     successor.stop()
 

@@ -22,7 +22,14 @@ def quiet_fleet(tmp_path_factory):
 
 def settle(daemon, audit):
     """Waits until the daemon owes no write, and has made none for a while."""
-    eventually(lambda: daemon.metric("karmadad_write_behind_backlog") == 0, timeout=60)
+
+    def owes_nothing():
+        # The backlog leaves out what is being written, and one scrape sees both at the same instant.
+        now = {(sample.name, sample.labels.get("name")): sample.value for sample in daemon.metrics()}
+        writing = any(now.get(("workqueue_unfinished_work_seconds", queue)) for queue in ("status", "events"))
+        return now.get(("karmadad_write_behind_backlog", None)) == 0 and not writing
+
+    eventually(owes_nothing, timeout=60)
     steady(lambda: (audit.writes(), audit.events()), 1.2)
 
 

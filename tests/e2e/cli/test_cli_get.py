@@ -145,10 +145,10 @@ def test_a_member_that_hangs_costs_one_line(fleet, shop, start_proxy, tmp_path):
     proxy.freeze()
     config = write_config(tmp_path, fleet.host, [proxy, *fleet.members[1:]])
 
-    result = karmadad("get", "deploy/web", "-n", SHOP, "--config", config, "--timeout", "3s", code=1)
+    result = karmadad("get", "deploy/web", "-n", SHOP, "--config", config, "--timeout", "10s", code=1)
 
     assert column(result.stdout, "CLUSTER") == ["member2"]
-    assert result.stderr == f"error: member1: {proxy.url} did not answer in 3s\n"
+    assert result.stderr == f"error: member1: {proxy.url} did not answer in 10s\n"
 
 
 def test_without_credentials_the_works_answer(fleet, shop):

@@ -134,8 +134,8 @@ def test_diff_shows_drift_and_waiting_changes_but_no_secret(fleet, run, namespac
         "overrideRules": [{"overriders": {"plaintext": patches}}],
     }
     fleet.host.apply(manifest(POLICY_API, "OverridePolicy", "normalised", namespace, spec=spec))
-    fleet.host.apply(secret)
     propagate(fleet, web, policy(web, secret, clusters=["member1", "member2"]))
+    propagate(fleet, secret)
     assert run("diff", "deploy/web").stdout == "member1: in sync\nmember2: in sync\n"
 
     fleet.host.apply(policy(web, secret, clusters=["member1", "member2"], suspension={"dispatching": True}))
