@@ -1,5 +1,6 @@
 """What is urgent goes first."""
 
+from karmadad.controllers.propagation.reconciler import HEAD_START
 from tests.harness.builders import POLICY_API, config_map, manifest
 from tests.harness.records import is_true, works_of
 from tests.harness.waiting import eventually
@@ -45,5 +46,5 @@ def test_a_live_change_overtakes_the_start_up_backlog(bare_fleet, start_daemon, 
 
     eventually(lambda: len(member.list("v1", "ConfigMap", namespace)) == BACKLOG + 1)
     order = [write.name for write in audit.writes(resource="configmaps", namespace=namespace)]
-    assert order.index("live") < 5
+    assert order.index("live") < HEAD_START + 5
     host.delete("v1", "Namespace", namespace)

@@ -119,7 +119,7 @@ class Fleet:
     def _is_expected_back(self, name: str) -> bool:
         return name in self.listed or name in self.in_doubt or anyio.current_time() < self._awaited.get(name, 0)
 
-    async def _inquire(self, name: str, deleted_at: datetime) -> None:
+    async def _inquire(self, name: str, listed: config.Member | None, deleted_at: datetime) -> None:
         """How a standby or an agent learns of an unjoin. A Cluster that went along with its CRD is none."""
         find = partial(self._host.client.find, CRD, "", f"{CLUSTER.plural}.{CLUSTER.group}")
         definition = await self._host.persistently(find)
@@ -130,7 +130,7 @@ class Fleet:
             or datetime.fromisoformat(metadata["creationTimestamp"]) >= deleted_at
         ):
             self._awaited[name] = anyio.current_time() + self._host.config.timers.leave_timeout
-        elif name in self.listed:
+        elif listed and self.listed.get(name) is listed:  # not if it has been listed anew since
             self.dismiss(name)
         self.in_doubt.discard(name)
         self.relisted()
@@ -150,7 +150,9 @@ class Fleet:
         if old and name and old.metadata.deletion_timestamp and (name in self.listed or self.mode == "Push"):
             self.in_doubt.add(name)
             self._awaited.pop(name, None)
-            self._inquiries.start(name, partial(self._inquire, name, old.metadata.deletion_timestamp))
+            self._inquiries.start(
+                name, partial(self._inquire, name, self.listed.get(name), old.metadata.deletion_timestamp)
+            )
         if cluster := new or old:
             self._refresh(cluster.metadata.name)
             if new is None and cluster.metadata.name not in self.members:
