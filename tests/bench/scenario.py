@@ -134,6 +134,8 @@ async def time_edit(scenario, name, image, edit):
         async with anyio.create_task_group() as tasks:
             for member in scenario.members:
                 await tasks.start(watch, member)
+            for client in (scenario.host, *scenario.members):
+                await client.request("GET", "/version")  # so that no edit pays for opening a connection
             began = time.perf_counter()
             await edit(name, image)
     return max(seen) - began
