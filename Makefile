@@ -68,7 +68,7 @@ demo: $(READY)
 	done
 	@printf '\n%s\n\n' 'It keeps running. Go on with:'
 	@printf '  %s\n' \
-		'export PATH="$(abspath $(SANDBOX)):$(abspath $(BIN)):$$PATH" KUBECONFIG="$(abspath $(SANDBOX))/host.kubeconfig"' \
+		'export PATH="$(abspath $(SANDBOX)):$(abspath $(BIN)):$$PATH" KUBECONFIG="$(abspath $(SANDBOX))/host.kubeconfig" KARMADAD_CONFIG="$(abspath $(SANDBOX))/karmadad.yaml"' \
 		'kubectl get clusters,resourcebindings' \
 		'kubectl scale deployment nginx --replicas 12' \
 		'kubectl --kubeconfig $(SANDBOX)/member3.kubeconfig get pods' \
