@@ -15,6 +15,7 @@ import pytest
 import uvloop
 
 import karmadad
+import karmadad.daemon  # now, or a test that runs first would count the import's NullHandler as left behind
 from tests.harness.builders import config_map, deployment, policy
 from tests.harness.daemon import SHORT_TIMERS, DaemonProcess
 from tests.harness.records import CLUSTER, members_ready
