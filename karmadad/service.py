@@ -5,6 +5,7 @@ import itertools
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from types import TracebackType
 from typing import Generic, Protocol, Self, TypeVar
 
@@ -23,6 +24,7 @@ from karmadad.runtime.logs import Outage, get_logger
 from karmadad.runtime.metrics import Metrics
 from karmadad.runtime.server import serve
 from karmadad.runtime.settings import ConfigError
+from karmadad.runtime.tasks import beside
 
 _log = get_logger(__name__)
 
@@ -104,17 +106,9 @@ class Service(ABC, Generic[PlaneT]):
             if self.config.leader_election.enabled:
                 self._election = await stack.enter_async_context(self._standing(credentials, candidate))
             try:
-                async with anyio.create_task_group() as tasks:
-                    tasks.start_soon(self.metrics.watch_loop_lag)
-                    tasks.start_soon(self._serve, credentials, candidate)
+                async with beside(self.metrics.watch_loop_lag, partial(self._serve, credentials, candidate)):
                     await self._until_ready()
                     yield
-                    tasks.cancel_scope.cancel()
-            except BaseExceptionGroup as group:
-                # The caller's own exception comes back as it was raised, not wrapped by our task group.
-                if len(group.exceptions) == 1:
-                    raise group.exceptions[0] from group.exceptions[0].__cause__
-                raise
             finally:
                 self._plane = None
                 self._stopped()

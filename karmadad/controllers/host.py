@@ -80,9 +80,13 @@ class Host:
         if not rest and metadata.deletion_timestamp:
             cache.forget(metadata.namespace, metadata.name, metadata.uid)
 
+    async def definition(self, resource: Resource) -> Object | None:
+        """The kind's CRD, by a live read."""
+        return await self.client.find(CRD, "", f"{resource.plural}.{resource.group}")
+
     async def is_being_uninstalled(self, resource: Resource) -> bool:
         """Whether the kind's CRD is being deleted. That makes all its objects terminate, and is no order to act."""
-        definition = await self.client.find(CRD, "", f"{resource.plural}.{resource.group}")
+        definition = await self.definition(resource)
         return definition is not None and "deletionTimestamp" in definition["metadata"]
 
     async def persistently(self, read: Callable[[], Awaitable[T]]) -> T:

@@ -14,6 +14,7 @@ from karmadad.kube.access import Access
 from karmadad.kube.client import PAGE_SIZE, Client, Page
 from karmadad.kube.errors import KubeError, NotFound
 from karmadad.kube.transport import Params, Reply, Stream
+from karmadad.kube.watch import ordinal
 
 _VERBS = ["create", "delete", "get", "list", "patch", "update", "watch"]
 
@@ -95,7 +96,7 @@ class _Echo(Stream):
         self._collection = steps[2] if steps[1] == "apis" else "", steps[-1]
         self._namespace = steps[-2] if steps[-3] == "namespaces" else ""
         self._selective = "labelSelector" in params or "fieldSelector" in params
-        self._version = int(version) if (version := params["resourceVersion"]).isdecimal() else 0
+        self._version = ordinal(params["resourceVersion"]) or 0
         self._deadline = anyio.current_time() + int(params["timeoutSeconds"])
         self._heard = 0
 

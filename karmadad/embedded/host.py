@@ -16,7 +16,7 @@ from karmadad.embedded.state import Record, State, file_errors
 from karmadad.embedded.versions import binaries_for, checked_version
 from karmadad.runtime.address import Address
 from karmadad.runtime.logs import get_logger
-from karmadad.runtime.tasks import Job
+from karmadad.runtime.tasks import beside
 from karmadad.servers.errors import ServerError
 from karmadad.servers.files import write_private
 from karmadad.servers.processes import Process
@@ -46,7 +46,7 @@ async def embedded_host(settings: Embedded) -> AsyncIterator[Path]:
         address = _address(settings, record)
         interval = min(60.0, settings.certificate_lifetime / 10)
         # Certificates age during a slow start, too.
-        async with control_plane(settings, binaries, address) as plane, _beside(partial(_maintain, plane, interval)):
+        async with control_plane(settings, binaries, address) as plane, beside(partial(_maintain, plane, interval)):
             await plane.start_etcd()
             await plane.start_api_server()
             plane.controllers.start()
@@ -54,22 +54,8 @@ async def embedded_host(settings: Embedded) -> AsyncIterator[Path]:
                 state.write(replace(record, kubernetes=version, port=address.port, etcd_port=plane.etcd_port))
             _log.info("the embedded host is up", url=plane.url, kubernetes=version, kubeconfig=state.admin_kubeconfig)
             programs = plane.etcd, plane.api_server, plane.controllers
-            async with _beside(*(partial(_keep_running, process) for process in programs)):
+            async with beside(*(partial(_keep_running, process) for process in programs)):
                 yield state.admin_kubeconfig
-
-
-@asynccontextmanager
-async def _beside(*jobs: Job) -> AsyncIterator[None]:
-    try:
-        async with anyio.create_task_group() as tasks:
-            for job in jobs:
-                tasks.start_soon(job)
-            yield
-            tasks.cancel_scope.cancel()
-    except BaseExceptionGroup as group:
-        if len(group.exceptions) == 1:  # the caller's own exception comes back as it was raised
-            raise group.exceptions[0] from group.exceptions[0].__cause__
-        raise
 
 
 def _address(settings: Embedded, record: Record) -> Address:

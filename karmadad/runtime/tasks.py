@@ -1,7 +1,8 @@
 """Tasks that come and go by name, such as one per member or per watched kind."""
 
 import math
-from collections.abc import Callable, Coroutine, Hashable
+from collections.abc import AsyncIterator, Callable, Coroutine, Hashable
+from contextlib import asynccontextmanager
 from typing import Any, Generic, TypeVar
 
 import anyio
@@ -50,3 +51,18 @@ async def run_all(*jobs: Job) -> None:
     async with anyio.create_task_group() as group:
         for job in jobs:
             group.start_soon(job)
+
+
+@asynccontextmanager
+async def beside(*jobs: Job) -> AsyncIterator[None]:
+    """Runs the jobs for as long as the block lasts. A lone exception comes out as it was raised, not in a group."""
+    try:
+        async with anyio.create_task_group() as tasks:
+            for job in jobs:
+                tasks.start_soon(job)
+            yield
+            tasks.cancel_scope.cancel()
+    except BaseExceptionGroup as group:
+        if len(group.exceptions) == 1:
+            raise group.exceptions[0] from group.exceptions[0].__cause__
+        raise

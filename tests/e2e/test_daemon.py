@@ -10,6 +10,7 @@ import pytest
 from tests.harness.api import key_of
 from tests.harness.builders import config_map, deployment, manifest, policy
 from tests.harness.command_line import environment
+from tests.harness.daemon import member_entries
 from tests.harness.records import CLUSTER, condition, fully_applied, is_true, members_ready, propagate
 from tests.harness.waiting import consistently, eventually
 
@@ -62,7 +63,7 @@ def test_a_host_that_is_down_is_retried(bare_fleet, start_daemon, start_proxy):
 
 def test_sigterm_waits_for_neither_a_frozen_member_nor_a_frozen_host(bare_fleet, start_daemon, start_proxy, namespace):
     host, member = start_proxy(bare_fleet.host), start_proxy(bare_fleet["member1"])
-    members = [{"name": each.name, "kubeconfig": each.daemon_kubeconfig} for each in bare_fleet.members]
+    members = member_entries(bare_fleet.members)
     members[0]["kubeconfig"] = member.kubeconfig
     patient = {"leaseDuration": "2m", "renewDeadline": "1m", "retryPeriod": "10s"}
     daemon = start_daemon(bare_fleet, host={"kubeconfig": host.kubeconfig}, members=members, leaderElection=patient)
@@ -112,7 +113,7 @@ def test_bad_credentials_mark_only_their_member(bare_fleet, start_daemon, start_
 
 def test_a_member_from_a_secret_follows_a_rotated_token(bare_fleet, start_daemon, namespace):
     host, member = bare_fleet.host, bare_fleet["member3"]
-    listed = [{"name": each.name, "kubeconfig": each.daemon_kubeconfig} for each in bare_fleet.members[:2]]
+    listed = member_entries(bare_fleet.members[:2])
     daemon = start_daemon(bare_fleet, members=listed)
     host.create_namespace(namespace)
 

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.harness.builders import config_map, manifest, policy
+from tests.harness.daemon import member_entries
 from tests.harness.waiting import consistently, eventually
 
 WORK = ("work.karmada.io/v1alpha1", "Work")
@@ -15,7 +16,7 @@ class Scene:
     def __init__(self, fleet, start_daemon, start_proxy, namespace):
         self.host, self.member, self.namespace = fleet.host, fleet["member1"], namespace
         self.to_host, self.to_member = start_proxy(self.host), start_proxy(self.member)
-        others = [{"name": api.name, "kubeconfig": api.daemon_kubeconfig} for api in fleet.members[1:]]
+        others = member_entries(fleet.members[1:])
         members = [{"name": "member1", "kubeconfig": self.to_member.kubeconfig}, *others]
         self.daemon = start_daemon(fleet, host={"kubeconfig": self.to_host.kubeconfig}, members=members)
         self.host.create_namespace(namespace)

@@ -20,6 +20,11 @@ SHORT_TIMERS = {
 _CHECKOUT = Path(__file__).parents[2]
 
 
+def member_entries(members):
+    """The config's `members`, for clusters that are reached directly."""
+    return [{"name": member.name, "kubeconfig": member.daemon_kubeconfig} for member in members]
+
+
 class DaemonProcess:
     """`karmadad run` on a fleet. Overrides are merged into its karmadad.yaml: maps key by key, and None removes."""
 
@@ -28,7 +33,7 @@ class DaemonProcess:
         self.config_path = directory / "karmadad.yaml"
         self.config = {
             "host": {"kubeconfig": fleet.host.daemon_kubeconfig},
-            "members": [{"name": member.name, "kubeconfig": member.daemon_kubeconfig} for member in fleet.members],
+            "members": member_entries(fleet.members),
             "listen": f"127.0.0.1:{free_ports(1)[0]}",
             **SHORT_TIMERS,
         }

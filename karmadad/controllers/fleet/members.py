@@ -12,7 +12,7 @@ import anyio.lowlevel
 from karmadad import config
 from karmadad.api import marks
 from karmadad.api.cluster import Cluster, SecretReference, SyncMode
-from karmadad.api.resources import CLUSTER, CRD
+from karmadad.api.resources import CLUSTER
 from karmadad.api.work import Work
 from karmadad.controllers.fleet.brake import Brake
 from karmadad.controllers.fleet.credentials import SecretCredentials
@@ -121,8 +121,7 @@ class Fleet:
 
     async def _inquire(self, name: str, listed: config.Member | None, deleted_at: datetime) -> None:
         """How a standby or an agent learns of an unjoin. A Cluster that went along with its CRD is none."""
-        find = partial(self._host.client.find, CRD, "", f"{CLUSTER.plural}.{CLUSTER.group}")
-        definition = await self._host.persistently(find)
+        definition = await self._host.persistently(partial(self._host.definition, CLUSTER))
         metadata = definition["metadata"] if definition else None
         if (
             metadata is None

@@ -21,6 +21,7 @@ from tests.bench.large.workloads import touch_everything
 from tests.bench.scenario import on_fresh_fleet
 from tests.bench.subject import default_daemon, until_quiet, until_settled
 from tests.bench.usage import cpu_seconds, memory
+from tests.harness.daemon import member_entries
 
 
 def many():
@@ -46,7 +47,7 @@ def _three_of(names, number):
 
 async def _many(scenario, names):
     """Beside simulated members there is one real one, on which edits are timed."""
-    real = [{"name": api.name, "kubeconfig": api.daemon_kubeconfig} for api in scenario.fleet.members]
+    real = member_entries(scenario.fleet.members)
     with (
         simulation(scenario.directory) as simulated,
         default_daemon(scenario, members=[*real, *map(simulated.member, names)], plugins=METERED) as daemon,

@@ -23,6 +23,7 @@ from tests.bench.scenario import on_fresh_fleet
 from tests.bench.subject import default_daemon, time_edit_at_restart, until_delivered, until_quiet, until_settled
 from tests.bench.usage import cpu_seconds, memory
 from tests.harness.builders import POLICY_API, manifest
+from tests.harness.daemon import member_entries
 
 SHORT_RESYNC = 120  # seconds. With its jitter, the first comes 96 to 144 s after a start, and no second before 192 s.
 
@@ -104,7 +105,7 @@ async def _growth(scenario):
 
 
 async def _agents(scenario):
-    listed = [{"name": api.name, "kubeconfig": api.daemon_kubeconfig} for api in scenario.fleet.members]
+    listed = member_entries(scenario.fleet.members)
     with ExitStack() as stack:
         daemon = stack.enter_context(default_daemon(scenario, members=[]))
         pulling = [

@@ -1,6 +1,7 @@
 """Two daemons on one host."""
 
 from tests.harness.builders import config_map, policy
+from tests.harness.daemon import member_entries
 from tests.harness.waiting import consistently, eventually
 
 BRIEF = {"leaseDuration": "4s", "renewDeadline": "3s", "retryPeriod": "300ms"}
@@ -47,7 +48,7 @@ def test_a_leader_that_cannot_renew_stops_writing_before_its_lease_ends(scene, n
     scene.add(settings)
     scene.host.apply(policy(settings))
     eventually(lambda: values(scene) == ["value"] * 3)
-    direct = [{"name": member.name, "kubeconfig": member.daemon_kubeconfig} for member in scene.fleet.members]
+    direct = member_entries(scene.fleet.members)
     scene.daemon = standby = scene.launch(members=direct, leaderElection=BRIEF)
 
     host.fail(503, when=lambda method, path: "/karmada-system/leases/" in path)
