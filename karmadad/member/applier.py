@@ -15,6 +15,7 @@ from karmadad.api.work import ManifestStatus, Work, WorkStatus, unpack
 from karmadad.core import works
 from karmadad.core.apply import managers, ownership
 from karmadad.core.apply.contests import Contest, Contests, describe
+from karmadad.core.apply.drift import differences
 from karmadad.core.apply.replacement import divergence
 from karmadad.core.completion import CLEANED_UP, LOST, has_run, was_cleaned_up
 from karmadad.core.own_trouble import THROTTLED
@@ -30,6 +31,7 @@ from karmadad.kube.election import NotLeader
 from karmadad.kube.errors import ApiError, Conflict, CredentialsError, Invalid, KubeError, Unreachable
 from karmadad.member.capacity import Capacity
 from karmadad.member.objects import ManagedObjects
+from karmadad.member.remover import OtherUsers
 from karmadad.member.writer import ObjectWriter
 from karmadad.runtime.clock import Clock
 from karmadad.runtime.informer import as_object
@@ -99,6 +101,7 @@ class Applier:
     fleet: str
     contests: Contests
     is_applied_by: Callable[[str, Ref], bool]  # whether the Work of that name is a present one that holds the object
+    other_users: OtherUsers | None = None
 
     def __post_init__(self) -> None:
         self._writer = ObjectWriter(self.client)
@@ -227,10 +230,16 @@ class Applier:
     async def _converge(self, step: Step, stored: Object, may_write: bool) -> Synced:
         live = as_object(stored)
         annotations, foreign = annotations_of(live), ownership.foreign_owner(live, self.fleet)
+        shared = bool(foreign) and ownership.is_shareable(live, self.fleet)
         if foreign and not ownership.may_overwrite(step.manifest, step.work):
             if step.ref.group_kind == ownership.NAMESPACE:
                 return Synced(live)  # a namespace that is already there is used as it is
-            raise Refused(f"{step.ref} already exists and {foreign}; set conflictResolution: Overwrite to adopt it")
+            if shared and not differences({**step.manifest, "metadata": {}}, live):
+                if "deletionTimestamp" not in live["metadata"]:
+                    return Synced(live)  # and so is another push's CRD, if it says all that ours does
+            elif not (shared and self.other_users and await self.other_users(step.ref) == []):
+                exists = "has another spec" if shared else "already exists"
+                raise Refused(f"{step.ref} {exists} and {foreign}; set conflictResolution: Overwrite to adopt it")
         holder = annotations.get(wellknown.WORK_NAME, "")
         if holder != step.work.metadata.name and self.is_applied_by(holder, step.ref):
             raise Refused(f"{step.ref} is applied by another Work, {holder}")
@@ -244,13 +253,13 @@ class Applier:
             return Synced(live, known)
         retained = await self.interpreters.retain(step.manifest, live)
         injected = managers.with_injected_bundles(retained, stored)
-        desired = self._stamped(step, injected, created=not foreign and wellknown.CREATED in annotations)
+        desired = self._stamped(step, injected, created=(shared or not foreign) and wellknown.CREATED in annotations)
         if annotations.get(wellknown.HASH) == step.hash and not foreign:
             digest = divergence(desired, stored)
             if digest in ("", known):
                 return Synced(live, digest)
         if not may_write:
-            return Synced(None if foreign else live, known, withheld=True)
+            return Synced(None if foreign and not shared else live, known, withheld=True)
         preconditions = {"uid": live["metadata"]["uid"]}
         # Retained values were read from this version, and would undo whatever has changed since.
         if injected is not retained or self.interpreters.handles(step.manifest, Operation.RETAIN):

@@ -75,7 +75,7 @@ class Capacity:
     """A member's room, and the pods that are in trouble there.
 
     `on_change` is called when the member may have gained room, and `on_trouble` with a namespace in which the
-    troubled pods have changed.
+    troubled pods have changed. With a `namespace`, only its pods are watched, and the room is never known.
     """
 
     def __init__(
@@ -84,7 +84,10 @@ class Capacity:
         gates: Gates,
         on_change: Callable[[], None],
         on_trouble: Callable[[str], None] | None = None,
+        *,
+        namespace: str = "",
     ) -> None:
+        self._namespace = namespace
         self.synced = anyio.Event()
         self._on_change, self._on_trouble = on_change, on_trouble
         self._occupancy = Occupancy()
@@ -95,13 +98,16 @@ class Capacity:
         self._overdue_before = datetime.min.replace(tzinfo=UTC)
         self.nodes = Informer(client, resources.NODE, Node.of)
         self.nodes.subscribe(self._node_changed)
-        self.pods = Informer(client, resources.POD, Pod.of, fields=_UNFINISHED)
+        self.pods = Informer(client, resources.POD, Pod.of, namespace=namespace, fields=_UNFINISHED)
         self.pods.subscribe(self._pod_changed)
         self.quotas = Informer(client, resources.RESOURCE_QUOTA, Quota.of)
         self.quotas.subscribe(self._quota_changed)
         self._watch_quotas = gates.resource_quota_estimate
 
     async def run(self) -> None:
+        if self._namespace:
+            await self.pods.run()
+            return
         informers: list[Informer[Any]] = [self.nodes, self.pods, *([self.quotas] if self._watch_quotas else [])]
         async with anyio.create_task_group() as tasks:
             for informer in informers:

@@ -28,7 +28,7 @@ from karmadad.member.capacity import Capacity
 from karmadad.member.identity import Identity
 from karmadad.member.objects import ManagedObjects
 from karmadad.member.pruner import Pruner
-from karmadad.member.remover import Remover
+from karmadad.member.remover import OtherUsers, Remover
 from karmadad.runtime import tracing
 from karmadad.runtime.clock import Clock
 from karmadad.runtime.metrics import Metrics
@@ -73,8 +73,10 @@ class Executor:
         fleet: str,
         pods: Capacity,
         on_status: Callable[[Work], None],
+        namespace: str = "",
+        other_users: OtherUsers | None = None,
     ) -> None:
-        self.objects = ManagedObjects(client, self._object_changed)
+        self.objects = ManagedObjects(client, self._object_changed, namespace)
         self.queue = WorkQueue[str](
             f"member-{client.name}",
             metrics,
@@ -109,8 +111,9 @@ class Executor:
             fleet,
             self._contests,
             self._is_applied_by,
+            other_users,
         )
-        self.pruner = Pruner(Remover(client, discovery, metrics, fleet), clock, self._is_wanted)
+        self.pruner = Pruner(Remover(client, discovery, metrics, fleet, other_users), clock, self._is_wanted)
         discovery.subscribe(self._kinds_changed)
 
     async def run(self) -> None:

@@ -2,18 +2,20 @@
 
 A kubeconfig, a DNS name or a load balancer can come to point somewhere else. Whatever the cause, reaching the other
 cluster takes a new connection, so every new connection calls for another read of the `kube-system` namespace's UID.
+An account with rights in one namespace cannot read that, and goes by what it can read there.
 """
 
+import hashlib
 from collections.abc import Callable
 from typing import NamedTuple
 
 import anyio
 
 from karmadad.api.objects import dig
-from karmadad.api.resources import NAMESPACE
+from karmadad.api.resources import CONFIG_MAP, NAMESPACE
 from karmadad.errors import KarmadadError
 from karmadad.kube.client import Client
-from karmadad.kube.errors import KubeError, Unreachable
+from karmadad.kube.errors import Forbidden, KubeError, NotFound, Unreachable
 from karmadad.kube.shared_read import SharedRead
 
 # Connections made this soon after a read of the id count as covered by it, unless one has closed since. Otherwise a
@@ -36,6 +38,30 @@ async def cluster_id(client: Client) -> str:
     return uid
 
 
+async def namespace_id(client: Client, namespace: str, basis: str = "") -> str:
+    """The best id that rights in the namespace can give, as `BASIS:VALUE`. Once there is a `basis`, it is kept."""
+    if basis in ("", "namespace"):
+        try:
+            return f"namespace:{dig(await client.get(NAMESPACE, '', namespace), 'metadata', 'uid')}"
+        except NotFound:
+            raise KubeError(f"it has no namespace {namespace}") from None
+        except Forbidden:
+            if basis:
+                raise
+    if basis in ("", "root-ca"):
+        try:
+            return f"root-ca:{dig(await client.get(CONFIG_MAP, namespace, 'kube-root-ca.crt'), 'metadata', 'uid')}"
+        except (Forbidden, NotFound):
+            if basis:
+                raise
+    return f"address:{hashlib.blake2b(client.server.encode(), digest_size=16).hexdigest()}"
+
+
+def basis_of(cluster: str) -> str:
+    """What the id was read from, or "" for `kube-system`. Only ids of one basis can be compared."""
+    return cluster.rpartition(":")[0]
+
+
 class _IdRead(NamedTuple):
     """One read of the cluster's id."""
 
@@ -48,11 +74,12 @@ class _IdRead(NamedTuple):
 class Identity:
     """Checks the cluster's id after every new connection, and refuses writes until it has."""
 
-    def __init__(self, client: Client, objection: Callable[[str], str]) -> None:
+    def __init__(self, client: Client, objection: Callable[[str], str], namespace: str = "") -> None:
         """`objection` says why a cluster with the given id must not be this member, or is empty if it may."""
         self.id = ""  # the last one that met no objection
         self._client = client
         self._objection = objection
+        self._namespace = namespace
         self._reads = SharedRead(self._read)
         self._connections = self._losses = 0
         self._confirmed: _IdRead | None = None
@@ -96,7 +123,10 @@ class Identity:
             self._confirmed = _IdRead(connections, losses, self._client.server, anyio.current_time())
 
     async def _read_once(self) -> None:
-        found = await cluster_id(self._client)
+        if self._namespace:
+            found = await namespace_id(self._client, self._namespace, basis_of(self.id))
+        else:
+            found = await cluster_id(self._client)
         if objection := self._objection(found):
             self._confirmed = None
             raise WrongCluster(objection)

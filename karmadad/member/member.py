@@ -1,13 +1,15 @@
 """One member cluster, with its own connections, caches, queue and tasks. It shares no blocking path with another."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 import anyio
 
+from karmadad.api.objects import Ref
 from karmadad.api.work import Work
 from karmadad.config import Config
 from karmadad.core.own_trouble import IDLE_CONNECTION_CUT
@@ -41,6 +43,7 @@ class Hooks:
     reported: Callable[[str, Work], None]
     capacity_changed: Callable[[str], None]
     before_write: Callable[[], None] = lambda: None  # stops a write by raising
+    other_users: Callable[[str, Ref], Awaitable[list[str] | None]] | None = None  # see `OtherUsers`
 
 
 class RunningMember:
@@ -58,8 +61,9 @@ class RunningMember:
         *,
         fleet: str = "",
         stalls: Stalls | None = None,
+        namespace: str = "",
     ) -> None:
-        """`fleet` is stamped on the objects in place of the config's."""
+        """`fleet` is stamped on the objects in place of the config's. With a `namespace`, nothing else is read."""
         self.name = name
         self._config = config
         self._hooks = hooks
@@ -79,7 +83,7 @@ class RunningMember:
             on_connect=lambda after_loss: self.identity.reconnected(after_loss),
             random=self._environment.random,
         )
-        self.identity: Identity = Identity(self.client, lambda found: hooks.objection(name, found))
+        self.identity: Identity = Identity(self.client, lambda found: hooks.objection(name, found), namespace)
         self.discovery = Discovery(self.client)
         self.health: Health = Health(
             self.client, self.identity, self.discovery, config.health, stalls or Stalls(metrics), self._probed
@@ -89,6 +93,7 @@ class RunningMember:
             config.gates,
             lambda: hooks.capacity_changed(name),
             on_trouble=lambda namespace: self.executor.explain_again(namespace),
+            namespace=namespace,
         )
         self.executor: Executor = Executor(
             self.client,
@@ -100,7 +105,9 @@ class RunningMember:
             self._environment.clock,
             fleet=fleet or config.fleet,
             pods=self.capacity,
+            other_users=hooks.other_users and partial(hooks.other_users, name),
             on_status=lambda work: hooks.reported(name, work),
+            namespace=namespace,
         )
 
     async def run(self) -> None:

@@ -68,8 +68,9 @@ class Cached(NamedTuple):
 class ManagedObjects:
     """A cache of the member's objects that carry karmadad's label."""
 
-    def __init__(self, client: Client, on_change: Callable[[Ref], None]) -> None:
+    def __init__(self, client: Client, on_change: Callable[[Ref], None], namespace: str = "") -> None:
         self._client = client
+        self._namespace = namespace  # the only one that is watched, if there is one
         self._on_change = on_change
         self._informers: dict[Resource, Informer[Cached]] = {}
         self._tasks = Tasks[Resource]()
@@ -85,7 +86,8 @@ class ManagedObjects:
 
     def watch(self, resource: Resource) -> Informer[Cached]:
         if resource not in self._informers:
-            informer = Informer(self._client, resource, Cached.of, labels=f"{wellknown.MANAGED}=true")
+            managed = f"{wellknown.MANAGED}=true"
+            informer = Informer(self._client, resource, Cached.of, namespace=self._namespace, labels=managed)
             informer.subscribe(self._changed)
             self._informers[resource] = informer
             self._tasks.start(resource, informer.run)
@@ -177,7 +179,7 @@ class ManagedObjects:
     async def _explain(self, resource: Resource) -> None:
         """Raises the error that keeps the kind from being listed, as its own type, unless it has passed."""
         try:
-            await self._client.list(resource, metadata_only=True, limit=1)
+            await self._client.list(resource, self._namespace, metadata_only=True, limit=1)
         except Unreachable:
             raise
         except KubeError as error:

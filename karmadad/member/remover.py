@@ -3,6 +3,7 @@
 A copy gets here as a Work that `Dispatcher.remove` has marked as departing, and that the executor gives to `Pruner`.
 """
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 import anyio
@@ -15,11 +16,15 @@ from karmadad.core.works import Removal
 from karmadad.errors import KarmadadError
 from karmadad.kube.client import Client
 from karmadad.kube.discovery import Discovery
-from karmadad.kube.errors import KubeError, NotFound
+from karmadad.kube.errors import Forbidden, KubeError, NotFound
 from karmadad.runtime.metrics import Metrics
 
 _CONTROLLER_PATIENCE = 5.0
+_DISCOVERY_PATIENCE = 3.0
 _POLL = 0.1
+
+# The other pushes that still want a Namespace or CRD, or None if there is no telling.
+OtherUsers = Callable[[Ref], Awaitable[list[str] | None]]
 
 
 class Terminating(KarmadadError):
@@ -34,6 +39,7 @@ class Remover:
     discovery: Discovery
     metrics: Metrics
     fleet: str
+    other_users: OtherUsers | None = None
 
     async def remove(self, ref: Ref, how: Removal, work_name: str | None = None, *, foreground: bool = False) -> str:
         """Deletes or releases the object. Returns why it was kept, or "" if it is gone, released or not ours.
@@ -42,7 +48,11 @@ class Remover:
         """
         resource = await self._resource(ref.group_kind)
         live = await self._read(resource, ref) if resource else None
-        if resource is None or live is None or ownership.foreign_owner(live, self.fleet):
+        if resource is None or live is None:
+            return ""
+        if ownership.foreign_owner(live, self.fleet):
+            if how is Removal.DELETE and ownership.is_shareable(live, self.fleet):
+                return await self._remove_as_last_user(resource, ref, live)
             return ""
         if work_name and annotations_of(live).get(wellknown.WORK_NAME, work_name) != work_name:
             return ""
@@ -60,6 +70,19 @@ class Remover:
         if foreground and live:
             raise Terminating(f"{ref} is still being deleted, and waits for {_awaited_by(live)}")
         return ""
+
+    async def _remove_as_last_user(self, resource: Resource, ref: Ref, live: Object) -> str:
+        """For another push's Namespace or CRD. Leaving it is no failure, since using it took fewer rights."""
+        if live["metadata"].get("deletionTimestamp"):
+            return ""
+        users = await self.other_users(ref) if self.other_users else None
+        reason = "the account may not list the pushes that use it" if users is None else _used_by(users)
+        try:
+            if not (reason := reason or await self._reason_to_leave(ref, live, Removal.DELETE)):
+                await self._delete(resource, ref, live["metadata"]["uid"], foreground=False)
+        except Forbidden as error:
+            reason = str(error)
+        return reason and f"{ref} was left on {self.client.name}: {reason}"
 
     async def _spare_claims(self, resource: Resource, ref: Ref, live: Object) -> None:
         """Unties the object's volume claims from it, or the member's garbage collector would delete them with it."""
@@ -103,6 +126,11 @@ class Remover:
             return ""
         if wellknown.CREATED not in annotations_of(live):
             return "karmadad did not create it"
+        if held := await self._what_it_holds(ref, live):
+            return held
+        return _used_by(await self.other_users(ref) or []) if self.other_users else ""
+
+    async def _what_it_holds(self, ref: Ref, live: Object) -> str:
         await self.discovery.refresh()
         if ref.group_kind == ownership.DEFINITION:
             defined = await self._resource(GroupKind(live["spec"]["group"], live["spec"]["names"]["kind"]))
@@ -119,7 +147,7 @@ class Remover:
         return await self._contents(kinds, ref.name)
 
     async def _instances(self, resource: Resource) -> str:
-        for obj in await self.client.list(resource, metadata_only=True):
+        for obj in await self._list(resource):
             if "deletionTimestamp" not in obj["metadata"]:
                 return f"it still holds {Ref.of(obj)}"
         return ""
@@ -129,11 +157,26 @@ class Remover:
         seen: set[Ref] = set()
         # ServiceAccounts come last, as they are judged by what else is there.
         for resource in sorted(kinds, key=lambda each: each.group_kind == contents.SERVICE_ACCOUNT):
-            for obj in await self.client.list(resource, namespace, metadata_only=True):
+            for obj in await self._list(resource, namespace):
                 if contents.is_contents(obj, counted, seen):
                     return f"it still holds {Ref.of(obj)}"
                 seen.add(Ref.of(obj))
         return ""
+
+    async def _list(self, resource: Resource, namespace: str = "") -> list[Object]:
+        """A kind whose CRD has just been deleted has no objects. Discovery may still show it for a moment."""
+        deadline = anyio.current_time() + _DISCOVERY_PATIENCE
+        while True:
+            try:
+                return await self.client.list(resource, namespace, metadata_only=True)
+            except NotFound:
+                if anyio.current_time() > deadline:
+                    raise
+            await anyio.sleep(_POLL)
+            await self.discovery.refresh()
+            if (served := await self._resource(resource.group_kind)) is None:
+                return []
+            resource = served
 
     async def _delete(self, resource: Resource, ref: Ref, uid: str, foreground: bool) -> Object | None:
         result = "error"
@@ -144,6 +187,11 @@ class Remover:
         finally:
             labels = result, resource.api_version, resource.kind, self.client.name
             self.metrics.delete_resource_from_cluster.labels(*labels).inc()
+
+
+def _used_by(pushes: list[str]) -> str:
+    more = f" and {len(pushes) - 1} more" if len(pushes) > 1 else ""
+    return f"it is still used by the push {pushes[0]}{more}" if pushes else ""
 
 
 def _awaited_by(terminating: Object) -> str:

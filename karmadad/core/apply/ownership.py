@@ -52,6 +52,12 @@ def foreign_owner(obj: Object, fleet: str) -> str:
     return f"belongs to the {'push' if owner.startswith(_PUSH) else 'fleet'} {owner.removeprefix(_PUSH)!r}"
 
 
+def is_shareable(obj: Object, fleet: str) -> bool:
+    """Whether it is a push's Namespace or CRD, and the fleet is a push too."""
+    owner = annotations_of(obj).get(wellknown.FLEET, "") if is_managed(obj) else ""
+    return GroupKind.of(obj) in (NAMESPACE, DEFINITION) and owner.startswith(_PUSH) and fleet.startswith(_PUSH)
+
+
 def may_overwrite(manifest: Object, work: Work) -> bool:
     chosen = {**work.metadata.annotations, **annotations_of(manifest)}.get(wellknown.CONFLICT_RESOLUTION)
     return chosen == "overwrite"
