@@ -4,6 +4,7 @@ The models are also the source of the CRDs: a field without a default is require
 is what `kubectl explain` prints.
 """
 
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -35,6 +36,7 @@ class Model(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True, gc=
 
 
 M = TypeVar("M", bound=Model)
+T = TypeVar("T")
 
 
 def decode(obj: Object, model: type[M]) -> M:
@@ -49,6 +51,15 @@ def decode(obj: Object, model: type[M]) -> M:
         kind = dig(obj, "kind", default=model.__name__)
         name = "/".join(str(part) for key in ("namespace", "name") if (part := dig(obj, "metadata", key)))
         raise InvalidObject(f"{kind} {name}".rstrip() + f" is invalid: {str(error).replace('`$.', '`')}") from None
+
+
+def read_annotation(annotations: Mapping[str, str], key: str, shape: type[T]) -> T | None:
+    """An annotation that holds JSON. Anyone can edit one, so one that cannot be read counts as missing."""
+    text = annotations.get(key)
+    try:
+        return msgspec.json.decode(text, type=shape) if text else None
+    except (msgspec.DecodeError, RecursionError):
+        return None
 
 
 def to_object(model: Model) -> Object:

@@ -15,7 +15,7 @@ import msgspec
 
 from karmadad.api import wellknown
 from karmadad.api.binding import Binding
-from karmadad.api.meta import Model
+from karmadad.api.meta import Model, read_annotation
 from karmadad.api.objects import Object, Ref, annotations_of
 from karmadad.api.work import Work
 from karmadad.core.bindings import footprint
@@ -75,11 +75,7 @@ class SlidingWindow:
 
 def hold_of(system_namespace: Object | None) -> DeletionHold | None:
     """One that cannot be read counts as none. The daemon then starts another for the removals that are marked Held."""
-    text = annotations_of(system_namespace).get(wellknown.DELETION_HOLD) if system_namespace else None
-    try:
-        return msgspec.json.decode(text, type=DeletionHold) if text else None
-    except msgspec.DecodeError:
-        return None
+    return read_annotation(annotations_of(system_namespace or {}), wellknown.DELETION_HOLD, DeletionHold)
 
 
 def hold_patch(system_namespace: Object, hold: DeletionHold | None) -> Object:
@@ -99,11 +95,7 @@ def timed(hold: DeletionHold, seconds: float, now: datetime, *, not_before: date
 
 def verdicts_of(binding: Binding) -> dict[str, GuardVerdict]:
     """By cluster."""
-    text = binding.metadata.annotations.get(wellknown.DELETION_GUARD)
-    try:
-        return msgspec.json.decode(text, type=dict[str, GuardVerdict]) if text else {}
-    except msgspec.DecodeError:
-        return {}
+    return read_annotation(binding.metadata.annotations, wellknown.DELETION_GUARD, dict[str, GuardVerdict]) or {}
 
 
 def annotation_for(verdicts: Mapping[str, GuardVerdict]) -> str | None:

@@ -14,7 +14,7 @@ import msgspec
 from msgspec.structs import replace
 
 from karmadad.api import wellknown
-from karmadad.api.meta import Model
+from karmadad.api.meta import Model, read_annotation
 from karmadad.api.objects import GroupKind, Object, with_value
 
 MARK = f"{wellknown.OWN_PREFIX}restarted-for"  # on a copy's pod template
@@ -86,11 +86,7 @@ def marked(obj: Object, mark: str) -> Object:
 
 
 def read_restarts(annotations: Mapping[str, str]) -> RestartRecord:
-    text = annotations.get(RECORD)
-    try:
-        return msgspec.json.decode(text, type=RestartRecord) if text else RestartRecord()
-    except msgspec.DecodeError:
-        return RestartRecord()
+    return read_annotation(annotations, RECORD, RestartRecord) or RestartRecord()
 
 
 def annotation_for(record: RestartRecord) -> str | None:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from karmadad.api import conditions, wellknown
 from karmadad.api.binding import Binding, BindingSpec, TargetCluster
 from karmadad.api.cluster import Cluster
+from karmadad.api.meta import read_annotation
 from karmadad.core.failover.taints import eviction_time
 from karmadad.core.status import CopyState
 
@@ -49,11 +50,7 @@ def delay_of(spec: BindingSpec) -> int | None:
 
 def lost_clusters(binding: Binding) -> dict[str, datetime | None]:
     """Each with the time since which it has had no taint that evicts the workload, or None while it has one."""
-    text = binding.metadata.annotations.get(LOST)
-    try:
-        found = msgspec.json.decode(text, type=dict[str, datetime | None]) if text else {}
-    except msgspec.DecodeError:
-        return {}
+    found = read_annotation(binding.metadata.annotations, LOST, dict[str, datetime | None]) or {}
     return {name: since for name, since in found.items() if since is None or (since.tzinfo and since.year < 9000)}
 
 
@@ -67,11 +64,7 @@ def without_lost(binding: Binding, clusters: Collection[str]) -> Binding:
 
 
 def drained_clusters(binding: Binding) -> dict[str, DrainPhase]:
-    text = binding.metadata.annotations.get(wellknown.DRAINED_FROM)
-    try:
-        return msgspec.json.decode(text, type=dict[str, DrainPhase]) if text else {}
-    except msgspec.DecodeError:
-        return {}
+    return read_annotation(binding.metadata.annotations, wellknown.DRAINED_FROM, dict[str, DrainPhase]) or {}
 
 
 def with_drained(binding: Binding, changes: Mapping[str, DrainPhase | None]) -> Binding:
@@ -166,8 +159,4 @@ def _grown(before: Mapping[str, int], spec: BindingSpec, after: Iterable[TargetC
 
 
 def _shares_before(binding: Binding) -> dict[str, int]:
-    text = binding.metadata.annotations.get(SURGE)
-    try:
-        return msgspec.json.decode(text, type=dict[str, int]) if text else {}
-    except msgspec.DecodeError:
-        return {}
+    return read_annotation(binding.metadata.annotations, SURGE, dict[str, int]) or {}

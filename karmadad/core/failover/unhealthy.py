@@ -7,6 +7,7 @@ import msgspec
 
 from karmadad.api import wellknown
 from karmadad.api.binding import Binding, BindingSpec
+from karmadad.api.meta import read_annotation
 from karmadad.core.failover.eviction import APPLICATION_FAILOVER, EvictionCause
 from karmadad.core.failover.failback import with_annotation
 from karmadad.core.rollout.progress import read_progress
@@ -17,10 +18,7 @@ UNHEALTHY_SINCE = f"{wellknown.OWN_PREFIX}unhealthy-since"
 
 def read_timers(binding: Binding) -> dict[str, datetime]:
     """By cluster. A timer that cannot be read, or has an absurd date, starts again."""
-    try:
-        found = msgspec.json.decode(binding.metadata.annotations.get(UNHEALTHY_SINCE, ""), type=dict[str, datetime])
-    except msgspec.DecodeError:
-        return {}
+    found = read_annotation(binding.metadata.annotations, UNHEALTHY_SINCE, dict[str, datetime]) or {}
     return {cluster: since for cluster, since in found.items() if since.tzinfo and 1970 < since.year < 9000}
 
 

@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from karmadad.api import wellknown
-from karmadad.api.meta import Model
+from karmadad.api.meta import Model, read_annotation
 from karmadad.api.objects import Ref
 from karmadad.core.rollout.progress import CannotSteer, Phase, Progress, begun, completed, rolled_back, undone
 from karmadad.util.text import truncated
@@ -64,11 +64,7 @@ class RolloutRecord(Model, frozen=True, kw_only=True):
 
 
 def read_record(annotations: Mapping[str, str]) -> RolloutRecord | None:
-    text = annotations.get(wellknown.ROLLOUT)
-    try:
-        return msgspec.json.decode(text, type=RolloutRecord) if text else None
-    except msgspec.DecodeError:
-        return None
+    return read_annotation(annotations, wellknown.ROLLOUT, RolloutRecord)
 
 
 def record_annotation(record: RolloutRecord) -> str:

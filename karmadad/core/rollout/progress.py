@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from karmadad.api import wellknown
-from karmadad.api.meta import Model
+from karmadad.api.meta import Model, read_annotation
 from karmadad.errors import KarmadadError
 
 FLAPPING = 3  # after it has turned unhealthy this often, a cluster gets no new deadline
@@ -106,11 +106,7 @@ class Progress(Model, frozen=True, kw_only=True):
 
 
 def read_progress(annotations: Mapping[str, str]) -> Progress | None:
-    text = annotations.get(wellknown.ROLLOUT)
-    try:
-        return msgspec.json.decode(text, type=Progress) if text else None
-    except msgspec.DecodeError:
-        return None
+    return read_annotation(annotations, wellknown.ROLLOUT, Progress)
 
 
 def read_own_progress(annotations: Mapping[str, str]) -> Progress | None:

@@ -7,6 +7,7 @@ from datetime import datetime
 import msgspec
 
 from karmadad.api import wellknown
+from karmadad.api.meta import read_annotation
 from karmadad.api.placement import Placement
 from karmadad.core.scheduling.demand import Shape
 
@@ -29,10 +30,7 @@ class SchedulingRecord(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=
 
 
 def read_record(annotations: Mapping[str, str]) -> SchedulingRecord | None:
-    try:
-        return msgspec.json.decode(annotations.get(RECORD_ANNOTATION, ""), type=SchedulingRecord)
-    except msgspec.DecodeError:
-        return None
+    return read_annotation(annotations, RECORD_ANNOTATION, SchedulingRecord)
 
 
 def encode_record(record: SchedulingRecord) -> str:
@@ -40,10 +38,7 @@ def encode_record(record: SchedulingRecord) -> str:
 
 
 def read_applied_placement(annotations: Mapping[str, str]) -> Placement | None:
-    try:
-        return msgspec.json.decode(annotations.get(wellknown.APPLIED_PLACEMENT, ""), type=Placement)
-    except msgspec.DecodeError:
-        return None
+    return read_annotation(annotations, wellknown.APPLIED_PLACEMENT, Placement)
 
 
 def annotations_for(record: SchedulingRecord | None, placement: Placement, stored: Mapping[str, str]) -> dict[str, str]:
