@@ -8,6 +8,7 @@ import time
 from functools import partial
 
 from tests.simulator.hashing import fix_hash_seed
+from tests.simulator.registry import feature_names
 from tests.simulator.runner import ROUNDS_PER_SEED, prepare, run_seed
 
 
@@ -19,6 +20,8 @@ def parse_arguments():
     parser.add_argument("--trace", action="store_true", help="show every step and log line of a round that fails")
     parser.add_argument("--keep-going", action="store_true", help="run all the seeds, and list those that fail")
     parser.add_argument("--digests", action="store_true", help="print a digest of each seed's steps")
+    parser.add_argument("--features", nargs="+", choices=feature_names(), help="only these; by default all")
+    parser.add_argument("--replay", nargs="+", metavar="SEED:ROUNDS", help="these seeds, each for so many rounds")
     options = parser.parse_args()
     if min(options.rounds, options.jobs) < 1:
         parser.error("--rounds and --jobs must be at least 1")
@@ -29,11 +32,17 @@ def _run(plan, whole_trace):
     return run_seed(*plan, whole_trace=whole_trace)
 
 
-def simulate(options):
+def _plans(options):
+    """Each seed, with its number of rounds."""
+    if options.replay:
+        return [tuple(map(int, each.split(":"))) for each in options.replay]
     starts = range(0, options.rounds, ROUNDS_PER_SEED)
-    plans = [
-        (options.seed + number, min(ROUNDS_PER_SEED, options.rounds - start)) for number, start in enumerate(starts)
-    ]
+    return [(options.seed + index, min(ROUNDS_PER_SEED, options.rounds - start)) for index, start in enumerate(starts)]
+
+
+def simulate(options):
+    plans = _plans(options)
+    wanted = sum(rounds for _, rounds in plans)
     began, rounds, failed = time.monotonic(), 0, []
     with multiprocessing.get_context("fork").Pool(min(options.jobs, len(plans))) as pool:
         for outcome in pool.imap(partial(_run, whole_trace=options.trace), plans):
@@ -42,10 +51,10 @@ def simulate(options):
                 print(f"seed {outcome.seed}: {outcome.digest}")
             if outcome.violation:
                 failed.append(outcome.seed)
-                print(f"\n{outcome.report()}\n", flush=True)
+                print(f"\n{outcome.report(options.features)}\n", flush=True)
                 if not options.keep_going:
                     break
-            progress = f"{rounds} of {options.rounds} rounds, {len(failed)} failed, {time.monotonic() - began:.0f}s"
+            progress = f"{rounds} of {wanted} rounds, {len(failed)} failed, {time.monotonic() - began:.0f}s"
             if sys.stderr.isatty():
                 print(progress, end="\r", file=sys.stderr)
             elif outcome.seed % 20 == 0:
@@ -58,7 +67,7 @@ def simulate(options):
 def main():
     fix_hash_seed()
     options = parse_arguments()
-    prepare()
+    prepare(options.features)
     return simulate(options)
 
 

@@ -27,7 +27,8 @@ class Mutation(NamedTuple):
     path: str
     check: str
     broken: str
-    seed: int = 1  # where the search begins: one that caught it, though new acts change what a seed draws
+    seed: int = 1  # where the search begins: one that caught it, though changes to the code alter what a seed draws
+    features: tuple[str, ...] = ()  # only these, so that acts that are added later do not dilute the search
 
     def source(self):
         text = (_SOURCE / self.path).read_text()
@@ -69,6 +70,8 @@ MUTATIONS = (
         "karmadad/planner/copies.py",
         "needs_no_replacement or departures.replacement_applied(",
         "True or departures.replacement_applied(",
+        seed=2,
+        features=("protections",),
     ),
     Mutation(
         "no-wait-for-its-health",
@@ -153,14 +156,14 @@ class _MutatingImporter(importlib.abc.MetaPathFinder, importlib.machinery.Source
         return compile(self._text, self.path, "exec")
 
 
-def _first_failure(mutation, seeds, rounds=None):
+def _first_failure(mutation, features, seeds, rounds=None):
     """Runs in a new process, which has not imported karmadad."""
     assert "karmadad" not in sys.modules
     if mutation:
         sys.meta_path.insert(0, _MutatingImporter(mutation))
     from tests.simulator import runner
 
-    runner.prepare()
+    runner.prepare(features)
     outcomes = (runner.run_seed(seed, rounds or runner.ROUNDS_PER_SEED) for seed in seeds)
     return next(((each.seed, each.rounds, each.violation, each.trace) for each in outcomes if each.violation), None)
 
@@ -173,9 +176,9 @@ def _apart(*arguments):
 def _hunt(mutation, most):
     """A seed counts only if it passes without the mutation."""
     first, end = mutation.seed, mutation.seed + most
-    while found := _apart(mutation, range(first, end)):
+    while found := _apart(mutation, mutation.features, range(first, end)):
         seed, rounds, *_ = found
-        if not _apart(None, [seed], max(rounds, 1)):
+        if not _apart(None, mutation.features, [seed], max(rounds, 1)):
             return found
         first = seed + 1
     return None

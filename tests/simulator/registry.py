@@ -52,9 +52,13 @@ def round_end(function):
     return function
 
 
-def load():
-    """In a fixed order, since that decides what a seed draws."""
+def feature_names():
     features = importlib.import_module(f"{__package__}.features")
-    found = sorted(f"features.{each.name}" for each in pkgutil.iter_modules(features.__path__))
+    return [each.name for each in pkgutil.iter_modules(features.__path__)]
+
+
+def load(features=None):
+    """By default every feature. In a fixed order, since that decides what a seed draws."""
+    found = sorted(f"features.{name}" for name in features or feature_names())
     for name in ("acts", "faults", "invariants", "convergence", *found):
         importlib.import_module(f"{__package__}.{name}")

@@ -28,14 +28,15 @@ class Outcome(NamedTuple):
     violation: str = ""
     trace: str = ""
 
-    def report(self):
-        replay = f"make simulate SEED={self.seed} ROUNDS={max(self.rounds, 1)} ARGS=--trace"
+    def report(self, features=None):
+        arguments = f"'--trace --features {' '.join(features)}'" if features else "--trace"
+        replay = f"make simulate SEED={self.seed} ROUNDS={max(self.rounds, 1)} ARGS={arguments}"
         return f"seed {self.seed} fails in round {self.rounds}:\n{self.trace}\n{self.violation}\nTo replay it: {replay}"
 
 
-def prepare():
+def prepare(features=None):
     """Once in each process. Garbage is then collected only between seeds, so no finalizer runs at a random step."""
-    registry.load()
+    registry.load(features)
     take_shortcuts()
     fix_order_of_cancellation()
     gc.freeze()

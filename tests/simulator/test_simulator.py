@@ -13,13 +13,15 @@ from tests.simulator.mutations import MUTATIONS
 from tests.simulator.simulation import Simulation, Violation
 
 ROUNDS = 100
-# Each has failed once, in the round that is given. New acts change what a seed draws, so the fault that it found also
-# has a test of its own.
-FAILED_SEEDS = {1: 8, 2: 10, 3: 5, 4: 7, 6: 8, 12: 6, 15: 8, 16: 3, 24: 4, 27: 2, 30: 6, 38: 8}
-FAILED_SEEDS |= {32: 5, 135: 9, 196: 5, 199: 3, 200: 7, 230: 6, 318: 5, 432: 5, 462: 9}
-FAILED_SEEDS |= {90: 5, 136: 6, 164: 2, 180: 1, 203: 10, 219: 9, 231: 1, 257: 9, 275: 3, 307: 1}
-FAILED_SEEDS |= {376: 9, 426: 6, 427: 3, 428: 9, 617: 1, 83: 6, 217: 3, 297: 9, 470: 9}
-FAILED_SEEDS |= {606: 7, 630: 10, 665: 1, 706: 10, 735: 2, 742: 9, 780: 3, 901: 5, 903: 6, 991: 1}
+# Each has failed once, in the round that is given, and is replayed with the features that there were then. Changes to
+# the code alter what a seed draws, so the fault that it found also has a test of its own.
+FAILED_SEEDS = {
+    "deletion_guard handovers jobs own_trouble protections restarts rollouts": """
+        1:8 2:10 3:5 4:7 6:8 12:6 15:8 16:3 24:4 27:2 30:6 32:5 38:8 83:6 90:5 135:9 136:6 164:2 180:1 196:5 199:3
+        200:7 203:10 217:3 219:9 230:6 231:1 257:9 275:3 297:9 307:1 318:5 376:9 426:6 427:3 428:9 432:5 462:9 470:9
+        606:7 617:1 630:10 665:1 706:10 735:2 742:9 780:3 901:5 903:6 991:1
+    """,
+}
 
 pytestmark = pytest.mark.timeout(1200)
 
@@ -31,24 +33,27 @@ def run(module, *arguments):
     return result.stdout
 
 
-def simulate(seed, rounds, *options):
-    return run("tests.simulator", "--seed", seed, "--rounds", rounds, "--jobs", 1, *options)
+def simulate(*options):
+    return run("tests.simulator", "--jobs", 1, *options)
 
 
 def test_no_rule_is_broken_and_every_round_converges():
-    assert f"{ROUNDS} rounds in" in simulate(1, ROUNDS)
+    assert f"{ROUNDS} rounds in" in simulate("--rounds", ROUNDS)
 
 
-# The test above has run the first seeds.
-@pytest.mark.parametrize(("seed", "rounds"), [each for each in FAILED_SEEDS.items() if each[0] > ROUNDS // 10])
-def test_a_seed_that_once_failed(seed, rounds):
-    assert f"{rounds} rounds in" in simulate(seed, rounds)
+@pytest.mark.parametrize("features", FAILED_SEEDS)
+def test_the_seeds_that_once_failed(features):
+    seeds = FAILED_SEEDS[features].split()
+    rounds = sum(int(each.partition(":")[2]) for each in seeds)
+
+    output = simulate("--keep-going", "--features", *features.split(), "--replay", *seeds)
+
+    assert f"{rounds} rounds in" in output
 
 
 def test_a_seed_replays_step_for_step_whatever_ran_before_it():
-    after_another, alone = (
-        dict(re.findall(r"seed (\d): (\w+)", simulate(*run, "--digests"))) for run in ((1, 16), (2, 6))
-    )
+    outputs = (simulate("--digests", "--replay", *seeds) for seeds in (["1:2", "2:4"], ["2:4"]))
+    after_another, alone = (dict(re.findall(r"seed (\d): (\w+)", output)) for output in outputs)
 
     assert after_another["2"] == alone["2"] != after_another["1"]
 
