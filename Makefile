@@ -14,7 +14,7 @@ kubectl  = $(SANDBOX)/kubectl --kubeconfig $(SANDBOX)/$(1).kubeconfig
 # Runs pytest and prints its output at the end, so that runs side by side do not mix theirs.
 in_one_piece = output=$$($(BIN)/pytest --quiet $(1) 2>&1); code=$$?; printf '%s\n' '$@:' "$$output"; exit $$code
 
-.PHONY: install lint check unit test soak test-charts test-skew test-packaging record-release binary demo demo-down bench bench-large kind kind-down
+.PHONY: install lint check unit test soak test-acceptance test-charts test-skew test-packaging record-release binary demo demo-down bench bench-large kind kind-down
 
 install: $(READY)
 
@@ -85,6 +85,10 @@ mutations: $(READY)
 SOAK_ROUNDS ?= 200
 soak: $(READY)
 	SOAK_ROUNDS=$(SOAK_ROUNDS) CRASH_AFTER_EVERY_WRITE=1 $(BIN)/pytest tests/e2e/test_crashes.py tests/soak --capture=no $(ARGS)
+
+# Whole stories on real API servers, which need fleets of their own or minutes to play out.
+test-acceptance: $(READY)
+	$(BIN)/pytest tests/acceptance $(ARGS)
 
 # Public Helm charts, as folders or archives: make test-charts CHARTS="podinfo/ cert-manager.tgz"
 test-charts: $(READY)
