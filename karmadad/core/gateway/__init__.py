@@ -1,0 +1,1 @@
+"""What the gateway decides, with no I/O."""

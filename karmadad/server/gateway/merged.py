@@ -1,0 +1,55 @@
+"""Get, list and watch of a collection that several members have, as if one API server had it."""
+
+from aiohttp import web
+
+from karmadad.api.objects import Object, dig
+from karmadad.core.gateway import merging
+from karmadad.kube import wire
+from karmadad.kube.errors import Conflict, KubeError, NotFound
+from karmadad.runtime.tasks import for_each
+from karmadad.server.gateway.fanout import FanOut, MergedCollection, is_set, json_headers
+from karmadad.server.gateway.merged_list import AT_ONCE, MergedList
+from karmadad.server.gateway.merged_watch import MergedWatch
+
+
+class MergedView(MergedCollection):
+    """Its methods raise ApiError before a response has begun. A list that fails after that raises ConnectionError."""
+
+    async def serve(self, request: web.BaseRequest, name: str = "") -> web.StreamResponse:
+        fan = FanOut(self, request.query, request.headers.get("Accept", ""))
+        if name:
+            _, obj = await self._find(fan, name)
+            return web.Response(body=wire.encode(obj), headers=json_headers(fan.warnings()))
+        if is_set(request.query, "watch"):
+            return await MergedWatch(fan, request).serve()
+        return await MergedList(fan, request).serve()
+
+    async def find(self, name: str) -> tuple[str, Object]:
+        """The one member that has the object, and the object."""
+        return await self._find(FanOut(self, {}), name)
+
+    async def _find(self, fan: FanOut, name: str) -> tuple[str, Object]:
+        members, found = fan.members(), dict[str, Object]()
+
+        async def ask(cluster: str) -> None:
+            try:
+                obj = await fan.read_object(members[cluster], {}, name)
+            except NotFound:
+                return
+            except KubeError as error:
+                fan.failed(cluster, error)
+                return
+            version = merging.merged_version({cluster: dig(obj, "metadata", "resourceVersion", default="")})
+            if shown := await fan.shown(cluster, obj, version):
+                found[cluster] = shown
+
+        await for_each(members, ask, at_once=AT_ONCE)
+        fan.require_an_answer(len(members))
+        subject = f'{self.resource.plural} "{name}"'
+        details = {"name": name, "group": self.resource.group, "kind": self.resource.plural}
+        if not found:
+            raise NotFound(404, "NotFound", "; ".join([f"{subject} not found", *fan.warnings()]), details)
+        if len(found) > 1:
+            message = f"{subject} is in more than one cluster: {', '.join(sorted(found))}"
+            raise Conflict(409, "Conflict", f"{message}; {self.hint}" if self.hint else message, details)
+        return found.popitem()
