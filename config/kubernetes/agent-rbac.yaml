@@ -77,6 +77,12 @@ kind: Role
 metadata: {name: karmadad-agent, namespace: karmada-es-MEMBER}
 rules:
   # BEGIN generated: namespaced kinds
+  - apiGroups: [autoscaling.karmada.io]
+    resources: [metricsreports]
+    verbs: [list, watch]
+  - apiGroups: [autoscaling.karmada.io]
+    resources: [metricsreports/status]
+    verbs: [update]
   - apiGroups: [work.karmada.io]
     resources: [works]
     verbs: [list, watch]

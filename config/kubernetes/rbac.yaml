@@ -86,6 +86,15 @@ rules:
   - apiGroups: [policy.karmada.io]
     resources: [clustertaintpolicies]
     verbs: [get, list, watch]
+  - apiGroups: [autoscaling.karmada.io]
+    resources: [federatedhpas]
+    verbs: [get, list, watch]
+  - apiGroups: [autoscaling.karmada.io]
+    resources: [federatedhpas/status]
+    verbs: [update, patch]
+  - apiGroups: [autoscaling.karmada.io]
+    resources: [metricsreports]
+    verbs: [get, list, watch, create, update, delete]
   - apiGroups: [config.karmada.io]
     resources: [resourceinterpretercustomizations]
     verbs: [get, list, watch]
@@ -157,6 +166,8 @@ rules:
       - clusterresourcebindings.work.karmada.io
       - clusters.cluster.karmada.io
       - clustertaintpolicies.policy.karmada.io
+      - federatedhpas.autoscaling.karmada.io
+      - metricsreports.autoscaling.karmada.io
       - overridepolicies.policy.karmada.io
       - propagationpolicies.policy.karmada.io
       - resourcebindings.work.karmada.io

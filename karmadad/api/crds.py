@@ -169,7 +169,7 @@ def _type_schema(hint: Any) -> Object:
     if origin is dict:
         return {"type": "object", "additionalProperties": _type_schema(arguments[1])}
     if origin in (Union, UnionType):
-        if set(arguments) == {str, int}:
+        if set(arguments) - {NoneType} == {str, int}:
             return dict(_INT_OR_STRING)
         (present,) = set(arguments) - {NoneType}
         return _type_schema(present)

@@ -52,6 +52,9 @@ class Kind(NamedTuple):
     agent: Verbs = Verbs()
     # Granted by the shipped role, though the daemon can do without them. `karmadad check` does not ask for them.
     spare_verbs: Sequence[str] = ()
+    # What does not work without the kind, as a plural. If this is set, the daemon runs on a host that lacks the CRD or
+    # refuses it these verbs, as one may after an upgrade. Cache such a kind with `OptionalKind`.
+    needed_for: str = ""
 
     @property
     def crd_name(self) -> str:

@@ -45,7 +45,7 @@ class HostApi:
         return self.informer_with(resource, lambda obj: decode(obj, model), **selectors)
 
     def informer_with(self, resource: Resource, decoder: Callable[[Object], T], **selectors: Any) -> HostInformer[T]:
-        return HostInformer(self.client, resource, decoder, on_invalid=self._report_invalid, **selectors)
+        return HostInformer(self.client, resource, decoder, on_invalid=self.report_invalid, **selectors)
 
     async def patch(self, cache: Informer[T], metadata: ObjectMeta, patch: Object) -> T:
         """A merge patch that fails unless the object is still as it was read."""
@@ -98,5 +98,5 @@ class HostApi:
             except KubeError:
                 await anyio.sleep(delay := min(delay * 2, 5))
 
-    def _report_invalid(self, obj: Object, error: Exception) -> None:
+    def report_invalid(self, obj: Object, error: Exception) -> None:
         self._recorder.warning(Subject.of(obj), "InvalidObject", str(error))

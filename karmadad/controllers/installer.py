@@ -24,7 +24,7 @@ _log = get_logger(__name__)
 
 
 class HostDiscovery(Cache):
-    """Follows which kinds the host serves. It counts as loaded once all of karmadad's are, whoever installed them."""
+    """Follows which kinds the host serves. It counts as loaded once those that karmadad cannot do without are."""
 
     needed_by = Start.INSTALLED
 
@@ -38,7 +38,7 @@ class HostDiscovery(Cache):
     async def wait_until_synced(self) -> None:
         changed = anyio.Event()
         self._discovery.subscribe(lambda: changed.set())
-        wanted = [kind.resource for kind in declared_kinds()]
+        wanted = [kind.resource for kind in declared_kinds() if not kind.needed_for]
         while not all(self._discovery.resource(each.api_version, each.kind) for each in wanted):
             await changed.wait()
             changed = anyio.Event()
@@ -54,7 +54,10 @@ class Installer(Controller[str]):
     host: HostApi
 
     def __post_init__(self) -> None:
-        self._wanted = {definition["metadata"]["name"]: crds.hashed(definition) for definition in crds.definitions()}
+        self._optional = {kind.crd_name for kind in declared_kinds() if kind.needed_for}
+        # Nothing waits for the optional kinds, so they go first, to be served by the time that the others are.
+        ordered = sorted(crds.definitions(), key=lambda each: each["metadata"]["name"] not in self._optional)
+        self._wanted = {definition["metadata"]["name"]: crds.hashed(definition) for definition in ordered}
         self._definitions = Informer(self.host.client, resources.CRD, as_object, metadata_only=True)
 
     def watches(self) -> Iterable[Watch[str]]:
@@ -96,8 +99,13 @@ class Installer(Controller[str]):
     async def _ensure(self, resource: Resource, wanted: Object, present: Object | None) -> None:
         name = wanted["metadata"]["name"]
         if present is None:
-            await self.host.client.create(resource, wanted)
-            _log.info("installed", kind=resource.kind, name=name)
+            try:
+                await self.host.client.create(resource, wanted)
+                _log.info("installed", kind=resource.kind, name=name)
+            except Forbidden as error:
+                if name not in self._optional:
+                    raise
+                _log.warning("not allowed to install; going on without", kind=resource.kind, name=name, error=error)
             return
         # An older schema would have the API server drop the newer fields from every object that is written.
         if crds.version_of(present) > crds.VERSION:

@@ -40,8 +40,9 @@ def _rights(
 def on_host(*, installed: bool, electing: bool) -> Iterator[Right]:
     """`installed` says that the host serves Karmada's kinds already."""
     for own in declared_kinds():
-        yield from _rights(own.resource, *own.daemon.on_object)
-        yield from _rights(own.resource, *own.daemon.on_status, part="/status")
+        loss = own.needed_for and f"{own.needed_for} are not used"
+        yield from _rights(own.resource, *own.daemon.on_object, without_it=loss)
+        yield from _rights(own.resource, *own.daemon.on_status, part="/status", without_it=loss)
     yield from _rights(resources.PRIORITY_CLASS, *READ)
     yield from _rights(resources.NAMESPACE, "get", *READ, "create", "patch", "delete")
     yield from _rights(resources.LEASE, *READ, "create", "update", namespace=names.CLUSTER_NAMESPACE)
