@@ -4,30 +4,34 @@ from __future__ import annotations
 
 import signal
 from collections import Counter
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
-from xml.etree import ElementTree
 
 import anyio
 import click
 
+from karmadad.cli.common.junit import write_result, write_unfinished
 from karmadad.cli.common.options import DURATION, FILE
 from karmadad.cli.common.output import Coloured, Table, print_line
 from karmadad.cli.common.pushing import PushOptions, input_options, print_as_data, print_remarks
-from karmadad.errors import KarmadadError
 from karmadad.runtime.tasks import run_on_uvloop
-from karmadad.util.text import printable
 
 if TYPE_CHECKING:
+    from karmadad.api.objects import Ref
     from karmadad.pusher.results import PushedCopy, PushResult
 
 _COLOURS = {"healthy": "green", "removed": "green", "failed": "red"}
 _DONE = {"create": "created", "update": "updated", "delete": "deleted", "release": "released"}
-_VERDICTS = {"failed": "failure", "skipped": "skipped", "kept": "skipped"}
-_NOT_XML = {0xFFFE: "\ufffd", 0xFFFF: "\ufffd"}
+
+
+def _begin_report(context: click.Context, _: click.Parameter, path: Path | None) -> Path | None:
+    """As the option is parsed, since the command can fail before it has even read its config."""
+    if path and not context.resilient_parsing:
+        write_unfinished(path)
+    return path
 
 
 @click.command()
@@ -36,7 +40,7 @@ _NOT_XML = {0xFFFE: "\ufffd", 0xFFFF: "\ufffd"}
 @click.option(
     "--timeout", type=DURATION, default="5m", show_default=True, help="How long delivery and --wait may take."
 )
-@click.option("--junit", type=FILE, help="Also write the result as JUnit XML.")
+@click.option("--junit", type=FILE, callback=_begin_report, is_eager=True, help="Also write the result as JUnit XML.")
 @click.option("--watch", is_flag=True, help="Stay up, follow the files and repair drift. --delete then acts on exit.")
 def push(given: PushOptions, output: str | None, wait: bool, timeout: float, junit: Path | None, watch: bool) -> None:
     """Propagate files straight to members, by the policies among them. No host is needed.
@@ -66,11 +70,12 @@ class _PushCommand:
     junit: Path | None
     table: Table
     exit_code: int = 0
+    _seen: dict[tuple[Ref, str], PushedCopy] = field(default_factory=dict)
 
     async def once(self) -> None:
+        self._seen.clear()
         if received := await _until_signal(self._push):
-            print_line(f"error: stopped by {received.name}; push again to finish", err=True)
-            self.exit_code = 128 + received
+            self._report_stop(received, self._seen.values())
 
     async def watch(self) -> None:
         from karmadad.pusher.session import Options
@@ -79,11 +84,20 @@ class _PushCommand:
         given = self.given
         delete = False  # with --watch, --delete acts only on exit
         options = Options(
-            given.namespace, given.clusters, given.prune, delete, given.forget, given.hooks, given.allow_namespaces
+            given.namespace,
+            given.clusters,
+            given.prune,
+            delete,
+            given.forget,
+            given.hooks,
+            given.allow_namespaces,
+            given.rerun,
         )
         paths = [source for source in given.sources if isinstance(source, Path)]
         watcher = PushWatcher(paths, options, self.wait, self.timeout, self._show, self._report)
-        await _until_signal(partial(watcher.run, given.config, given.name))
+        received = await _until_signal(partial(watcher.run, given.config, given.name))
+        if received and not watcher.has_result:
+            self._report_stop(received, watcher.unfinished)
         if given.delete:
             # The report is about the deployment, and a clean-up that went well must not hide that it did not.
             self.junit, deployed = None, self.exit_code
@@ -110,6 +124,7 @@ class _PushCommand:
         self._report(result)
 
     def _show(self, copy: PushedCopy) -> None:
+        self._seen[copy.ref, copy.member] = copy
         if not self.output:
             action = _DONE.get(copy.action, copy.action) if copy.state in ("applied", "healthy", "removed") else "-"
             state = Coloured(f"{copy.state:7}", _COLOURS.get(copy.state, "yellow"))
@@ -117,15 +132,23 @@ class _PushCommand:
 
     def _report(self, result: PushResult) -> None:
         self.exit_code = int(not result.ok)
+        if self.junit:  # first, since whatever reads the output may be gone
+            write_result(self.junit, self.given.name, result)
         if self.output:
             print_as_data(result, self.output)
         elif result.ok or result.copies:
             states = Counter(copy.state for copy in result.copies)
             summary = ", ".join(f"{count} {state}" for state, count in states.items()) or "nothing to do"
             print_line(f"push {self.given.name}: {summary}")
-        print_remarks(result)
-        if self.junit:
-            _write_junit(self.junit, self.given.name, result)
+        print_remarks(result, {copy.message: copy.details for copy in result.copies})
+
+    def _report_stop(self, received: signal.Signals, copies: Iterable[PushedCopy]) -> None:
+        from karmadad.pusher.results import PushResult
+
+        copies = tuple(copies)
+        failed = (copy.message for copy in copies if copy.state == "failed")
+        self._report(PushResult(copies=copies, errors=(*failed, f"stopped by {received.name}; push again to finish")))
+        self.exit_code = 128 + received
 
 
 async def _until_signal(job: Callable[[], Awaitable[None]]) -> signal.Signals | None:
@@ -143,29 +166,3 @@ async def _until_signal(job: Callable[[], Awaitable[None]]) -> signal.Signals | 
             await job()
             tasks.cancel_scope.cancel()
     return received
-
-
-def _write_junit(path: Path, name: str, result: PushResult) -> None:
-    """CI systems show each object on each member as a test."""
-    cases = [(copy.member, str(copy.ref), _VERDICTS.get(copy.state), copy.reason) for copy in result.copies]
-    of_copies = {copy.message for copy in result.copies}
-    cases += [("push", error, "error", error) for error in result.errors if error not in of_copies]
-
-    root = ElementTree.Element("testsuites")
-    suite = ElementTree.SubElement(root, "testsuite", name=_xml_text(f"karmadad push {name}"), tests=str(len(cases)))
-    for attribute, counted in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
-        suite.set(attribute, str(sum(verdict == counted for _, _, verdict, _ in cases)))
-    for member, subject, verdict, reason in cases:
-        case = ElementTree.SubElement(suite, "testcase", classname=member, name=_xml_text(subject))
-        if verdict:
-            ElementTree.SubElement(case, verdict, message=_xml_text(reason))
-    ElementTree.indent(root)
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        ElementTree.ElementTree(root).write(path, encoding="utf-8", xml_declaration=True)
-    except OSError as error:
-        raise KarmadadError(f"cannot write {path}: {error.strerror}") from None
-
-
-def _xml_text(text: str) -> str:
-    return printable(text).translate(_NOT_XML)

@@ -9,7 +9,7 @@ from enum import StrEnum, auto
 
 from karmadad.api import wellknown
 from karmadad.api.binding import AggregatedStatusItem, BindingSpec
-from karmadad.api.objects import GroupKind, Object, dig
+from karmadad.api.objects import GroupKind, Object, dig, with_value, without
 from karmadad.api.work import ManifestStatus
 
 # On a binding whose finished copy has left the fleet with its cluster. The value is the template's UID.
@@ -20,6 +20,7 @@ LOST = "Lost"  # it vanished, and was not seen to finish
 CLEANED_UP = "CleanedUp"  # it finished, and its member has deleted it
 
 _JOB, _POD = GroupKind("batch", "Job"), GroupKind("", "Pod")
+_TIME_TO_LIVE = ("spec", "ttlSecondsAfterFinished")
 
 
 class Ending(StrEnum):
@@ -123,9 +124,19 @@ def has_run(manifest: Object, previous: ManifestStatus | None) -> bool:
 
 
 def was_cleaned_up(manifest: Object, previous: ManifestStatus) -> bool:
-    """Whether a copy's absence is the ordinary end of its life. A Job's never is: its copies have no time to live."""
+    """Whether a copy's absence is the ordinary end of its life. A Job's is only if the copy has a time to live."""
     finished = previous.reason == CLEANED_UP or ending_of(manifest, previous.status) is not None
-    return finished and GroupKind.of(manifest) != _JOB
+    return finished and (GroupKind.of(manifest) != _JOB or time_to_live(manifest) is not None)
+
+
+def time_to_live(obj: Object) -> int | None:
+    """A Job's. The daemon counts it on the host and gives the copies none; a push leaves it to the members."""
+    seconds: int | None = dig(obj, *_TIME_TO_LIVE) if GroupKind.of(obj) == _JOB else None
+    return seconds
+
+
+def with_time_to_live(job: Object, seconds: int | None) -> Object:
+    return without(job, *_TIME_TO_LIVE) if seconds is None else with_value(job, _TIME_TO_LIVE, seconds)
 
 
 def must_stay(template: Object, spec: BindingSpec, copies: Iterable[ManifestStatus]) -> bool:

@@ -18,7 +18,7 @@ from karmadad.core.apply.drift import as_stored
 from karmadad.core.matching.precedence import Match, PolicyIndex
 from karmadad.core.matching.skipping import Skips
 from karmadad.interpret.configured import ConfiguredInterpreters
-from karmadad.pusher import helm
+from karmadad.pusher import helm, steps
 from karmadad.pusher.results import Plan, PlannedCopy, PushError, Skipped
 from karmadad.pusher.schemas import Fault, admit
 from karmadad.pusher.sources import Manifest
@@ -142,6 +142,8 @@ def bundle_of(
         )
         if ref.group_kind in OWN_KINDS and not for_daemon:
             faults = chain(_approvals(obj), faults)
+        elif not for_daemon:
+            faults = chain(((("metadata", "annotations", key), fault) for key, fault in steps.faults(obj)), faults)
         for location, fault in faults:
             problems.append(": ".join(filter(None, (bundle.about(ref, *location), _field_path(location), fault))))
     if problems:

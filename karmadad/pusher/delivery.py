@@ -1,51 +1,38 @@
 """Hands the orders to the members' executors in a safe sequence, and follows them to their end.
 
-What others need goes first and leaves last. Nothing is removed unless all that replaces it is in place. Helm hooks run
-before and after the rest, as they do under Helm.
+Nothing is removed unless all that replaces it is in place. Helm hooks run before and after the rest, as under Helm.
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Container, Iterable, Sequence
 
 import anyio
+from msgspec.structs import replace
 
 from karmadad.api.objects import Ref
 from karmadad.api.work import WorkStatus
 from karmadad.core import works
-from karmadad.core.apply.ownership import DEFINITION, NAMESPACE
+from karmadad.core.apply.ownership import DEFINITION
+from karmadad.core.completion import time_to_live
 from karmadad.core.failover.departures import replacement_applied
 from karmadad.core.status import CopyState
 from karmadad.core.works import Outcome, Removal
 from karmadad.pusher.bundle import defined_by
 from karmadad.pusher.hooks import HookError, HookRunner, PushStopped
 from karmadad.pusher.orders import Order
-from karmadad.pusher.preview import KEPT_BY_CHART, SUSPENDED
+from karmadad.pusher.preview import HAS_EXPIRED, KEPT_BY_CHART, SUSPENDED
 from karmadad.pusher.progress import StagedRollout, needs_stages, progress_of
-from karmadad.pusher.results import Plan, PushedCopy, PushError, PushResult, State
+from karmadad.pusher.report import CopyKey, OnProgress, PushReport
+from karmadad.pusher.results import Plan, PushError, PushResult, State
+from karmadad.pusher.sequence import sequence_of, stages_of
 from karmadad.pusher.session import Options, PushSession
 from karmadad.runtime.queue import Priority
-
-OnProgress = Callable[[PushedCopy], object]
 
 # A refusal may be a matter of moments, as when a new namespace has no default ServiceAccount yet.
 PATIENCE = 5.0
 _LOOK_EVERY = 0.25
 _PAUSE_PER_COPY = 0.0002  # between looks, or looking at many copies would starve the executors
 _SAVE_TIMEOUT = 10.0
-_SUPPORTING_GROUPS = frozenset({"rbac.authorization.k8s.io", "scheduling.k8s.io", "storage.k8s.io", "node.k8s.io"})
-# These send requests to a Service, so they would block the very writes that bring it up or take it down.
-_INTERCEPTING_GROUPS = frozenset({"admissionregistration.k8s.io", "apiregistration.k8s.io"})
-_SUPPORTING_KINDS = frozenset(
-    {
-        "ConfigMap",
-        "Secret",
-        "ServiceAccount",
-        "PersistentVolume",
-        "PersistentVolumeClaim",
-        "LimitRange",
-        "ResourceQuota",
-    }
-)
+_SHORT_LIFE = 60  # seconds to live, under which a Job's pods could be gone before their logs are read
 
 
 class PushDelivery:
@@ -61,110 +48,148 @@ class PushDelivery:
     ) -> None:
         self._session = session
         self._orders = orders
-        self._plan = plan
         self._options = options
-        self._on_progress = on_progress
-        self._copies = {
-            (each.ref, each.member): PushedCopy(
-                ref=each.ref, member=each.member, action=each.action, state="pending", reason=each.reason
-            )
-            for each in plan.copies
-        }
+        self.report = report = PushReport(session, orders, plan, on_progress)
         self._revised = {each.ref for each in plan.copies if needs_stages(each)}
+        # These get their time to live once the push is done with them.
+        self._short_lived = {order.key: order for order in orders if self._is_short_lived(order)}
+        orders = [order.with_time_to_live(None) if order.key in self._short_lived else order for order in orders]
         self._writes = [order for order in orders if not (order.removal or order.hook)]
         hooks = [order for order in orders if order.hook]
-        self._idle_hooks = [order for order in hooks if self._copies[order.key].action in ("skip", "keep")]
-        self._hooks = HookRunner(session, [order for order in hooks if order not in self._idle_hooks], self._deliver)
+        self._idle_hooks = [order for order in hooks if report[order.key].action in ("skip", "keep")]
+        due = [order for order in hooks if order not in self._idle_hooks]
+        self._hooks = HookRunner(session, report, due, self._deliver)
+        self._submitted: set[CopyKey] = set()
         self._awaited: Sequence[Order] = ()
-        self._refused_at: dict[tuple[Ref, str], float] = {}
+        self._refused_at: dict[CopyKey, float] = {}
 
     async def begin(self) -> None:
         """Lists every object in its member's inventory, before any is written."""
         for order in self._orders:
             entries = self._session.inventories[order.member].entries
-            if order.key in self._copies:
-                entries[order.ref] = order.entry
-            else:
+            if order.key not in self.report.copies:
                 del entries[order.ref]
-            if order.removal or order.hook:
+            elif order.again and order.ref in entries:
+                entries[order.ref] = order.entry_before(entries[order.ref])
+            else:
+                entries[order.ref] = order.entry
+            if order.removal or order.hook or order.again:
                 self._session.members[order.member].executor.forget(order.work.metadata.name)
         await self._session.must_save()
 
     async def run(self, *, wait: bool, timeout: float) -> PushResult:
         problems: Sequence[str] = ()
-        for key in (order.key for order in self._idle_hooks):
-            self._report(key, "skipped" if self._copies[key].action == "skip" else "kept", self._copies[key].reason)
+        for copy in (self.report[order.key] for order in self._idle_hooks):
+            self.report.set((copy.ref, copy.member), "skipped" if copy.action == "skip" else "kept", copy.reason)
         try:
-            with anyio.move_on_after(timeout) as deadline:
-                await (self._uninstall() if self._options.delete else self._deploy(wait))
-            if deadline.cancelled_caught:
-                self._time_out(timeout)
-                if all(copy.state != "failed" for copy in self._copies.values()):
-                    problems = [f"timed out after {timeout:g}s; push again to finish"]
-        except PushStopped:
-            pass
-        except HookError as error:
-            self._report(error.order.key, "failed", str(error))
-        except PushError as error:
-            problems = error.problems
+            problems = await self._carry_out(wait, timeout)
+            await self.report.explain_failures()
+            await self._give_times_to_live()
         finally:
+            for key in self.report.having("pending"):
+                self.report.set(key, "skipped", "the push stopped before it was done")
             unsaved = await self._save()
-        for key, copy in self._copies.items():
-            if copy.state == "pending":
-                self._report(key, "skipped", "the push stopped before it was done")
-        failed = [copy.message for copy in self._copies.values() if copy.state == "failed"]
-        return PushResult(
-            copies=tuple(self._copies.values()),
-            errors=(*failed, *(unsaved or problems)),
-            warnings=self._plan.warnings,
-            skipped=self._plan.skipped,
-        )
+        return self.report.result(unsaved or problems)
 
     async def remember(self) -> list[str]:
         """Stores what the next run needs in order to write nothing, and to run no Job again."""
         for order in self._writes:
             entries = self._session.inventories[order.member].entries
             for observed in self._status(order).manifest_statuses:
-                entries[order.ref] = order.entry_after(observed)
+                entries[order.ref] = self._short_lived.get(order.key, order).entry_after(observed)
         return await self._session.save()
 
     def report_contests(self) -> None:
         """Tells of each copy that something on its member keeps undoing."""
         for order in self._writes:
             if message := works.contest_of(self._status(order)):
-                self._report(order.key, self._copies[order.key].state, f"contested: {message}")
+                self.report.set(order.key, self.report[order.key].state, f"contested: {message}")
 
     async def _save(self) -> list[str]:
         with anyio.move_on_after(_SAVE_TIMEOUT, shield=True):
             return await self.remember()
         return ["the inventories could not be written in time"]
 
+    async def _carry_out(self, wait: bool, timeout: float) -> Sequence[str]:
+        """Returns the problems that are not those of a copy."""
+        try:
+            with anyio.move_on_after(timeout):
+                await (self._uninstall() if self._options.delete else self._deploy(wait))
+                return ()
+            self._time_out(timeout)
+            return () if self.report.having("failed") else [f"timed out after {timeout:g}s; push again to finish"]
+        except PushStopped:
+            pass
+        except HookError as error:
+            self.report.set(error.order.key, "failed", str(error))
+        except PushError as error:
+            return error.problems
+        return ()
+
     async def _deploy(self, wait: bool) -> None:
-        for order in self._writes:
-            if (copy := self._copies[order.key]).action == "lost":
-                self._report(order.key, "failed", copy.reason)
-        self._writes = [order for order in self._writes if self._copies[order.key].action != "lost"]
-        foundations, *rest = _stages(self._writes)
+        foundations, supports, waves = sequence_of(self._writes)
+        wait = wait or "test" in self._options.hooks
+        vanished = self._vanished({order.key for wave in (waves if wait else waves[:-1]) for order in wave})
+        self._writes = [order for order in self._writes if order.key not in vanished]
         await self._apply([foundations])
         await self._hooks.run("pre")
-        await self._apply(rest)
-        await self._save()  # before the wait, during which a pipeline is most likely to be killed
-        await self._await_health(wait or "test" in self._options.hooks)
+        await self._apply([supports])
+        for wave in waves:
+            present = [order for order in wave if order.key not in vanished]
+            if reruns := [order for order in present if order.again]:
+                await self._hooks.make_way(reruns)
+            self.report.started.update(order.key for order in present if self.report[order.key].action == "create")
+            await self._apply(stages_of(present))
+            await self._save()  # before the wait, during which a pipeline is most likely to be killed
+            if wave is not waves[-1]:
+                await self._until([order for order in present if order.step.waits], _is_settled)
+                if any(self.report[order.key].state == "failed" for order in wave):
+                    raise PushStopped
+        await self._await_health(wait)
         await self._hooks.run("post")
         await self._hooks.run("test")
-        await self._remove(_stages(self._leaving()))
+        await self._remove(stages_of(self._leaving()))
+
+    def _vanished(self, awaited: Container[CopyKey]) -> set[CopyKey]:
+        """Reports the jobs that are gone without having been seen to succeed. They are not created again."""
+        copies = ((order, self.report[order.key]) for order in self._writes)
+        gone = [(order, copy) for order, copy in copies if copy.action == "lost" or copy.reason == HAS_EXPIRED]
+        for order, copy in gone:
+            matters = copy.action == "lost" or (order.key in awaited and order.step.waits)
+            self.report.set(order.key, "failed" if matters else "kept", copy.reason)
+        return {order.key for order, _ in gone}
+
+    def _is_short_lived(self, order: Order) -> bool:
+        if order.removal or not order.is_run or self.report[order.key].action != "create":
+            return False
+        seconds = time_to_live(order.manifest)
+        return isinstance(seconds, int) and seconds < _SHORT_LIFE
+
+    async def _give_times_to_live(self) -> None:
+        """If this is cut short, the next push does it, as it would repair any other drift."""
+        jobs = [order for key, order in self._short_lived.items() if key in self._submitted]
+        # As having run, or a hook that has been deleted would be created again.
+        self._submit(order._replace(entry=replace(order.entry, ran=True)) for order in jobs)
+        with anyio.move_on_after(PATIENCE):
+            while any(works.outcome(order.work, self._status(order)) is Outcome.PENDING for order in jobs):
+                await self._session.wait_for_change(_LOOK_EVERY)
+        self._hooks.forget([order for order in jobs if order.hook])
 
     async def _uninstall(self) -> None:
         await self._hooks.run("pre")
-        foundations, *rest = _stages(self._leaving())
+        foundations, *rest = stages_of(self._leaving())
         await self._remove(rest)
         await self._hooks.run("post")
         await self._hooks.remove_all()
         await self._remove([foundations])
 
     async def _deliver(self, hooks: Sequence[Order]) -> None:
-        await self._apply(_stages(hooks))
-        await self._until(hooks, lambda _, state: state == "healthy")
+        try:
+            await self._apply(stages_of(hooks))
+            await self._until(hooks, lambda _, state: state == "healthy")
+        except PushStopped:
+            await self.report.explain_failures()  # now, since hook-failed deletes the pods
+            raise
 
     async def _apply(self, stages: Iterable[Sequence[Order]]) -> None:
         for stage in stages:
@@ -195,28 +220,28 @@ class PushDelivery:
                 self._submit(rollout.advance(is_done))
                 if holders := rollout.holders:
                     for order in holders:
-                        self._report(order.key, "failed", f"it holds stage {rollout.progress.stage}, as {SUSPENDED}")
+                        self.report.set(order.key, "failed", f"it holds stage {rollout.progress.stage}, as {SUSPENDED}")
                     raise PushStopped
                 if rollout.progress.phase == "Failed":
                     for order in [order for order in rollout.begun if not is_done(order)]:
-                        why = f"stage {rollout.progress.stage} missed its deadline: {self._copies[order.key].reason}"
-                        self._report(order.key, "failed", why)
+                        why = f"stage {rollout.progress.stage} missed its deadline: {self.report[order.key].reason}"
+                        self.report.set(order.key, "failed", why)
                     raise PushStopped
             self._awaited = [order for rollout in rollouts for order in rollout.begun if not is_done(order)]
             await self._session.wait_for_change(_LOOK_EVERY)
 
     async def _await_health(self, wait: bool) -> None:
         moved = {order.ref for order in self._orders if order.removal and order.entry.graceful and not order.stale}
-        awaited = [order for order in self._writes if wait or order.ref in moved]
-        await self._until(awaited, lambda _, state: state in ("healthy", "kept"))
+        awaited = [order for order in self._writes if (wait and order.step.waits) or order.ref in moved]
+        await self._until(awaited, _is_settled)
 
     def _leaving(self) -> list[Order]:
         """The removals to carry out. The others are reported as kept."""
         leaving = []
         for order in self._orders:
-            if order.removal and (copy := self._copies.get(order.key)):
+            if order.removal and (copy := self.report.copies.get(order.key)):
                 if copy.action == "keep":
-                    self._report(order.key, "kept", copy.reason)
+                    self.report.set(order.key, "kept", copy.reason)
                     # It keeps this push's marks, so that a later push of this name takes it back, as Helm would.
                     if copy.reason == KEPT_BY_CHART:
                         del self._session.inventories[order.member].entries[order.ref]
@@ -226,7 +251,7 @@ class PushDelivery:
         pinned = self._pinned_members()
         for order in leaving:
             if order.member in pinned:
-                self._report(order.key, "kept", f"{pinned[order.member]} cannot leave this member yet")
+                self.report.set(order.key, "kept", f"{pinned[order.member]} cannot leave this member yet")
         return [order for order in leaving if order.member not in pinned]
 
     async def _remove(self, stages: Sequence[Sequence[Order]]) -> None:
@@ -246,7 +271,7 @@ class PushDelivery:
         return {
             order.member: order.ref
             for order in self._orders
-            if order.removal is Removal.KEEP_DATA and order.key in self._copies
+            if order.removal is Removal.KEEP_DATA and order.key in self.report.copies
             if not order.entry.hook  # a hook's run needs no replacement
             if order.work.spec.suspend_dispatching or not replacement_applied(order.spec, copies.get(order.ref, {}))
         }
@@ -255,6 +280,7 @@ class PushDelivery:
         for order in orders:
             stored = WorkStatus(manifest_statuses=[known]) if (known := order.remembered) else None
             self._session.members[order.member].executor.submit(order.work, Priority.LIVE, stored=stored)
+            self._submitted.add(order.key)
 
     async def _until(self, orders: Sequence[Order], done: Callable[[Order, State], bool]) -> None:
         while True:
@@ -270,13 +296,15 @@ class PushDelivery:
     def _look_at(self, order: Order) -> State:
         key, now = order.key, anyio.current_time()
         state, reason, refused = progress_of(order, self._status(order))
+        if state == "failed" and not order.step.waits:
+            state = "applied"  # how it ends is no concern of the push
         if not refused:
             self._refused_at.pop(key, None)
         elif now - self._refused_at.setdefault(key, now) >= PATIENCE:
             state = "failed"
         if unready_reason := self._session.unready_reason(order.member):
             state, reason = "failed", f"the member is {unready_reason}"
-        self._report(key, state, reason)
+        self.report.set(key, state, reason)
         return state
 
     def _is_served(self, order: Order) -> bool:
@@ -288,29 +316,12 @@ class PushDelivery:
 
     def _time_out(self, timeout: float) -> None:
         # With nothing awaited, time ran out in a soak or between two steps, and what has not begun is what failed.
-        unbegun = [key for key, copy in self._copies.items() if copy.state == "pending"]
-        for key in [order.key for order in self._awaited] or unbegun:
-            self._report(key, "failed", f"timed out after {timeout:g}s: {self._copies[key].reason or 'not done'}")
+        for key in [order.key for order in self._awaited] or self.report.having("pending"):
+            self.report.set(key, "failed", f"timed out after {timeout:g}s: {self.report[key].reason or 'not done'}")
 
     def _status(self, order: Order) -> WorkStatus:
         return self._session.status(order.member, order.work)
 
-    def _report(self, key: tuple[Ref, str], state: State, reason: str) -> None:
-        old = self._copies[key]
-        if (old.state, old.reason) != (state, reason):
-            self._copies[key] = new = replace(old, state=state, reason=reason)
-            if self._on_progress and (state != "pending" or reason):
-                self._on_progress(new)
 
-
-def _stages(orders: Iterable[Order]) -> list[list[Order]]:
-    """Namespaces and CRDs; then what pods use; then the rest; then webhooks and APIServices."""
-    stages: list[list[Order]] = [[], [], [], []]
-    for order in orders:
-        ref = order.ref
-        supports = ref.group in _SUPPORTING_GROUPS or (not ref.group and ref.kind in _SUPPORTING_KINDS)
-        if ref.group_kind in (NAMESPACE, DEFINITION):
-            stages[0].append(order)
-        else:
-            stages[1 if supports else 3 if ref.group in _INTERCEPTING_GROUPS else 2].append(order)
-    return stages
+def _is_settled(_: Order, state: State) -> bool:
+    return state in ("healthy", "kept")

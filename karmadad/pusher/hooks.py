@@ -1,4 +1,7 @@
-"""Runs the Helm hooks of one push, a phase at a time, and records on each member which of them have run."""
+"""Runs the Helm hooks of one push, a phase at a time, and records on each member which of them have run.
+
+A job that runs again makes way for its next run as a hook does, so that is here too.
+"""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
@@ -16,6 +19,7 @@ from karmadad.pusher import helm
 from karmadad.pusher.inventory import HookRun
 from karmadad.pusher.orders import Order
 from karmadad.pusher.progress import progress_of
+from karmadad.pusher.report import PushReport
 from karmadad.pusher.session import PushSession
 from karmadad.runtime.queue import Priority
 
@@ -39,6 +43,7 @@ class HookRunner:
     """Does all that surrounds a hook's run. Creating it and waiting for its end is left to `deliver`."""
 
     session: PushSession
+    report: PushReport
     orders: Sequence[Order]
     deliver: Callable[[Sequence[Order]], Awaitable[None]]  # raises PushStopped if one of the hooks fails
 
@@ -50,6 +55,8 @@ class HookRunner:
         runs = [order for order in due if helm.runs_to_completion(order.ref)]
         await self._delete([order for order in runs if await self._is_in_the_way(order)])
         for order in runs:
+            if await self._live(order) is None:
+                self.report.started.add(order.key)
             self._record(order, replace(self._run_of(order), started=True))
         await self.session.must_save()
         try:
@@ -60,8 +67,17 @@ class HookRunner:
         for order in due:
             run = self._run_of(order)
             self._record(order, replace(run, due=[e for e in run.due if helm.phase_of(e) != phase], started=False))
+            if self._run_of(order).due:  # it has not passed until it has run in its later phases too
+                self.report.set(order.key, "pending", "")
         await self.session.must_save()  # first, since a hook that is deleted leaves no other sign of having run
         await self._clean_up(due, Ending.SUCCEEDED)
+
+    async def make_way(self, jobs: Sequence[Order]) -> None:
+        """Deletes the earlier runs of jobs that are no hooks. Their pods go first, so that no two runs overlap."""
+        await self._delete([o._replace(work=works.with_annotation(o.work, wellknown.FOREGROUND, "true")) for o in jobs])
+        for order in jobs:
+            self.session.inventories[order.member].entries[order.ref] = order.entry
+        await self.session.must_save()
 
     async def remove_all(self) -> None:
         """Ends a deletion: no later push would remove what its hooks have left."""
@@ -79,7 +95,7 @@ class HookRunner:
             for key in sorted(steps):
                 await self.deliver(steps[key])
         finally:
-            self._forget(orders)  # or an executor would bring back a hook that is deleted
+            self.forget(orders)  # or an executor would bring back a hook that is deleted
 
     async def _is_in_the_way(self, order: Order) -> bool:
         """A run that an interrupted push started is waited for, and only started again if it has failed."""
@@ -104,9 +120,9 @@ class HookRunner:
                 while not await self._is_gone(order):
                     await self.session.wait_for_change(_LOOK_EVERY)
         finally:
-            self._forget(leaving)
+            self.forget(leaving)
 
-    def _forget(self, orders: Sequence[Order]) -> None:
+    def forget(self, orders: Sequence[Order]) -> None:
         for order in orders:
             self.session.members[order.member].executor.forget(order.work.metadata.name)
 
@@ -116,7 +132,7 @@ class HookRunner:
             raise HookError(order, f"the member is {unready_reason}")
         if refused:
             raise HookError(order, reason)
-        return state != "pending" and not (helm.runs_to_completion(order.ref) and await self._live(order))
+        return state != "pending" and not (order.is_run and await self._live(order))
 
     async def _live(self, order: Order) -> Object | None:
         """This push's Job or Pod, as the member's executor sees it."""

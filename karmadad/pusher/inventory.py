@@ -47,10 +47,12 @@ class Entry(Model, frozen=True, kw_only=True):
     clusters: list[TargetCluster] = msgspec.field(default_factory=list)
     record: str = ""  # the scheduler's
     abandoned: list[str] = msgspec.field(default_factory=list)  # forgotten members that had a share of this Job
+    placed_as: str = ""  # a digest of a job's spec in the input
     # About this member's copy.
     preserve: bool = False
     digest: str = ""  # of where the member stores something other than what was applied
     ran: bool = False  # it runs to completion, and must not be created again
+    ran_as: str = ""  # a digest of the spec that it was given
     ending: Ending | None = None  # as a push has seen it, for a kind that its member may delete afterwards
     graceful: bool = False  # karmadad moved it away, so it stays until its replacement is healthy
     hook: HookRun | None = None

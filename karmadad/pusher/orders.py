@@ -11,19 +11,32 @@ from karmadad.api import names, wellknown
 from karmadad.api.binding import Binding, BindingSpec
 from karmadad.api.meta import ObjectMeta
 from karmadad.api.objects import Object, Ref
-from karmadad.api.work import ManifestStatus, Work, unpack
+from karmadad.api.work import ManifestStatus, Work, Workload, pack, unpack
 from karmadad.core import bindings, works
-from karmadad.core.apply.ownership import NAMESPACE
-from karmadad.core.completion import CLEANED_UP, Ending, ending_of, has_run, was_cleaned_up
+from karmadad.core.apply.drift import differences
+from karmadad.core.apply.ownership import NAMESPACE, foreign_owner
+from karmadad.core.completion import (
+    CLEANED_UP,
+    Ending,
+    ending_of,
+    has_run,
+    may_complete,
+    runs_to_completion,
+    time_to_live,
+    was_cleaned_up,
+    with_time_to_live,
+)
 from karmadad.core.render.rendering import bare_work
 from karmadad.core.scheduling.record import RECORD_ANNOTATION
 from karmadad.core.works import Removal
+from karmadad.kube.errors import KubeError
 from karmadad.pusher import helm
 from karmadad.pusher.bundle import Bundle
 from karmadad.pusher.inventory import Entry, HookRun
 from karmadad.pusher.placing import Placed, Placer
 from karmadad.pusher.results import PushError
 from karmadad.pusher.session import Options, PushSession
+from karmadad.pusher.steps import PushStep, Rerun, step_of, work_digest, work_of
 
 
 class Order(NamedTuple):
@@ -37,6 +50,8 @@ class Order(NamedTuple):
     replicas: int | None = None
     stale: bool = False  # it is no longer in the input, and is not to be pruned
     hook: helm.Hook | None = None
+    step: PushStep = PushStep()
+    again: str = ""  # why the job's earlier run is to be replaced by a new one
 
     @property
     def key(self) -> tuple[Ref, str]:
@@ -50,15 +65,31 @@ class Order(NamedTuple):
     def manifest(self) -> Object:
         return unpack(self.work.spec.workload.manifests[0])
 
+    @property
+    def is_run(self) -> bool:
+        """Whether its success is to end, where that of other objects is to be healthy."""
+        if self.hook:
+            return helm.runs_to_completion(self.ref)
+        return may_complete(self.ref.group_kind) and runs_to_completion(self.manifest)
+
+    def with_time_to_live(self, seconds: int | None) -> "Order":
+        workload = Workload(manifests=[pack(with_time_to_live(self.manifest, seconds))])
+        return self._replace(work=replace(self.work, spec=replace(self.work.spec, workload=workload)))
+
     def ending(self, observed: ManifestStatus) -> Ending | None:
         """How the copy has ended. Of one that its member has deleted, only an earlier push may know."""
         seen = ending_of(self.manifest, observed.status)
         return seen or (self.entry.ending if observed.reason == CLEANED_UP else None)
 
+    def entry_before(self, old: Entry) -> Entry:
+        """The entry of a job that is to run again, for as long as its earlier run is on the member."""
+        return replace(self.entry, digest=old.digest, ran=old.ran, ran_as=old.ran_as, ending=old.ending)
+
     def entry_after(self, observed: ManifestStatus) -> Entry:
         """The entry with what the next push has to know of this copy."""
-        manifest = self.manifest
-        ending = self.ending(observed) if was_cleaned_up(manifest, observed) else None
+        manifest, ending = self.manifest, self.ending(observed)
+        if ending is Ending.SUCCEEDED and not was_cleaned_up(manifest, observed):
+            ending = None  # nothing depends on it, so it is not worth a write
         return replace(self.entry, digest=observed.digest, ran=has_run(manifest, observed), ending=ending)
 
     @property
@@ -73,9 +104,11 @@ class Order(NamedTuple):
 async def orders_for(session: PushSession, bundle: Bundle, options: Options) -> list[Order]:
     """In the order of the input. Raises PushError with all that keeps a template from being placed or rendered."""
     latest = _latest_entries(session, options.forget)
-    # A Job keeps its first placement, but each run of a hook is a new Job.
     hooks = {ref for ref, manifest in bundle.origins.items() if helm.hook_of(manifest.obj)}
-    previous = {ref: _as_binding(entry) for ref, entry in latest.items() if ref not in hooks}
+    # A Job keeps its first placement, but each run of a hook, or of a job that runs again, is a new Job.
+    afresh = hooks | {ref for ref, obj in bundle.templates.items() if _is_new_job(obj, latest.get(ref), options.rerun)}
+    previous = {ref: _as_binding(entry) for ref, entry in latest.items() if ref not in afresh}
+    given = dict(bundle.templates)  # placing prunes them
     release = _release_of(bundle, options)
     if options.delete:
         bundle.templates = {ref: obj for ref, obj in bundle.templates.items() if _is_delete_hook(obj)}
@@ -88,7 +121,12 @@ async def orders_for(session: PushSession, bundle: Bundle, options: Options) -> 
             shared = _shared_entry(placed.binding, latest.get(ref))
             if ref in hooks:
                 shared = Entry(resource=shared.resource)
-            orders += await _orders_about(placed, placer, session, shared)
+            elif ref in given:
+                abandoned = [] if ref in afresh else shared.abandoned
+                shared = replace(shared, placed_as=work_digest(given[ref]), abandoned=abandoned)
+            for order in await _orders_about(placed, placer, session, shared):
+                is_given = ref in given and not order.removal
+                orders.append(await _as_step(order, given[ref], session, options.rerun) if is_given else order)
     if placer.problems:
         raise PushError(placer.problems)
     if options.delete:  # a member that has nothing is owed no hook
@@ -100,6 +138,47 @@ async def orders_for(session: PushSession, bundle: Bundle, options: Options) -> 
         *_with_hook_runs(orders, session, release, options),
         *_removals(session, dropped, spared, release, options),
     ]
+
+
+def _is_new_job(template: Object, last: Entry | None, rerun: Rerun) -> bool:
+    rerun = step_of(template, rerun).rerun
+    has_changed = last is not None and last.placed_as not in ("", work_digest(template))
+    return rerun == "always" or (rerun == "on-change" and has_changed)
+
+
+async def _as_step(order: Order, template: Object, session: PushSession, rerun: Rerun) -> Order:
+    """The order with what the template's annotations ask for, and with the time to live that rendering drops."""
+    order = order._replace(step=step_of(template, rerun))
+    if not runs_to_completion(template):
+        return order
+    if (seconds := time_to_live(template)) is not None:
+        order = order.with_time_to_live(seconds)
+    if order.hook or order.work.spec.suspend_dispatching:
+        return order
+    entry = replace(order.entry, ran_as=work_digest(order.manifest))
+    if order.step.rerun != "never" and (again := await _reason_to_rerun(order, session)):
+        return order._replace(again=again, entry=replace(entry, ran=False, ending=None, digest=""))
+    return order._replace(entry=entry)
+
+
+async def _reason_to_rerun(order: Order, session: PushSession) -> str:
+    """Empty if the job has not run on the member, or if that run still stands."""
+    member, ref, last = session.members[order.member], order.ref, order.entry
+    resource = member.discovery.preferred(ref.group_kind)
+    try:
+        live = await member.client.find(resource, ref.namespace, ref.name) if resource else None
+    except KubeError as error:
+        raise PushError([f"{ref} on {order.member}: {error}"]) from None
+    if foreign_owner(live, session.fleet) if live else not last.ran:
+        return ""
+    if order.step.rerun == "always":
+        return "it runs at each push"
+    # An earlier karmadad kept no digest.
+    differs = live is not None and differences(work_of(order.manifest), work_of(live))
+    if last.ran_as != work_digest(order.manifest) if last.ran_as else differs:
+        return "it has changed, and runs again"
+    ending = ending_of(live, live.get("status")) if live else last.ending
+    return "it has failed, and runs again" if ending is Ending.FAILED else ""
 
 
 def _removals(
@@ -222,4 +301,5 @@ def _with_shared(own: Entry, shared: Entry) -> Entry:
         clusters=shared.clusters,
         record=shared.record,
         abandoned=shared.abandoned,
+        placed_as=shared.placed_as,
     )

@@ -15,11 +15,11 @@ from karmadad.core.apply.drift import differences
 from karmadad.core.apply.managers import with_injected_bundles
 from karmadad.core.apply.ownership import release_patch
 from karmadad.core.apply.secrets import masked
-from karmadad.core.completion import Ending, ending_of
+from karmadad.core.completion import Ending, ending_of, time_to_live, was_cleaned_up, with_time_to_live
 from karmadad.core.render.pruning import prune
 from karmadad.core.works import Removal
 from karmadad.errors import KarmadadError
-from karmadad.kube.errors import ApiError, Conflict, Forbidden, KubeError, NotFound
+from karmadad.kube.errors import ApiError, Conflict, Forbidden, Invalid, KubeError, NotFound
 from karmadad.member.applier import Lost, Step
 from karmadad.member.writer import ObjectWriter
 from karmadad.pusher import helm
@@ -27,10 +27,12 @@ from karmadad.pusher.bundle import Bundle, defined_by
 from karmadad.pusher.orders import Order
 from karmadad.pusher.results import FieldChange, Plan, PlannedCopy
 from karmadad.pusher.session import PushSession, confirmed
+from karmadad.pusher.steps import HOW_TO_RERUN, work_of
 from karmadad.runtime.informer import as_object
 
 HAS_RUN = "it has succeeded, and its member has deleted it"
 HAS_FAILED = "it has failed, and its member has deleted it; it is not run again"
+HAS_EXPIRED = "its member has deleted it, and no push saw how it ended; it is not run again"
 SUSPENDED = "its policy suspends dispatching"
 PRESERVED = "its policy preserves it"
 KEPT_FOR_DATA = "a change of placement never deletes what holds data"
@@ -39,6 +41,7 @@ KEPT_BY_CHART = "its helm.sh/resource-policy is keep"
 _STAND_IN_NAMESPACE = "default"
 _STAND_IN_NAME = "karmadad-dry-run"
 _MALFORMED = (400, 422, 500)  # a field that the schema lacks gets an apply a 500
+_UNCHANGEABLE = ("immutable", "may not change fields")
 
 
 async def preview(session: PushSession, bundle: Bundle, orders: Sequence[Order]) -> Plan:
@@ -71,6 +74,7 @@ class _Preview:
         self._skipped = skipped
         self.limiter = anyio.CapacityLimiter(session.config.concurrency.member)
         self._member = member = session.members[name]
+        self._entries = session.inventories[name].entries
         self._fleet = session.fleet
         self._interpreters = session.interpreters.chain
         self._redefined: set[GroupKind] = set()  # kinds whose CRD is about to be created or changed
@@ -83,8 +87,9 @@ class _Preview:
         )
         if order.entry.hook and not order.entry.hook.due:
             return replace(copy, action="skip", reason="the hook has run for this input, or is for another command")
-        if order.entry.hook:
-            copy = replace(copy, reason=f"a hook for {', '.join(order.entry.hook.due)}")
+        copy = replace(
+            copy, reason=f"a hook for {', '.join(order.entry.hook.due)}" if order.entry.hook else order.again
+        )
         held_back = replace(copy, action="keep", reason=SUSPENDED) if order.work.spec.suspend_dispatching else None
         resource = self._member.discovery.resource(manifest["apiVersion"], ref.kind)
         if resource is None:
@@ -92,15 +97,13 @@ class _Preview:
                 raise KubeError(f"the member does not serve {manifest['apiVersion']} {ref.kind}")
             return held_back or copy
 
-        if order.hook and helm.runs_to_completion(ref) and await self._replaces_earlier_run(order, resource):
+        if (order.again or (order.hook and order.is_run)) and await self._replaces_earlier_run(order, resource):
             return held_back or copy
         step = Step(order.work, order.work.spec.workload.manifests[0], manifest, resource, order.remembered, False)
         try:
             synced = await self._member.executor.applier.sync(step, may_write=False)
         except Lost as error:
-            if order.entry.ending is Ending.SUCCEEDED:
-                return replace(copy, action="unchanged", reason=HAS_RUN)
-            return replace(copy, action="lost", reason=HAS_FAILED if order.entry.ending else str(error))
+            return self._vanished(order, copy, error)
         if not synced.withheld:
             borrowed = synced.live and ownership.foreign_owner(synced.live, self._fleet)
             return replace(copy, action="unchanged", reason="it exists, and is used as it is" if borrowed else "")
@@ -116,11 +119,30 @@ class _Preview:
             await self._preview_write(resource, self._interpreters.first_apply(manifest))
             return copy
         desired = with_injected_bundles(await self._interpreters.retain(manifest, as_object(live)), live)
-        changes = field_changes(live, await self._preview_write(resource, desired, live) or desired)
+        try:
+            changes = field_changes(live, await self._preview_write(resource, desired, live) or desired)
+        except Invalid as error:
+            # The server's message is a dump of the whole pod template.
+            if order.is_run and not adoptable and any(words in error.message for words in _UNCHANGEABLE):
+                raise _changed_job(order, live) from None
+            raise
         return replace(copy, action="update", changes=changes, reason="it is adopted" if adoptable else "")
 
+    def _vanished(self, order: Order, copy: PlannedCopy, error: Lost) -> PlannedCopy:
+        """For a job that has run, and is no longer on the member."""
+        last, known = self._entries[order.ref], order.remembered
+        if known and last.ending is Ending.SUCCEEDED and was_cleaned_up(order.manifest, known):
+            copy = replace(copy, action="unchanged", reason=HAS_RUN)
+        elif last.ending is None and time_to_live(order.manifest) is not None:
+            copy = replace(copy, action="unchanged", reason=HAS_EXPIRED)
+        else:
+            copy = replace(copy, action="lost", reason=HAS_FAILED if last.ending is Ending.FAILED else str(error))
+        if last.ran_as not in ("", order.entry.ran_as):
+            raise _changed_job(order, None)
+        return copy
+
     async def _replaces_earlier_run(self, order: Order, resource: Resource) -> bool:
-        """Whether the hook's Job or Pod is still there from an earlier push. If so, this checks the one to come."""
+        """Whether the job or the hook is still there from an earlier push. If so, this checks the one to come."""
         live = await self._member.client.find(resource, order.ref.namespace, order.ref.name)
         if live is None or ownership.foreign_owner(live, self._fleet):
             return False
@@ -188,6 +210,12 @@ class _Preview:
         return await confirmed(self._member, lambda: self._writer.write(resource, body, live))
 
 
+def _changed_job(order: Order, live: Object | None) -> KubeError:
+    changed = differences({"spec": work_of(order.manifest)}, live) if live else []
+    where = f" ({changed[0].path}{', and more' if changed[1:] else ''})" if changed else ""
+    return KubeError(f"it has changed{where}, and a {order.ref.kind} runs only once; {HOW_TO_RERUN}")
+
+
 def shown(manifest: Object) -> Object:
     """The manifest without karmadad's marks, and without a Secret's values."""
     return masked(_unmarked(manifest))
@@ -203,7 +231,8 @@ def field_changes(before: Object, after: Object) -> tuple[FieldChange, ...]:
 
 def _unmarked(obj: Object) -> Object:
     ours = release_patch(with_value(obj, ("metadata", "resourceVersion"), ""))["metadata"]
-    obj = prune(obj)
+    seconds, obj = time_to_live(obj), prune(obj)
+    obj = obj if seconds is None else with_time_to_live(obj, seconds)
     for field, values in (("labels", labels_of(obj)), ("annotations", annotations_of(obj))):
         kept = {key: value for key, value in values.items() if key not in ours[field]}
         obj = with_value(obj, ("metadata", field), kept) if kept else without(obj, "metadata", field)

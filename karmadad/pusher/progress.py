@@ -9,17 +9,18 @@ from karmadad.api.objects import dig
 from karmadad.api.policy import Rollout
 from karmadad.api.work import ManifestStatus, WorkStatus
 from karmadad.core import works
-from karmadad.core.bindings import runs_once
-from karmadad.core.completion import CLEANED_UP, Ending, may_complete
+from karmadad.core.completion import CLEANED_UP, Ending
 from karmadad.core.rollout import stages
 from karmadad.core.rollout.progress import Progress, RevisionHealth, completed
 from karmadad.core.works import Outcome, with_annotation
-from karmadad.interpret.native.conditions import find, holds
+from karmadad.interpret.native.conditions import find
 from karmadad.pusher import helm
 from karmadad.pusher.orders import Order
 from karmadad.pusher.preview import HAS_FAILED, HAS_RUN, SUSPENDED
 from karmadad.pusher.results import PlannedCopy, State
 from karmadad.runtime.clock import Clock
+
+COMPLETE = "complete"
 
 
 class CopyProgress(NamedTuple):
@@ -43,15 +44,10 @@ def progress_of(order: Order, status: WorkStatus) -> CopyProgress:
         left = condition.reason == works.LEFT
         return CopyProgress("kept", condition.message.partition(": ")[2]) if left else CopyProgress("removed")
     observed = status.manifest_statuses[0]
-    if runs_once(order.ref):
-        return _job_progress(order, observed)
-    if order.hook:
-        return _hook_progress(order, observed)
-    ending = order.ending(observed) if may_complete(order.ref.group_kind) else None
-    if observed.reason == CLEANED_UP:
-        return CopyProgress("kept", HAS_RUN) if ending is Ending.SUCCEEDED else CopyProgress("failed", HAS_FAILED)
-    if ending is Ending.FAILED:  # not final, since some operators run a job again when it is edited
-        return CopyProgress("applied", "it has failed")
+    if order.is_run:
+        return _run_progress(order, observed)
+    if order.hook:  # as for Helm, a hook that is no Job or Pod only has to exist
+        return CopyProgress("healthy")
     if observed.health == "Healthy":
         return CopyProgress("healthy")
     ready = dig(observed.status, "readyReplicas", default=0)
@@ -59,29 +55,26 @@ def progress_of(order: Order, status: WorkStatus) -> CopyProgress:
     return CopyProgress("applied", ", ".join(filter(None, (observed.reason, count))) or "not healthy")
 
 
-def _hook_progress(order: Order, observed: ManifestStatus) -> CopyProgress:
-    """As for Helm, a Pod has to succeed, and an object of any other kind only has to exist."""
-    if not helm.runs_to_completion(order.ref):
-        return CopyProgress("healthy")
-    match order.ending(observed):
-        case Ending.SUCCEEDED:
-            return CopyProgress("healthy", "complete")
-        case Ending.FAILED:
-            return CopyProgress("failed", "the Pod failed")
-    return CopyProgress("applied", observed.reason or "not complete")
-
-
-def _job_progress(order: Order, observed: ManifestStatus) -> CopyProgress:
-    """A running Job counts as healthy elsewhere. A pipeline wants to know how it ended."""
-    if holds(observed.status, "Complete"):
-        return CopyProgress("healthy", "complete")
-    if observed.health == "Unhealthy":
-        verdict = find(observed.status, "Failed") or find(observed.status, "FailureTarget") or {}
-        cause = ": ".join(filter(None, (verdict.get("reason"), verdict.get("message")))) or observed.reason
-        return CopyProgress("failed", f"the Job failed: {cause}")
-    if dig(order.manifest, "spec", "suspend"):
+def _run_progress(order: Order, observed: ManifestStatus) -> CopyProgress:
+    """A running job counts as healthy elsewhere. A pipeline wants to know how it ended."""
+    ending, is_gone = order.ending(observed), observed.reason == CLEANED_UP
+    if is_gone and not observed.status:  # only an earlier push has seen it
+        return CopyProgress("kept", HAS_RUN) if ending is Ending.SUCCEEDED else CopyProgress("failed", HAS_FAILED)
+    if ending is Ending.SUCCEEDED:
+        return CopyProgress("healthy", COMPLETE)
+    # An operator's job may be meant to run for days, and some operators run one again when it is edited.
+    must_end = helm.runs_to_completion(order.ref) or order.step.order is not None or order.step.rerun != "never"
+    if ending is Ending.FAILED:
+        return CopyProgress("failed" if must_end or is_gone else "applied", _failure(order, observed))
+    if dig(order.manifest, "spec", "suspend") is True:
         return CopyProgress("healthy", "suspended")
-    return CopyProgress("applied", "not complete")
+    is_enough = observed.health == "Healthy" and not must_end
+    return CopyProgress("healthy" if is_enough else "applied", observed.reason or "not complete")
+
+
+def _failure(order: Order, observed: ManifestStatus) -> str:
+    verdict = find(observed.status, "Failed") or find(observed.status, "FailureTarget") or {}
+    return ": ".join(filter(None, (f"the {order.ref.kind} failed", verdict.get("reason"), verdict.get("message"))))
 
 
 def needs_stages(copy: PlannedCopy) -> bool:

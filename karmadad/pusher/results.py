@@ -9,6 +9,7 @@ from karmadad.errors import KarmadadError
 
 Action = Literal["create", "update", "unchanged", "delete", "release", "keep", "lost", "skip"]
 State = Literal["pending", "applied", "healthy", "removed", "kept", "skipped", "failed"]
+Verdict = Literal["passed", "failed", "skipped"]
 
 _PROBLEMS_IN_MESSAGE = 10
 
@@ -75,6 +76,8 @@ class PushedCopy:
     action: Action
     state: State
     reason: str = ""
+    verdict: Verdict = "skipped"  # as a test: it has passed only if this push saw its own work succeed
+    details: tuple[str, ...] = ()  # of a failure: lines of the pod's log, and events, with control characters escaped
 
     @property
     def message(self) -> str:

@@ -11,14 +11,16 @@ from karmadad.config import Config
 from karmadad.plugins import Plugins
 from karmadad.pusher.bundle import Bundle, bundle_of
 from karmadad.pusher.callbacks import awaiting
-from karmadad.pusher.delivery import OnProgress, PushDelivery
+from karmadad.pusher.delivery import PushDelivery
 from karmadad.pusher.helm import ON_REQUEST, hook_of
 from karmadad.pusher.live import plan_live
 from karmadad.pusher.orders import Order, orders_for
 from karmadad.pusher.preview import preview
+from karmadad.pusher.report import OnProgress
 from karmadad.pusher.results import Plan, PushError, PushResult
 from karmadad.pusher.session import Options, PushSession, open_session, require_name
 from karmadad.pusher.sources import Manifest, Sources, listed, parse, read_files
+from karmadad.pusher.steps import Rerun
 
 DEFAULT_NAME = "default"
 DEFAULT_TIMEOUT = 300.0
@@ -36,6 +38,7 @@ async def push(
     forget: Collection[str] = (),
     hooks: Collection[str] = (),
     allow_namespaces: Collection[str] = (),
+    rerun: Rerun = "never",
     wait: bool = False,
     timeout: float = DEFAULT_TIMEOUT,
     plugins: Plugins | None = None,
@@ -51,11 +54,12 @@ async def push(
 
     Helm's install and upgrade hooks run when they are due. `hooks` asks for those of "test", "rollback" or "delete",
     and `allow_namespaces` for objects in namespaces that the config skips. What is left out is in `skipped`.
+    A Job runs once, unless `rerun` or its own annotation is "on-change" or "always".
 
     Raises PushError for whatever is found before the first object is written. Later failures are in the result.
     """
-    options = Options(namespace, clusters, prune, delete, forget, hooks, allow_namespaces)
-    manifests = await _read(sources, options)
+    options = Options(namespace, clusters, prune, delete, forget, hooks, allow_namespaces, rerun)
+    manifests = await _read(sources, options, name)
     async with awaiting(on_progress) as report, open_session(config, name, plugins) as session:
         delivery = await prepare(session, manifests, options, report)
         return await delivery.run(wait=wait, timeout=timeout)
@@ -73,6 +77,7 @@ async def plan(
     forget: Collection[str] = (),
     hooks: Collection[str] = (),
     allow_namespaces: Collection[str] = (),
+    rerun: Rerun = "never",
     live: bool = False,
     plugins: Plugins | None = None,
 ) -> Plan:
@@ -82,10 +87,10 @@ async def plan(
 
     Raises PushError if the sources cannot be read or placed. What a member would refuse is in the plan's `errors`.
     """
-    if live and (clusters or prune or delete or forget or hooks or allow_namespaces):
+    if live and (clusters or prune or delete or forget or hooks or allow_namespaces or rerun != "never"):
         raise PushError(["a live plan is about the daemon, so the options of a push do not apply to it"])
-    options = Options(namespace, clusters, prune, delete, forget, hooks, allow_namespaces)
-    manifests = await _read(sources, options)
+    options = Options(namespace, clusters, prune, delete, forget, hooks, allow_namespaces, rerun)
+    manifests = await _read(sources, options, "" if live else name)
     if live:
         return await plan_live(manifests, config, options.default_namespace, plugins)
     async with open_session(config, name, plugins) as session:
@@ -106,7 +111,7 @@ async def prepare(
     return delivery
 
 
-async def _read(sources: Sources, options: Options) -> list[Manifest]:
+async def _read(sources: Sources, options: Options, name: str) -> list[Manifest]:
     sources = listed(sources) if sources else []
     if options.delete and options.hooks and not sources:
         raise PushError(["a push stores no hooks, so --hooks delete needs -f with the chart's objects"])
@@ -114,7 +119,7 @@ async def _read(sources: Sources, options: Options) -> list[Manifest]:
         return []
     require_name("namespace", options.default_namespace)
     files = await anyio.to_thread.run_sync(read_files, sources, abandon_on_cancel=True)
-    return parse(files, pruning=options.prune)
+    return parse(files, pruning=options.prune, push=name)
 
 
 async def _decide(session: PushSession, manifests: Sequence[Manifest], options: Options) -> tuple[list[Order], Plan]:

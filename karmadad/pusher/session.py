@@ -26,6 +26,7 @@ from karmadad.plugins import Plugins, plugins_for
 from karmadad.pusher.helm import ON_REQUEST
 from karmadad.pusher.inventory import Inventory
 from karmadad.pusher.results import PushError
+from karmadad.pusher.steps import RERUNS, Rerun
 from karmadad.runtime.metrics import Metrics
 from karmadad.runtime.tasks import beside, run_all
 from karmadad.util.text import suggestion
@@ -46,6 +47,7 @@ class Options:
     forget: Collection[str]
     hooks: Collection[str]
     allow_namespaces: Collection[str]
+    rerun: Rerun = "never"
 
     def __post_init__(self) -> None:
         if isinstance(self.hooks, str) or isinstance(self.allow_namespaces, str):
@@ -54,6 +56,8 @@ class Options:
             raise PushError(f"there are no {key!r} hooks to ask for; {suggestion(key, ON_REQUEST)}" for key in unknown)
         if any((name == "delete") != self.delete for name in self.hooks):
             raise PushError(["delete hooks run only with --delete, and other hooks only without it"])
+        if self.rerun not in RERUNS:
+            raise PushError([f"rerun must be one of {', '.join(RERUNS)}"])
         for name in self.allow_namespaces:
             require_name("namespace", name)
 

@@ -8,6 +8,7 @@ from typing import IO, Any, NamedTuple
 from karmadad.api.objects import Object
 from karmadad.kube.models import KubernetesModel, is_model, to_json
 from karmadad.pusher.results import PushError
+from karmadad.pusher.steps import with_generated_names
 from karmadad.util.documents import MAX_BYTES, DocumentError, Lines, Location, load_documents
 
 Source = str | bytes | os.PathLike[str] | IO[bytes] | IO[str] | Mapping[str, Any] | KubernetesModel
@@ -96,8 +97,8 @@ def _read(path: Path, *, named: bool) -> File:
         return File(str(path), file.read(MAX_BYTES + 1), named)
 
 
-def parse(files: Iterable[File], *, pruning: bool = False) -> list[Manifest]:
-    """Every object in the files, each with an apiVersion, a kind and sound metadata."""
+def parse(files: Iterable[File], *, pruning: bool = False, push: str = "") -> list[Manifest]:
+    """Every object in the files, with an apiVersion, a kind and sound metadata. Only a `push` can generate names."""
     manifests: list[Manifest] = []
     problems: list[str] = []
     for file in files:
@@ -110,13 +111,15 @@ def parse(files: Iterable[File], *, pruning: bool = False) -> list[Manifest]:
         else:
             if pruning and file.named and len(manifests) == before:
                 problems.append(f"{file.name} holds no objects, so nothing is pruned; did what made it fail?")
-    problems += [f"{each.where(*location)}: {fault}" for each in manifests for location, fault in _faults(each.obj)]
+    for each in manifests:
+        problems += [f"{each.where(*location)}: {fault}" for location, fault in _faults(each.obj, bool(push))]
     if problems:
         raise PushError(problems)
     # An empty result is far more often a failed `helm template` than a wish to prune everything.
     if not manifests:
         raise PushError(["the input holds no objects"])
-    return manifests
+    named = with_generated_names((each.obj for each in manifests), push)
+    return [each._replace(obj=obj) for each, obj in zip(manifests, named, strict=True)]
 
 
 def _flattened(manifest: Manifest) -> Iterator[Manifest]:
@@ -133,17 +136,17 @@ def _flattened(manifest: Manifest) -> Iterator[Manifest]:
         yield from _flattened(manifest._replace(obj=whole, within=(*manifest.within, "items", index)))
 
 
-def _faults(obj: Any) -> Iterator[tuple[Location, str]]:
+def _faults(obj: Any, generating: bool) -> Iterator[tuple[Location, str]]:
     if not isinstance(obj, dict):
         yield (), "expected a Kubernetes object, with apiVersion, kind and metadata"
     elif obj.get("kind") in ("Kustomization", "Component") and "kustomize" in str(obj.get("apiVersion")):
         yield (), "this is a kustomization; pipe `kubectl kustomize` into `-f -` instead"
     elif missing := [key for key in ("apiVersion", "kind") if not (obj.get(key) and isinstance(obj[key], str))]:
         yield (), f"the object has no {' and no '.join(missing)}"
-    elif not isinstance(metadata := obj.get("metadata"), dict) or metadata.get("name") in (None, ""):
+    elif not isinstance(metadata := obj.get("metadata"), dict) or not _has_name(metadata, generating):
         yield ("metadata",), f"the {obj['kind']} has no metadata.name"
     else:
-        texts: dict[Location, Any] = {(key,): metadata.get(key) for key in ("name", "namespace")}
+        texts: dict[Location, Any] = {(key,): metadata.get(key) for key in ("name", "generateName", "namespace")}
         for key in ("labels", "annotations"):
             if isinstance(values := metadata.get(key) or {}, dict):
                 texts |= {(key, name): value for name, value in values.items()}
@@ -152,3 +155,7 @@ def _faults(obj: Any) -> Iterator[tuple[Location, str]]:
         for location, value in texts.items():
             if not isinstance(value, str | None):
                 yield ("metadata", *location), f"metadata.{'.'.join(map(str, location))} must be text; put it in quotes"
+
+
+def _has_name(metadata: Object, generating: bool) -> bool:
+    return metadata.get("name") not in (None, "") or (generating and metadata.get("generateName") not in (None, ""))

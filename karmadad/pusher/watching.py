@@ -9,8 +9,9 @@ from pathlib import Path
 import anyio
 
 from karmadad.config import Config
-from karmadad.pusher.delivery import OnProgress, PushDelivery
-from karmadad.pusher.results import PushError, PushResult
+from karmadad.pusher.delivery import PushDelivery
+from karmadad.pusher.report import OnProgress
+from karmadad.pusher.results import PushedCopy, PushError, PushResult
 from karmadad.pusher.runs import prepare
 from karmadad.pusher.session import Options, PushSession, open_session, require_name
 from karmadad.pusher.sources import File, parse, read_files
@@ -30,7 +31,14 @@ class PushWatcher:
     timeout: float
     on_progress: OnProgress | None
     on_result: Callable[[PushResult], object]
+    has_result: bool = False  # for the version of the files that is being pushed
     _delivery: PushDelivery | None = None
+    _underway: PushDelivery | None = None
+
+    @property
+    def unfinished(self) -> list[PushedCopy]:
+        """The copies of the push that has no result yet."""
+        return list(self._underway.report.copies.values()) if self._underway else []
 
     async def run(self, config: Config, name: str) -> None:
         """Runs until it is cancelled."""
@@ -38,27 +46,28 @@ class PushWatcher:
         async with open_session(config, name, None) as session:
             files = await _read(self.paths)
             while True:
-                async with beside(partial(self._keep, session, files)):
+                async with beside(partial(self._keep, session, name, files)):
                     files = await _next_version(self.paths, files)
 
-    async def _keep(self, session: PushSession, files: list[File] | str) -> None:
+    async def _keep(self, session: PushSession, name: str, files: list[File] | str) -> None:
         """Pushes one version of the files until that succeeds, and reports each new outcome."""
-        errors = None
+        errors, self.has_result, self._underway = None, False, None
         while True:
-            result = await self._push(session, files)
+            result = await self._push(session, name, files)
+            self.has_result = True
             if result.errors != errors:
                 self.on_result(result)
             errors = result.errors
             with anyio.move_on_after(_RETRY if errors else math.inf):
                 await self._remember_repairs()
 
-    async def _push(self, session: PushSession, files: list[File] | str) -> PushResult:
+    async def _push(self, session: PushSession, name: str, files: list[File] | str) -> PushResult:
         if isinstance(files, str):
             return PushResult(errors=(files,))
         in_force = session.interpreters.loaded
         try:
-            manifests = parse(files, pruning=self.options.prune)
-            self._delivery = await prepare(session, manifests, self.options, self.on_progress)
+            manifests = parse(files, pruning=self.options.prune, push=name)
+            self._delivery = self._underway = await prepare(session, manifests, self.options, self.on_progress)
         except PushError as error:
             session.interpreters.load(in_force)
             return PushResult(errors=error.problems)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
@@ -17,6 +17,7 @@ from karmadad.cli.common.output import Coloured, output_option, print_data, prin
 if TYPE_CHECKING:
     from karmadad.config import Config
     from karmadad.pusher.results import Plan, PushResult
+    from karmadad.pusher.steps import Rerun
 
 _OPTIONS = (
     click.option(
@@ -48,6 +49,13 @@ _OPTIONS = (
         **LIST,
         help="Send the objects in a namespace that is skipped otherwise, such as kube-system.",
     ),
+    click.option(
+        "--rerun",
+        type=click.Choice(["never", "on-change", "always"]),
+        default="never",
+        show_default=True,
+        help="When a Job runs again, unless its karmadad.io/rerun annotation says.",
+    ),
     output_option,
 )
 
@@ -65,6 +73,7 @@ class PushOptions(NamedTuple):
     forget: list[str]
     hooks: list[str]
     allow_namespaces: list[str]
+    rerun: Rerun
 
     @property
     def keywords(self) -> dict[str, Any]:
@@ -105,11 +114,17 @@ def print_as_data(result: Plan | PushResult, output: str) -> None:
 
 def _as_data(copy: dict[str, Any]) -> dict[str, Any]:
     ref = copy.pop("ref")
-    return {**ref._asdict(), **{key: list(value) if key == "changes" else value for key, value in copy.items()}}
+    return {
+        **ref._asdict(),
+        **{key: list(value) if key in ("changes", "details") else value for key, value in copy.items()},
+    }
 
 
-def print_remarks(result: Plan | PushResult) -> None:
+def print_remarks(result: Plan | PushResult, details: Mapping[str, Sequence[str]] | None = None) -> None:
+    """`details` has the lines that go under an error."""
     for warning in result.warnings:
         print_line(Coloured("warning", "yellow"), f": {warning}", err=True)
     for error in result.errors:
         print_line(Coloured("error", "red"), f": {error}", err=True)
+        for line in (details or {}).get(error, ()):
+            print_line(f"  {line}", err=True)

@@ -22,7 +22,7 @@ def pusher(fleet, namespace, tmp_path):
 def test_a_second_push_writes_nothing(fleet, pusher, namespace):
     # The server respells the first request and rounds the second, which only a stored digest tells from drift.
     web = deployment("web", namespace, 7, requests={"memory": "1.5Gi", "cpu": "0.0001"})
-    once = job("once", namespace, 3, ttlSecondsAfterFinished=0)
+    once = job("once", namespace, 3)
     secret = manifest("v1", "Secret", "key", namespace, stringData={"a": "b"})
     by_room = {"replicaScheduling": {"weightPreference": {"dynamicWeight": "AvailableReplicas"}}}
     files = [web, policy(web, placement=by_room), once, policy(once, weights={"member1": 1, "member2": 2}), secret]

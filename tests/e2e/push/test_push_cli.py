@@ -48,7 +48,7 @@ def test_a_failure_names_the_object_the_member_and_the_reason(pusher, namespace,
     done = pusher.cli("push", *options, "-o", "json", stdin=json.dumps(failing))
     (error,) = json.loads(done.stdout)["errors"]
     assert error.startswith(f"Job {namespace}/migrate on member2: the Job failed: BackoffLimitExceeded")
-    assert (done.returncode, done.stderr) == (1, f"error: {error}\n")
+    assert done.returncode == 1 and done.stderr.startswith(f"error: {error}\n  log of Pod migrate-")
     (case,) = ElementTree.parse(report).findall(".//failure/..")
     assert case.attrib == {"classname": "member2", "name": f"Job {namespace}/migrate"}
 

@@ -24,7 +24,7 @@ JOB_SET = manifest("jobset.x-k8s.io/v1alpha2", "JobSet", "work", "shop")
         (None, {}, "", "healthy", None),
         (None, holding("Completed"), "", "healthy", Ending.SUCCEEDED),
         (None, holding("Failed"), "", "applied", Ending.FAILED),
-        (None, holding("Completed"), CLEANED_UP, "kept", Ending.SUCCEEDED),
+        (None, holding("Completed"), CLEANED_UP, "healthy", Ending.SUCCEEDED),
         (None, holding("Failed"), CLEANED_UP, "failed", Ending.FAILED),
         (Ending.SUCCEEDED, None, CLEANED_UP, "kept", Ending.SUCCEEDED),
         (Ending.SUCCEEDED, {}, "", "healthy", None),  # its operator runs it again
