@@ -6,9 +6,11 @@ from pathlib import Path
 import click
 import msgspec
 
+from karmadad.errors import KarmadadError
 from karmadad.local.binaries import FOLDER_VARIABLE, KUBERNETES_VERSION, Binaries
 from karmadad.local.sandbox import background
 from karmadad.local.sandbox.layout import Layout
+from karmadad.local.sandbox.load import clear_load, set_load
 from karmadad.local.sandbox.spec import HOST, MemberSpec, Nodes, numbered_members
 from karmadad.util.quantity import InvalidQuantity, parse
 
@@ -50,6 +52,7 @@ def sandbox() -> None:
     "resource.NAME. Repeat it for more groups.  [default: count=3,cpu=32,memory=128Gi,pods=250]",
 )
 @click.option("--controllers/--no-controllers", default=True, help="Without controllers, members only store objects.")
+@click.option("--metrics/--no-metrics", default=True, help="Whether members that run pods serve the metrics APIs.")
 @click.option("--daemon", is_flag=True, help="Also run karmadad on it.")
 @click.option("--kubernetes-version", default=KUBERNETES_VERSION, show_default=True, help="The version to fetch.")
 @click.option(
@@ -63,6 +66,7 @@ def up(
     count: int,
     node_groups: tuple[str, ...],
     controllers: bool,
+    metrics: bool,
     daemon: bool,
     kubernetes_version: str,
     folder: Path | None,
@@ -73,7 +77,7 @@ def up(
     Example:
       karmadad sandbox up --members 2 --nodes count=1,cpu=4
     """
-    members = _with_nodes(numbered_members(count, controllers=controllers), node_groups)
+    members = _with_nodes(numbered_members(count, controllers=controllers, metrics=metrics), node_groups)
     binaries = Binaries.locate(folder, kubernetes_version)
     names = [HOST, *(member.name for member in members)]
     click.echo(f"Starting {', '.join(names)} ...", err=True)
@@ -99,6 +103,42 @@ def down(directory: Path) -> None:
       karmadad sandbox down --dir .sandbox
     """
     click.echo("The sandbox is down." if background.stop(Layout(directory)) else f"There is no sandbox in {directory}.")
+
+
+@sandbox.command()
+@click.argument("words", metavar="[KIND/NAME] METRIC=VALUE...", nargs=-1)
+@click.option("-n", "--namespace", metavar="NAME", default="default", show_default=True, help="The object's.")
+@click.option("--each", is_flag=True, help="The value is each pod's, and not a total that the ready pods share.")
+@click.option("-C", "--cluster", metavar="NAME", default="", help="Only on this member.")
+@click.option("-c", "--container", metavar="NAME", default="", help="Only in this container.")
+@click.option("--clear", is_flag=True, help="Forget the object's load, or with no object every load.")
+@_directory_option
+def load(
+    words: tuple[str, ...], namespace: str, each: bool, cluster: str, container: str, clear: bool, directory: Path
+) -> None:
+    """Set the load that the members' metrics APIs report.
+
+    A METRIC is cpu, memory or a custom one; with no object it is an external one. The VALUE none reports no sample.
+
+    \b
+    Examples:
+      karmadad sandbox load deployment/web cpu=3 memory=2Gi
+      karmadad sandbox load queue_length=40
+    """
+    target, settings = (words[0], words[1:]) if words and "=" not in words[0] else ("", words)
+    if clear == bool(settings):
+        raise click.UsageError("give either METRIC=VALUE or --clear")
+    values: dict[str, str | None] = {}
+    for metric, _, value in (setting.partition("=") for setting in settings):
+        if not (metric and value):
+            raise click.UsageError(f"{metric or value!r} is not METRIC=VALUE, such as cpu=500m")
+        values[metric] = None if value == "none" else value
+    if not (layout := Layout(directory)).is_running():
+        raise KarmadadError(f"no sandbox is running in {directory}")
+    if clear:
+        clear_load(layout, target, namespace)
+    else:
+        set_load(layout, target, namespace, values, each=each, cluster=cluster, container=container)
 
 
 def _suggest(*command: str | Path) -> None:

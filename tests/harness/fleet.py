@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from karmadad.local.binaries import KUBERNETES_VERSION, Binaries
+from karmadad.local.sandbox import load
 from karmadad.local.sandbox.layout import Layout
 from karmadad.local.sandbox.sandbox import run_sandbox
 from karmadad.local.sandbox.spec import HOST
@@ -36,6 +37,23 @@ class Fleet:
         """How a Deployment is divided, such as {"member1": 2, "member2": 4}."""
         copies = self.copies("apps/v1", "Deployment", name, namespace)
         return {member: obj["spec"]["replicas"] for member, obj in copies.items()}
+
+    @contextmanager
+    def serving_metrics(self):
+        """The members serve the metrics APIs for this block. All loads are forgotten after it."""
+        try:
+            for member in self.members:
+                member.cluster.start_metrics()
+            yield
+        finally:
+            load.clear_load(Layout(self.host.kubeconfig.parent))
+            for member in self.members:
+                member.cluster.stop_metrics()
+
+    def set_load(self, target, namespace, *, each=False, cluster="", container="", **values):
+        """`set_load("deployment/web", namespace, cpu="3")`, as `karmadad sandbox load` does."""
+        layout = Layout(self.host.kubeconfig.parent)
+        load.set_load(layout, target, namespace, values, each=each, cluster=cluster, container=container)
 
 
 @contextmanager

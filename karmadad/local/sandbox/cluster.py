@@ -3,8 +3,8 @@
 import http.client
 import signal
 import ssl
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from karmadad.local.errors import ServerError
 from karmadad.local.files import write_private
 from karmadad.local.pki import LOOPBACK_NAMES, Authority, write_kubeconfig, write_signing_key
 from karmadad.local.processes import Process, ProcessGroup
+from karmadad.local.sandbox.aggregation import METRICS_APIS, METRICS_SERVER_NAME, metrics_objects
 from karmadad.local.sandbox.layout import Layout
 from karmadad.local.sandbox.spec import HOST, MemberSpec
 
@@ -63,9 +64,12 @@ class Site:
 class SandboxCluster:
     """A member, or the host if none is given. Each has its own authority, so its credentials open no other."""
 
-    def __init__(self, site: Site, port: int, service_range: str, member: MemberSpec | None = None) -> None:
+    def __init__(
+        self, site: Site, port: int, service_range: str, member: MemberSpec | None = None, kubelet_port: int = 0
+    ) -> None:
         self.name = member.name if member else HOST
         self.url = commands.loopback_url(port)
+        self.kubelet_port = kubelet_port  # 0 where no pod runs
         self._site = site
         self._port = port
         self._service_range = service_range
@@ -83,6 +87,11 @@ class SandboxCluster:
         self.daemon_kubeconfig = self.kubeconfig_for(DAEMON_USER, _SUPERUSERS)
         self._tls = ssl.create_default_context(cafile=self._authority.certificate)
         self._tls.load_cert_chain(admin.certificate, admin.key)
+        if kubelet_port:
+            # An authority of its own, so that no user's certificate opens the kubelet.
+            self._kubelet_authority = Authority(site.layout.kubelet_keys(self.name), f"{self.name}-kubelet-ca")
+            self._kubelet_authority.issue("kubelet", hosts=(*LOOPBACK_NAMES, METRICS_SERVER_NAME))
+            self._kubelet_client = self._kubelet_authority.issue("apiserver")
 
         self.api_server = site.processes.add(f"{self.name}-apiserver", self._api_server_command(), GO_TUNING)
         self._controllers = self._add_controllers()
@@ -121,12 +130,49 @@ class SandboxCluster:
         self.api_server.argv = list(self._api_server_command())
         self.start()
         self.register_nodes()
+        if self._member and self._member.metrics:
+            self.start_metrics()
 
     def register_nodes(self) -> None:
         for node in self._member.node_manifests() if self._member else ():
+            if self.kubelet_port:
+                node["status"]["addresses"] = [{"type": "InternalIP", "address": "127.0.0.1"}]
+                node["status"]["daemonEndpoints"] = {"kubeletEndpoint": {"Port": self.kubelet_port}}
             status, reply = self._request("POST", "/api/v1/nodes", node)
             if status != http.client.CREATED:
                 raise ServerError(f"{self.name} refuses a node: {orjson.loads(reply)['message']}")
+
+    def start_metrics(self) -> None:
+        """Register the metrics APIs, and wait until they answer."""
+        for path, obj in self._metrics_objects().items():
+            status, reply = self._request("PATCH", f"{path}?fieldManager=sandbox&force=true", obj)
+            if status >= http.client.BAD_REQUEST:
+                raise ServerError(f"{self.name} refuses a {obj['kind']}: {orjson.loads(reply)['message']}")
+        self.api_server.wait_until(lambda: self._metrics_answers() == {http.client.OK}, START_TIMEOUT)
+
+    def stop_metrics(self) -> None:
+        for path in reversed(self._metrics_objects()):
+            self._request("DELETE", path)
+        self.api_server.wait_until(lambda: self._metrics_answers() == {http.client.NOT_FOUND}, START_TIMEOUT)
+
+    @contextmanager
+    def running_controllers(self, names: Sequence[str], *flags: str) -> Iterator[None]:
+        """Run more of Kubernetes' controllers, such as `horizontalpodautoscaling` or `endpointslice`, for a while."""
+        argv = [*commands.controller_manager(self._site.binaries, self.kubeconfig, names), *flags]
+        process = self._site.processes.add(f"{self.name}-{'-'.join(names)}", argv, GO_TUNING)
+        process.start()
+        try:
+            yield
+        finally:
+            process.kill()
+
+    def _metrics_objects(self) -> dict[str, Object]:
+        if not self.kubelet_port:
+            raise ServerError(f"{self.name} runs no pods, so it has no metrics")
+        return metrics_objects(self.kubelet_port, self._kubelet_authority.certificate)
+
+    def _metrics_answers(self) -> set[int]:
+        return {self._request("GET", f"/apis/{api}")[0] for api in METRICS_APIS}
 
     def _keep_extensions_inert(self) -> None:
         """Sets up the host so that what is meant for members does not act on it, with or without a daemon."""
@@ -167,6 +213,13 @@ class SandboxCluster:
         )
         if self._member is None:
             argv += commands.host_options(self._site.binaries.minor)
+        if self.kubelet_port:
+            argv += [
+                f"--kubelet-client-certificate={self._kubelet_client.certificate}",
+                f"--kubelet-client-key={self._kubelet_client.key}",
+                f"--proxy-client-cert-file={self._kubelet_client.certificate}",
+                f"--proxy-client-key-file={self._kubelet_client.key}",
+            ]
         if self._site.audit:
             policy = write_private(self._directory / "audit-policy.json", orjson.dumps(_AUDIT_POLICY))
             argv += [

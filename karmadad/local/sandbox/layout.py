@@ -17,6 +17,7 @@ class Layout:
         self.kubectl = root / "kubectl"
         self.logs = root / "logs"
         self.state = root / "state"
+        self.load = self.state / "load.json"
         self.lock = root / "sandbox.lock"
 
     def kubeconfig(self, cluster: str) -> Path:
@@ -24,6 +25,9 @@ class Layout:
 
     def daemon_kubeconfig(self, cluster: str) -> Path:
         return self.state / cluster / "karmadad.kubeconfig"
+
+    def kubelet_keys(self, member: str) -> Path:
+        return self.state / member / "kubelet"
 
     def audit_log(self, cluster: str) -> Path:
         return self.logs / f"{cluster}-audit.log"

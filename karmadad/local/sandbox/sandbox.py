@@ -33,7 +33,7 @@ class Sandbox:
     ) -> None:
         self.layout = layout
         self.processes = processes
-        self.daemon_port, self._etcd_port, peer_port, host_port, *ports = free_ports(4 + len(members))
+        self.daemon_port, self._etcd_port, peer_port, host_port, *ports = free_ports(4 + 2 * len(members))
 
         directory = layout.state / ".etcd"  # no cluster can have this name
         authority = Authority(directory, "etcd-ca")
@@ -46,11 +46,12 @@ class Sandbox:
         # The service ranges differ, as in a real fleet, so a cluster IP that is copied by mistake is refused.
         site = Site(layout, binaries, processes, storage, audit)
         self.host = SandboxCluster(site, host_port, "10.0.0.0/16")
-        self.members = {
-            member.name: SandboxCluster(_site_of(member, site), port, f"10.{number}.0.0/16", member)
-            for number, (member, port) in enumerate(zip(members, ports, strict=True), 1)
-        }
-        self._running_pods = [self.members[member.name] for member in members if member.controllers]
+        self.members: dict[str, SandboxCluster] = {}
+        for number, member in enumerate(members, 1):
+            port, kubelet_port = ports.pop(), ports.pop() if member.controllers else 0
+            cluster = SandboxCluster(_site_of(member, site), port, f"10.{number}.0.0/16", member, kubelet_port)
+            self.members[member.name] = cluster
+        self._with_metrics = [self.members[member.name] for member in members if member.metrics]
 
         layout.kubectl.symlink_to(binaries.program("kubectl"))
         self._write_config()
@@ -64,9 +65,13 @@ class Sandbox:
         for cluster in clusters:
             cluster.start()
             cluster.register_nodes()
-        if self._running_pods:
-            kubeconfigs = [cluster.kubeconfig for cluster in self._running_pods]
-            self.processes.add_module("kubelet", "karmadad.local.sandbox.kubelet", *kubeconfigs).start()
+        if ports := {cluster.name: cluster.kubelet_port for cluster in clusters if cluster.kubelet_port}:
+            members = (f"{name}={port}" for name, port in ports.items())
+            kubelet = self.processes.add_module("kubelet", "karmadad.local.sandbox.kubelet", self.layout.root, *members)
+            kubelet.start()
+            kubelet.wait_until(lambda: all(map(is_listening, ports.values())), START_TIMEOUT)
+        for cluster in self._with_metrics:
+            cluster.start_metrics()
 
     def _write_config(self) -> None:
         def relative(cluster: SandboxCluster) -> str:

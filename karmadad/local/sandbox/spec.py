@@ -6,6 +6,10 @@ from karmadad.api.objects import Object
 
 HOST = "host"
 
+RESOURCE_METRICS = "metrics.k8s.io/v1beta1"
+CUSTOM_METRICS = "custom.metrics.k8s.io/v1beta2"
+EXTERNAL_METRICS = "external.metrics.k8s.io/v1beta1"
+
 
 class Nodes(msgspec.Struct, frozen=True):
     """Some simulated nodes of one size."""
@@ -40,11 +44,15 @@ class MemberSpec(msgspec.Struct, frozen=True):
     nodes: tuple[Nodes, ...] = (Nodes(),)
     controllers: bool = True
     kubernetes_version: str = ""  # fetched from conda-forge; by default it runs the sandbox's programs
+    metrics: bool = False  # whether it serves the metrics APIs from the start; that takes controllers
 
     def node_manifests(self) -> list[Object]:
         sizes = [nodes for nodes in self.nodes for _ in range(nodes.count)]
         return [size.manifest(f"{self.name}-node{number}") for number, size in enumerate(sizes, 1)]
 
 
-def numbered_members(count: int, nodes: Nodes | None = None, *, controllers: bool = True) -> list[MemberSpec]:
-    return [MemberSpec(f"member{number}", (nodes or Nodes(),), controllers) for number in range(1, count + 1)]
+def numbered_members(
+    count: int, nodes: Nodes | None = None, *, controllers: bool = True, metrics: bool = False
+) -> list[MemberSpec]:
+    names = (f"member{number}" for number in range(1, count + 1))
+    return [MemberSpec(name, (nodes or Nodes(),), controllers, metrics=metrics and controllers) for name in names]
