@@ -94,7 +94,7 @@ class SpdyConnection:
         self._deflater = zlib.compressobj(zdict=_DICTIONARY)
         self._open: dict[int, SpdyStream] = {}
 
-    async def serve(self, on_stream: Callable[[SpdyStream], None]) -> None:
+    async def serve(self, on_stream: Callable[[SpdyStream], object]) -> None:
         """Accepts every stream and feeds it, until the client hangs up or stops making sense."""
         try:
             with suppress(asyncio.IncompleteReadError, struct.error, zlib.error):
@@ -104,7 +104,7 @@ class SpdyConnection:
             for stream in self._open.values():
                 stream.discard()
 
-    async def _read_frame(self, on_stream: Callable[[SpdyStream], None]) -> None:
+    async def _read_frame(self, on_stream: Callable[[SpdyStream], object]) -> None:
         kind, flags_and_length = struct.unpack("!II", await self._reader.readexactly(8))
         body = await self._reader.readexactly(flags_and_length & 0xFF_FFFF)
         number, ends = kind, bool(flags_and_length >> 24 & _FIN)
