@@ -21,6 +21,7 @@ from karmadad.core.apply import drift, ownership
 from karmadad.core.apply.contents import is_contents
 from karmadad.core.matching.claims import Claim
 from karmadad.core.matching.dependencies import within
+from karmadad.core.matching.label_query import label_query
 from karmadad.core.matching.precedence import P, PolicyIndex, choose
 from karmadad.core.overrides.apply import apply_overrides
 from karmadad.core.render.pruning import prune, without_allocations
@@ -30,7 +31,6 @@ from karmadad.kube.client import Client
 from karmadad.kube.discovery import Discovery
 from karmadad.kube.errors import Forbidden
 from karmadad.query.kinds import Wanted, find_kind
-from karmadad.query.label_query import label_query
 from karmadad.query.session import Session
 
 

@@ -9,11 +9,11 @@ from karmadad.api.meta import LabelSelector, decode
 from karmadad.api.objects import Object, Ref, dig
 from karmadad.api.resources import EVENT, POD
 from karmadad.core.apply.secrets import MASK
+from karmadad.core.matching.label_query import label_query
 from karmadad.errors import KarmadadError
 from karmadad.interpret.native.conditions import holds
 from karmadad.kube import wire
 from karmadad.member.member import RunningMember
-from karmadad.query.label_query import label_query
 from karmadad.util.text import printable, truncated
 
 LOG_LINES = 50

@@ -10,13 +10,13 @@ from karmadad.api.cluster import Cluster
 from karmadad.api.meta import LabelSelector, decode
 from karmadad.api.objects import Object, Ref, annotations_of, dig
 from karmadad.api.resources import POD
+from karmadad.core.matching.label_query import label_query
 from karmadad.errors import KarmadadError
 from karmadad.kube import wire
 from karmadad.kube.client import Client
 from karmadad.kube.discovery import Discovery
 from karmadad.kube.errors import Unreachable
 from karmadad.query.kinds import UnknownType, Wanted, find_kind
-from karmadad.query.label_query import label_query
 from karmadad.query.session import Answers, Session
 
 _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"

@@ -8,12 +8,12 @@ from karmadad.api import conditions, names, wellknown
 from karmadad.api.meta import decode
 from karmadad.api.objects import GroupKind, Object, Resource, dig, labels_of, with_value
 from karmadad.api.work import WORK, Work, unpack
+from karmadad.core.matching.label_query import parse_label_query
 from karmadad.core.matching.selectors import labels_match
 from karmadad.kube import wire
 from karmadad.kube.client import Client
 from karmadad.kube.errors import CredentialsError, NotFound, error_from_status
 from karmadad.kube.transport import HttpRequest, Stream
-from karmadad.query.label_query import parse_label_query
 from karmadad.query.session import NO_CREDENTIALS
 
 HOST = "Karmada"  # karmadactl's name for the host, which no member can have

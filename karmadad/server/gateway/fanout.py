@@ -16,11 +16,11 @@ from karmadad.api.objects import Object, Resource, dig
 from karmadad.core.gateway import merging
 from karmadad.core.gateway.merging import CLUSTER
 from karmadad.core.gateway.splicing import Element
+from karmadad.core.matching.label_query import label_query, parse_label_query
 from karmadad.core.matching.selectors import label_meets
 from karmadad.errors import KarmadadError
 from karmadad.kube import wire
 from karmadad.kube.errors import ApiError, Gone, KubeError, NotFound, Unreachable, one_line
-from karmadad.query.label_query import label_query, parse_label_query
 
 PATIENCE = 10.0  # seconds for which a member may be silent before a read goes on without it
 MAX_WARNINGS = 10

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from karmadad.api.meta import LabelSelector, Requirement
 from karmadad.api.objects import Resource
 from karmadad.cli.common.output import Coloured, age, print_data, print_table
+from karmadad.core.matching.label_query import label_query, parse_label_query
 from karmadad.errors import KarmadadError
 from karmadad.kube.discovery import Served
 from karmadad.query.kinds import UnknownType, find_kind
-from karmadad.query.label_query import label_query, parse_label_query
 from karmadad.util.text import printable
 
 SERVED = [
