@@ -19,6 +19,14 @@ groups:
           summary: Member {{ $labels.member_cluster }} is not ready.
           description: "`karmadad status` shows the reason and the last heartbeat."
 
+      - alert: KarmadadAgentCredentialsExpiring
+        expr: karmadad_agent_credentials_expiry_timestamp_seconds{job="karmadad"} - time() < 7 * 86400
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The token of the agent for {{ $labels.member_cluster }} expires within a week.
+          description: The agent has not renewed it; its log says why. Shorten the week if its tokens last under 11 days.
+
       - alert: KarmadadMostMembersNotReady
         expr: avg(cluster_ready_state{job="karmadad"} and on (instance) karmadad_leader{job="karmadad"} == 1) < 0.5
         for: 2m

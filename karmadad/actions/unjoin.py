@@ -6,19 +6,20 @@ from typing import NamedTuple
 
 import anyio
 
-from karmadad.actions import account
+from karmadad.actions import account, tokens
 from karmadad.api import names, wellknown
 from karmadad.api.cluster import CLUSTER, Cluster
 from karmadad.api.meta import decode
 from karmadad.api.objects import Object, Ref, Resource
 from karmadad.api.resources import NAMESPACE
 from karmadad.api.work import WORK, Work
+from karmadad.controllers.agents.accounts import find_account
 from karmadad.core import bindings, clusters, works
 from karmadad.core.apply import ownership
 from karmadad.errors import KarmadadError
 from karmadad.kube.client import Client
 from karmadad.kube.discovery import Discovery
-from karmadad.kube.errors import NotFound
+from karmadad.kube.errors import Forbidden, NotFound
 from karmadad.member.identity import cluster_id
 from karmadad.query import records
 from karmadad.query.session import Session, verify
@@ -68,6 +69,8 @@ class _Propagated(NamedTuple):
 
 async def unjoin_member(session: Session, request: UnjoinRequest, *, dry_run: bool = False) -> UnjoinResult:
     name, host = request.name, session.host
+    if await _revoke_unstarted_agent(host, name, dry_run=dry_run):
+        return UnjoinResult(False, {}, False, [])
     cluster = await session.cluster(name)
     if request.delete_objects and clusters.is_released(cluster):
         raise KarmadadError(f"{name} is already leaving with its objects in place, so it is too late to delete them")
@@ -99,11 +102,31 @@ async def unjoin_member(session: Session, request: UnjoinRequest, *, dry_run: bo
     if cluster.spec.secret_ref and not dry_run and (problem := await _revoke(host, member, cluster)):
         result.warnings.append(problem)
     annotations = cluster.metadata.annotations
-    if wellknown.FROM_FILE in annotations and wellknown.UNLISTED not in annotations:
+    if cluster.spec.sync_mode == "Pull" and not dry_run:
+        with suppress(Forbidden):  # the account also goes with the execution namespace, a moment later
+            await tokens.revoke_agent(host, name)
+    if wellknown.CREDENTIALS_EXPIRE in annotations:
+        result.warnings.append(f"stop the agent of {name}, or take the member out of its config")
+    elif wellknown.FROM_FILE in annotations and wellknown.UNLISTED not in annotations:
         result.warnings.append(
             f"{name} is listed in a config file; take it out, or it comes back at the next restart or reload"
         )
     return result
+
+
+async def _revoke_unstarted_agent(host: Client, name: str, *, dry_run: bool) -> bool:
+    """A member that has registered has no Cluster until its agent starts. Returns whether this is such a one."""
+    try:
+        if not names.is_cluster_name(name) or await host.find(CLUSTER, "", name) or not await find_account(host, name):
+            return False
+    except Forbidden:
+        return False
+    if not dry_run:
+        await tokens.revoke_agent(host, name)
+        namespace = await host.find(NAMESPACE, "", names.execution_namespace(name))  # it owns the roles
+        if namespace and not await host.list(WORK, namespace["metadata"]["name"], limit=1):
+            await host.delete(NAMESPACE, "", namespace["metadata"]["name"], uid=namespace["metadata"]["uid"])
+    return True
 
 
 async def _open_member(session: Session, cluster: Cluster, request: UnjoinRequest) -> Client | None:

@@ -12,6 +12,7 @@ DEPENDED_BY_PREFIX = "resourcebinding.karmada.io/depended-by-"
 MANAGED = "karmada.io/managed"
 SYSTEM = "karmada.io/system"
 CLAIMED_BY = "resourcetemplate.karmada.io/claimed-by"
+REPORT = "karmadad.io/report"  # "true": an agent wrote this Work to tell the daemon something, and nobody applies it
 
 # Labels that users set.
 SKIP_AUTO_PROPAGATION = "namespace.karmada.io/skip-auto-propagation"
@@ -62,6 +63,9 @@ REVISION_OF_POLICY = "karmadad.io/revision-of-policy"  # the same, for a revisio
 FROM_FILE = "karmadad.io/from-file"  # Cluster: it is listed in the config file; the value lists the labels set there
 FILE_FIELDS = "karmadad.io/file-fields"  # Cluster: the fields of its spec that the config file sets, and "failover"
 AGENT = "karmadad.io/agent"  # Cluster: the agent whose file lists it, by the first member in that file
+CREDENTIALS_EXPIRE = "karmadad.io/credentials-expire"  # Cluster: when its agent's token for the host does
+TOKEN_ID = "karmadad.io/token-id"  # an agent's ServiceAccount: the token that it was registered with
+TOKEN_CLAIM = "karmadad.io/token-claim"  # that token's Secret: a hash of the claim that has spent it
 UNLISTED = "karmadad.io/unlisted"  # Cluster: it has gone missing from the config file, and is cordoned and held
 MEMBER_ID = "karmadad.io/member-id"  # Cluster: the UID of its kube-system namespace at first contact
 FAILOVER_AFTER = "karmadad.io/failover-after"  # Cluster: a duration that takes the place of `failover.after`

@@ -3,6 +3,7 @@
 Each struct checks itself when it is made, so both ways get the same errors. Durations are in seconds.
 """
 
+from karmadad.config.agent import RenewalSettings, TunnelSettings
 from karmadad.config.clusters import (
     ADMIN_KUBECONFIG,
     Backups,
@@ -50,9 +51,11 @@ __all__ = [
     "Member",
     "MemberFailover",
     "NotificationSettings",
+    "RenewalSettings",
     "SchedulerSettings",
     "Skip",
     "Timers",
     "Tracing",
+    "TunnelSettings",
     "is_webhook_url",
 ]

@@ -14,6 +14,7 @@ from msgspec.structs import fields
 
 from karmadad.api import syntax
 from karmadad.api.policy import DEFAULT_SCHEDULER
+from karmadad.config.agent import RenewalSettings
 from karmadad.config.clusters import ConfiguredCredentials, Host, Member
 from karmadad.config.section import LABEL_RULE, Section
 from karmadad.core.gates import Gates, InvalidGate
@@ -220,6 +221,7 @@ class Config(Section, frozen=True, kw_only=True, dict=True):  # the dict holds t
     failover: FailoverSettings = FailoverSettings()
     deletion_guard: DeletionGuardSettings | None = None
     notifications: list[NotificationSettings] = field(default_factory=list)
+    renewal: RenewalSettings | None = None
     scheduler: SchedulerSettings = SchedulerSettings()
     skip: Skip = field(default_factory=Skip)
     concurrency: Concurrency = Concurrency()

@@ -124,6 +124,9 @@ class Metrics:
             "cluster_sync_status_duration_seconds", "Time to collect a member's status.", _GO_DEFAULT, _MEMBER
         )
         self.orphans = gauge("karmadad_orphans", "Objects of this fleet on the member that no binding accounts for.")
+        self.agent_credentials_expiry_timestamp = gauge(
+            "karmadad_agent_credentials_expiry_timestamp_seconds", "When the agent's token for the host expires."
+        )
         self.paused = gauge("karmadad_paused", "1 while writes to the member are paused, else 0.")
 
     def _define_propagation(self) -> None:

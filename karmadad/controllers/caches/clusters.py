@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 import anyio
 from msgspec.structs import replace
 
 from karmadad import config
-from karmadad.api import names
+from karmadad.api import names, wellknown
 from karmadad.api.cluster import CLUSTER, Cluster, ClusterStatus
 from karmadad.api.meta import to_object
 from karmadad.api.resources import NAMESPACE
@@ -99,6 +100,7 @@ def _publish_metrics(metrics: Metrics, cluster: Cluster) -> None:
     """Sets the gauges that mirror a Cluster's status."""
     name, nodes, resources = cluster.metadata.name, cluster.status.node_summary, cluster.status.resource_summary
     metrics.cluster_ready_state.labels(name).set(not clusters.unready_reason(cluster))
+    _publish_expiry(metrics, cluster)
     if nodes:
         metrics.cluster_node_number.labels(name).set(nodes.total_num)
         metrics.cluster_ready_node_number.labels(name).set(nodes.ready_num)
@@ -114,3 +116,15 @@ def _publish_metrics(metrics: Metrics, cluster: Cluster) -> None:
     ):
         with suppress(InvalidQuantity):
             gauge.labels(name).set(float(parse(amounts.get(resource, 0))))
+
+
+def _publish_expiry(metrics: Metrics, cluster: Cluster) -> None:
+    gauge, metadata = metrics.agent_credentials_expiry_timestamp, cluster.metadata
+    noted = metadata.annotations.get(wellknown.CREDENTIALS_EXPIRE, "") if cluster.spec.sync_mode == "Pull" else ""
+    try:
+        seconds = datetime.fromisoformat(noted).timestamp()
+    except (ValueError, OverflowError):
+        with suppress(KeyError):
+            gauge.remove(metadata.name)
+    else:
+        gauge.labels(metadata.name).set(seconds)

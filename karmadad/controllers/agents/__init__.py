@@ -1,0 +1,1 @@
+"""The accounts of registered agents, and their credentials."""
