@@ -21,7 +21,7 @@ def test_every_exported_name_can_be_imported():
 
 
 def test_every_config_section_and_the_version_are_exported():
-    sections = {name for name, each in vars(config).items() if config._Section in getattr(each, "__mro__", ())}
+    sections = {name for name, each in vars(config).items() if config.section.Section in getattr(each, "__mro__", ())}
     assert {name for name in sections if not name.startswith("_")} - set(karmadad.__all__) == set()
     assert "Timers" in sections
     assert karmadad.__version__ == tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
