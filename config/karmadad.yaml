@@ -48,6 +48,11 @@ notifications: []               # webhooks to tell of rollouts, outages and held
 #   format: slack               # or json
 #   events: [RolloutFailed]     # all, if this is left out
 
+# gateway:                      # one Kubernetes API for the whole fleet; it is off without this key
+#   listen: 127.0.0.1:8443
+#   certFile: tls.crt           # an embedded host needs neither
+#   keyFile: tls.key
+
 scheduler:
   name: default-scheduler       # the schedulerName of the policies to schedule
   estimator: true               # count room node by node

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from karmadad.api import names
 from karmadad.api.cluster import CLUSTER
 from karmadad.api.objects import Ref, group_of
-from karmadad.config import Config, ConfiguredCredentials, Member
+from karmadad.config import Config, ConfiguredCredentials, GatewaySettings, Member
 from karmadad.controllers import registry
 from karmadad.controllers.caches.bindings import Bindings
 from karmadad.controllers.caches.clusters import Clusters
@@ -35,6 +35,7 @@ from karmadad.service import Service
 
 if TYPE_CHECKING:
     from karmadad.query.session import Session
+    from karmadad.server.gateway.listener import Listener
 
 T = TypeVar("T")
 
@@ -58,6 +59,12 @@ class Daemon(Service, Operations):
     ) -> None:
         super().__init__(config, plugins, environment=environment)
         self._subscribers = Subscribers()
+        self._gateway_listener: Listener | None = None
+
+    @property
+    def gateway_address(self) -> str:
+        """The gateway's HOST:PORT once it is bound, and otherwise empty."""
+        return self._gateway_listener.address if self._gateway_listener else ""
 
     def events(self) -> AbstractAsyncContextManager[ObjectReceiveStream[Event]]:
         """`async with daemon.events() as events: async for event in events`. The loop ends when the daemon stops."""
@@ -98,7 +105,23 @@ class Daemon(Service, Operations):
     def _lease(self) -> tuple[str, str]:
         return names.SYSTEM_NAMESPACE, names.LEADER_LEASE
 
+    @asynccontextmanager
+    async def _running(self) -> AsyncIterator[None]:
+        async with AsyncExitStack() as stack:
+            if self.config.gateway:
+                from karmadad.server.gateway.listener import listening
+
+                self._gateway_listener = stack.enter_context(listening(self.config))
+            await stack.enter_async_context(super()._running())
+            yield
+
     def _built(self, manager: Manager) -> None:
+        if self.config.gateway and self._gateway_listener:
+            from karmadad.server.gateway.gateway import Gateway
+
+            manager.provide(GatewaySettings, self.config.gateway)
+            manager.provide(type(self._gateway_listener), self._gateway_listener)
+            manager.get(Gateway)
         for controller in registry.configured(self.config):
             manager.get(controller)
         manager.get(Clusters).subscribe(self._subscribers.cluster_changed)

@@ -13,6 +13,7 @@ from karmadad.config.clusters import (
     Member,
     MemberFailover,
 )
+from karmadad.config.gateway import GatewayLimits, GatewaySettings
 from karmadad.config.settings import (
     NOTIFIED_EVENTS,
     WEBHOOK_URL_RULE,
@@ -44,6 +45,8 @@ __all__ = [
     "DeletionGuardSettings",
     "Embedded",
     "FailoverSettings",
+    "GatewayLimits",
+    "GatewaySettings",
     "HealthSettings",
     "Host",
     "LeaderElection",

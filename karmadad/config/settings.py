@@ -16,6 +16,7 @@ from karmadad.api import syntax
 from karmadad.api.policy import DEFAULT_SCHEDULER
 from karmadad.config.agent import RenewalSettings
 from karmadad.config.clusters import ConfiguredCredentials, Host, Member
+from karmadad.config.gateway import GatewaySettings
 from karmadad.config.section import LABEL_RULE, Section
 from karmadad.core.gates import Gates, InvalidGate
 from karmadad.core.matching.skipping import DEFAULT_NAMESPACES, InvalidSkip, Skips
@@ -222,6 +223,7 @@ class Config(Section, frozen=True, kw_only=True, dict=True):  # the dict holds t
     deletion_guard: DeletionGuardSettings | None = None
     notifications: list[NotificationSettings] = field(default_factory=list)
     renewal: RenewalSettings | None = None
+    gateway: GatewaySettings | None = None
     scheduler: SchedulerSettings = SchedulerSettings()
     skip: Skip = field(default_factory=Skip)
     concurrency: Concurrency = Concurrency()
@@ -252,6 +254,15 @@ class Config(Section, frozen=True, kw_only=True, dict=True):  # the dict holds t
     def member_credentials(self, member: Member) -> ConfiguredCredentials:
         return member._credentials(member.context, self.proxy_from_environment)
 
+    def gateway_pair(self) -> tuple[Path, Path]:
+        """The files of the gateway's certificate and key: by default, those that an embedded host issues and renews."""
+        if self.gateway and self.gateway.cert_file and self.gateway.key_file:
+            return self.gateway.cert_file, self.gateway.key_file
+        if not (self.host and self.host.embedded):
+            raise ConfigError("needs certFile and keyFile, unless the host is embedded", "gateway")
+        pki = self.host.embedded.state_dir.absolute() / "pki"
+        return pki / "apiserver.crt", pki / "apiserver.key"
+
     @cached_property
     def gates(self) -> Gates:
         return Gates.of(self.feature_gates)
@@ -272,6 +283,8 @@ class Config(Section, frozen=True, kw_only=True, dict=True):  # the dict holds t
                 Gates.of({name: enabled})
             except InvalidGate as error:
                 raise ConfigError(str(error), "featureGates", name) from None
+        if self.gateway:
+            self.gateway_pair()
         if self.listen:
             try:
                 Address.parse(self.listen)

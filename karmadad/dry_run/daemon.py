@@ -98,6 +98,7 @@ def _for_one_pass(config: Config) -> Config:
         listen="",
         tracing=Tracing(),
         notifications=[],
+        gateway=None,
         leader_election=replace(config.leader_election, enabled=False),
         health=replace(config.health, interval=_NEVER),
         timers=replace(config.timers, resync=_NEVER),

@@ -235,6 +235,9 @@ class Transport:
                 self._warnings.add(text)
                 terminal.warn(one_line(f"{self.name}: {text} ({request.method} {request.path})"))
 
+    def _new_session(self, socks: URL | None) -> aiohttp.ClientSession:
+        return new_session(socks, self._before_write, self._on_connect)
+
     async def _attempt(
         self, access: Access, method: str, target: str, body: bytes | None, headers: Params | None
     ) -> aiohttp.ClientResponse:
@@ -242,7 +245,7 @@ class Transport:
             raise Unreachable(f"the client for {self.name} is closed")
         socks = access.proxy if access.proxy and access.proxy.scheme.startswith("socks") else None
         if socks not in self._sessions:
-            self._sessions[socks] = new_session(socks, self._before_write, self._on_connect)
+            self._sessions[socks] = self._new_session(socks)
         try:
             return await self._sessions[socks].request(
                 method,

@@ -90,6 +90,15 @@ class BackupMeters(NamedTuple):
     failures: Counter
 
 
+class GatewayMeters(NamedTuple):
+    """How much the gateway is used."""
+
+    requests: Counter
+    open_requests: Gauge
+    connections: Gauge
+    refused_connections: Counter
+
+
 class Metrics:
     """An attribute is named after its metric, less any `karmada_` or `karmadad_` prefix, `_total` and `_seconds`."""
 
@@ -238,6 +247,16 @@ class Metrics:
             self._gauge("karmadad_backup_age_seconds", "Age of the newest scheduled backup; +Inf if there is none."),
             self._gauge("karmadad_backup_interval_seconds", "How often a backup is due."),
             self._counter("karmadad_backup_failures", "Scheduled backups that failed."),
+        )
+
+    @cached_property
+    def gateway(self) -> GatewayMeters:
+        """Likewise served only where the gateway is on."""
+        return GatewayMeters(
+            self._counter("karmadad_gateway_requests", "Requests to the gateway that have ended.", "verb", "code"),
+            self._gauge("karmadad_gateway_open_requests", "Requests and streams that the gateway is serving."),
+            self._gauge("karmadad_gateway_connections", "Open connections to the gateway."),
+            self._counter("karmadad_gateway_refused_connections", "Connections that were past the gateway's limits."),
         )
 
     @cached_property

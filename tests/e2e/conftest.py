@@ -10,6 +10,7 @@ import pytest
 from karmadad.local.sandbox.spec import numbered_members
 from tests.harness.daemon import DaemonProcess
 from tests.harness.fleet import borrowed_fleet, existing_fleet, started_fleet
+from tests.harness.gateway import Gateway, gateway_settings
 from tests.harness.proxy import Proxy
 
 _LOG_TAIL = 60
@@ -70,11 +71,18 @@ def shared_daemons():
 
 @pytest.fixture
 def daemon(request, fleet, shared_daemons, tmp_path_factory):
-    """A daemon with the default config on `fleet`, which goes on running from test to test."""
+    """A daemon on `fleet` with the default config and a gateway, which goes on running from test to test."""
     if fleet not in shared_daemons:
-        shared_daemons[fleet] = DaemonProcess(fleet, tmp_path_factory.mktemp("daemon"), fork=True)
+        config = {} if request.config.option.host_kubeconfig else {"gateway": gateway_settings(fleet)}
+        shared_daemons[fleet] = DaemonProcess(fleet, tmp_path_factory.mktemp("daemon"), config, fork=True)
     request.node.stash.setdefault(_DAEMONS, []).append(shared_daemons[fleet])
     return shared_daemons[fleet].start()
+
+
+@pytest.fixture
+def gateway(daemon):
+    """The shared daemon's gateway."""
+    return Gateway(daemon)
 
 
 @pytest.fixture

@@ -14,6 +14,7 @@ class Layout:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.config = root / "karmadad.yaml"
+        self.gateway_kubeconfig = root / "gateway.kubeconfig"
         self.kubectl = root / "kubectl"
         self.logs = root / "logs"
         self.state = root / "state"
@@ -56,7 +57,7 @@ class Layout:
 
     def clear(self) -> None:
         """Delete what a sandbox wrote here, and nothing that a user put beside it."""
-        for path in (self.config, self.kubectl, *map(self.kubeconfig, self.clusters())):
+        for path in (self.config, self.gateway_kubeconfig, self.kubectl, *map(self.kubeconfig, self.clusters())):
             path.unlink(missing_ok=True)
         for directory in (self.state, self.logs):
             shutil.rmtree(directory, ignore_errors=True)

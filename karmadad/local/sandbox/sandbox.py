@@ -11,6 +11,7 @@ import yaml
 from karmadad.local import commands
 from karmadad.local.binaries import ETCD_ENVIRONMENT, FOLDER_VARIABLE, Binaries
 from karmadad.local.errors import ServerError
+from karmadad.local.files import write_private
 from karmadad.local.pki import LOOPBACK_NAMES, Authority
 from karmadad.local.processes import ProcessGroup, free_ports, is_listening
 from karmadad.local.sandbox.cluster import GO_TUNING, START_TIMEOUT, SandboxCluster, Site
@@ -33,7 +34,8 @@ class Sandbox:
     ) -> None:
         self.layout = layout
         self.processes = processes
-        self.daemon_port, self._etcd_port, peer_port, host_port, *ports = free_ports(4 + 2 * len(members))
+        self.daemon_port, self.gateway_port, *ports = free_ports(5 + 2 * len(members))
+        self._etcd_port, peer_port, host_port, *ports = ports
 
         directory = layout.state / ".etcd"  # no cluster can have this name
         authority = Authority(directory, "etcd-ca")
@@ -77,11 +79,17 @@ class Sandbox:
         def relative(cluster: SandboxCluster) -> str:
             return str(cluster.daemon_kubeconfig.relative_to(self.layout.root))
 
+        keys = self.host.daemon_kubeconfig.parent.relative_to(self.layout.root)
+        files = {"certFile": "apiserver.crt", "keyFile": "apiserver.key", "caFile": "ca.crt"}
+        gateway = f"127.0.0.1:{self.gateway_port}"
         config = {
             "host": {"kubeconfig": relative(self.host)},
             "members": [{"name": name, "kubeconfig": relative(member)} for name, member in self.members.items()],
             "listen": f"127.0.0.1:{self.daemon_port}",
+            "gateway": {"listen": gateway, **{key: str(keys / name) for key, name in files.items()}},
         }
+        admin = self.host.kubeconfig.read_text().replace(self.host.url, f"https://{gateway}")
+        write_private(self.layout.gateway_kubeconfig, admin.encode())
         self.layout.config.write_text(yaml.safe_dump(config, sort_keys=False))
 
 

@@ -1,0 +1,122 @@
+"""Passes a call to a server and its answer back, with no more in memory than a few buffers.
+
+After an upgrade, the bytes of WebSocket or SPDY are copied as they are, and no frame is read.
+"""
+
+import asyncio
+from collections import deque
+from typing import Any
+
+import aiohttp
+import anyio
+import anyio.lowlevel
+from aiohttp import web
+from aiohttp.base_protocol import BaseProtocol
+from aiohttp.http import StreamWriter
+
+from karmadad.core.gateway.callers import Headers, reply_headers
+from karmadad.core.gateway.requests import Target
+from karmadad.kube.errors import ConnectionCut, Unreachable
+from karmadad.server.gateway.call import Call
+from karmadad.server.gateway.upstreams import Upstream
+
+BUFFER = 64 << 10  # reading pauses once this much waits to be written
+
+
+async def relay(call: Call, upstream: Upstream, target: Target, headers: Headers = ()) -> web.StreamResponse:
+    """`headers` are sent beside the caller's own. Once the reply has begun, an error can only cut it."""
+    if call.upgrade:
+        headers = (*headers, ("Connection", "Upgrade"), ("Upgrade", call.upgrade))
+    async with upstream.forward(call.method, str(target), (*call.headers, *headers), await call.body()) as reply:
+        return await pass_back(call, reply)
+
+
+async def pass_back(call: Call, reply: aiohttp.ClientResponse) -> web.StreamResponse:
+    response = web.StreamResponse(status=reply.status, headers=reply_headers(reply.headers.items()))
+    if reply.status == 101:
+        return await _switch(call, reply, response)
+    if "Content-Encoding" not in reply.headers:
+        response.content_length = reply.content_length
+    await response.prepare(call.request)
+    while chunk := await _read(reply):
+        await response.write(chunk)
+        await anyio.lowlevel.checkpoint()  # neither of those waits while both sides are fast
+    return response
+
+
+async def _read(reply: aiohttp.ClientResponse) -> bytes:
+    try:
+        return await reply.content.readany()
+    except (aiohttp.ClientError, OSError):
+        raise ConnectionCut("the connection to the server broke") from None
+
+
+async def _switch(call: Call, reply: aiohttp.ClientResponse, response: web.StreamResponse) -> web.StreamResponse:
+    server = reply.connection.protocol if reply.connection else None
+    if not call.upgrade or server is None:
+        raise Unreachable("the server switched protocols and then hung up, or was not asked to")
+    caller = call.request.protocol
+    # aiohttp gives a connection's bytes to a parser, and expects one for WebSocket frames.
+    from_caller: Any = _Inflow(caller)
+    from_server = _Inflow(server)
+    caller.set_parser(from_caller)
+    server.set_parser(from_server, None)
+    if not server.is_connected():
+        from_server.feed_eof()
+    response.headers.update({"Connection": "Upgrade", "Upgrade": reply.headers.get("Upgrade", call.upgrade)})
+    await response.prepare(call.request)
+    response.force_close()
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(_copy, from_caller, server)
+        await _copy(from_server, caller)  # a caller that leaves cancels this
+        tasks.cancel_scope.cancel()
+    return response
+
+
+class _Inflow:
+    """The bytes that arrive on an upgraded connection. It stops the reading while too many of them wait."""
+
+    def __init__(self, protocol: BaseProtocol) -> None:
+        self._protocol = protocol
+        self._chunks = deque[bytes]()
+        self._size = 0
+        self._paused = False
+        self._ended = False
+        self._arrived = asyncio.Event()
+
+    def feed_data(self, data: bytes) -> tuple[bool, bytes]:
+        self._chunks.append(data)
+        self._size += len(data)
+        if self._size >= BUFFER and not self._paused and self._protocol.transport:
+            self._paused = True
+            self._protocol.transport.pause_reading()
+        self._arrived.set()
+        return False, b""
+
+    def feed_eof(self) -> None:
+        self._ended = True
+        self._arrived.set()
+
+    async def read(self) -> bytes:
+        """All that has arrived, as soon as anything has. Empty at the end."""
+        while not self._size and not self._ended:
+            self._arrived.clear()
+            await self._arrived.wait()
+        data = b"".join(self._chunks)
+        self._chunks.clear()
+        self._size = 0
+        if self._paused and self._protocol.transport:
+            self._paused = False
+            self._protocol.transport.resume_reading()
+        return data
+
+
+async def _copy(source: _Inflow, destination: BaseProtocol) -> None:
+    """Until the source ends or the destination has gone."""
+    writer = StreamWriter(destination, asyncio.get_running_loop())
+    try:
+        while data := await source.read():
+            await writer.write(data)
+            await writer.drain()
+    except (aiohttp.ClientError, OSError):
+        return

@@ -1,0 +1,179 @@
+"""The gateway's connections to the host and the members. They share credentials with delivery, and nothing else."""
+
+import copy
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
+
+import aiohttp
+import anyio
+from multidict import CIMultiDict
+
+from karmadad.controllers.caches.clusters import Clusters
+from karmadad.controllers.members.running import Members
+from karmadad.core.clusters import is_released, recorded_id
+from karmadad.core.gateway.callers import Headers
+from karmadad.kube.access import Access
+from karmadad.kube.client import Client
+from karmadad.kube.connections import Dropped
+from karmadad.kube.errors import KubeError, Unreachable
+from karmadad.kube.transport import MAX_RECONNECTS, HttpRequest, Params
+from karmadad.member.identity import cluster_id
+from karmadad.member.member import RunningMember
+from karmadad.runtime.controller import Cache
+from karmadad.runtime.tasks import Tasks
+from karmadad.server.gateway.call import Call, refusal
+from karmadad.util.signal import Signal
+
+REQUEST_TIMEOUT = 60.0  # the API server's own, for all but long-running requests
+
+
+class Upstream(Client):
+    """An API server that callers' requests are passed to. A request's headers replace the login's of the same name."""
+
+    expected_id = ""  # of a member: the UID that its `kube-system` namespace must have
+
+    async def hold_open(self) -> None:
+        """Keeps it usable until this is cancelled."""
+        async with self:
+            await anyio.sleep_forever()
+
+    @asynccontextmanager
+    async def forward(
+        self, method: str, target: str, headers: Headers = (), body: bytes | None = None
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """The server's reply, whatever its code, with its body still to be read."""
+        if self.expected_id and (method != "GET" or any(name == "Upgrade" for name, _ in headers)):
+            await self._confirm_identity()
+        access, response = await self.credentials.access(), None
+        with anyio.move_on_after(REQUEST_TIMEOUT):
+            response = await self._begin(access, method, target, body, CIMultiDict(headers))
+        if response is None:
+            raise Unreachable(f"{self.name} did not answer in {REQUEST_TIMEOUT:g}s")
+        if response.status == 401:
+            self.credentials.reject(access)
+        try:
+            yield response
+        finally:
+            if response.connection and response.connection.transport:  # it was not read to its end
+                response.connection.transport.abort()
+            response.close()
+
+    async def _confirm_identity(self) -> None:
+        """Safety rule 7: nothing is done on a cluster that has taken the member's address."""
+        if await cluster_id(self) != self.expected_id:
+            raise Unreachable(f"the server is not the cluster that {self.name} was at first contact")
+
+    async def _begin(
+        self, access: Access, method: str, target: str, body: bytes | None, headers: Params
+    ) -> aiohttp.ClientResponse:
+        repeatable = method == "GET" and "Upgrade" not in headers  # an exec is a GET too
+        for _ in range(1 + MAX_RECONNECTS if repeatable else 1):
+            try:
+                return await self._attempt(access, method, target, body, headers)
+            except Dropped:
+                self.discard_connections()
+        raise Unreachable(f"{self.name} closed the connection without an answer")
+
+    async def _attempt(
+        self, access: Access, method: str, target: str, body: bytes | None, headers: Params | None
+    ) -> aiohttp.ClientResponse:
+        if headers:
+            given = {name.lower() for name in headers}
+            # The login may impersonate someone too, whose groups must not become the caller's.
+            replaced = ("impersonate-",) if "impersonate-user" in given else ()
+            access = copy.copy(access)
+            access.headers = tuple(
+                pair for pair in access.headers if not ((name := pair[0].lower()) in given or name.startswith(replaced))
+            )
+        return await super()._attempt(access, method, target, body, headers)
+
+    def _pass_on_warnings(self, request: HttpRequest, response: aiohttp.ClientResponse) -> None:
+        """Callers drew them, so they do not belong in the daemon's log."""
+
+
+@dataclass(eq=False)
+class MemberUpstreams(Cache):
+    """An Upstream for each member: a Push member's is dialled, and a Pull member's is attached by its agent."""
+
+    clusters: Clusters
+    members: Members
+
+    def __post_init__(self) -> None:
+        self.changed = Signal[[str]]()  # what `get` gives for that member may have changed
+        self._dialled: dict[str, Upstream] = {}
+        self._attached: dict[str, list[Upstream]] = {}
+        self._tasks = Tasks[str]()
+        self.members.started.connect(self._started)
+        self.members.stopped.connect(self._stopped)
+        self.members.probed.connect(self.changed)
+        self.clusters.subscribe(lambda old, new, _: self.changed(each.metadata.name) if (each := new or old) else None)
+
+    async def run(self) -> None:
+        await self._tasks.run()
+
+    def names(self) -> list[str]:
+        return sorted(cluster.metadata.name for cluster in self.clusters.values() if not is_released(cluster))
+
+    def get(self, name: str) -> Upstream:
+        """Raises NotFound if there is no such member, and Unreachable if it is known not to answer."""
+        cluster = self.clusters.get(name)
+        if cluster is None or is_released(cluster):
+            raise refusal(404, f'clusters.cluster.karmada.io "{name}" not found', {"name": name, "kind": "clusters"})
+        upstream = self._tunnel_to(name) if cluster.spec.sync_mode == "Pull" else self._route_to(name)
+        upstream.expected_id = recorded_id(cluster)
+        return upstream
+
+    def readers(self) -> dict[str, Upstream | str]:
+        """Each member's Upstream, or why it has none now."""
+        found: dict[str, Upstream | str] = {}
+        for name in self.names():
+            try:
+                found[name] = self.get(name)
+            except KubeError as error:
+                found[name] = str(error)
+        return found
+
+    def reachable(self, call: Call) -> dict[str, Upstream]:
+        """The members that can be asked. The caller is warned of each other one."""
+        found = self.readers()
+        for reason in found.values():
+            if isinstance(reason, str):
+                call.warn(reason)
+        return {name: upstream for name, upstream in found.items() if not isinstance(upstream, str)}
+
+    @contextmanager
+    def attached(self, name: str, upstream: Upstream) -> Iterator[None]:
+        """Reaches a Pull member through this, until the block ends or a newer one is attached."""
+        self._attached.setdefault(name, []).append(upstream)
+        try:
+            self.changed(name)
+            yield
+        finally:
+            self._attached[name].remove(upstream)
+            if not self._attached[name]:
+                del self._attached[name]
+            self.changed(name)
+
+    def _tunnel_to(self, name: str) -> Upstream:
+        if name not in self._attached:
+            raise Unreachable(f"{name} is in Pull mode, and its agent has no tunnel to this gateway")
+        return self._attached[name][-1]
+
+    def _route_to(self, name: str) -> Upstream:
+        member = self.members.get(name)
+        if member is None:
+            raise Unreachable(f"karmadad has no credentials for {name}")
+        if not member.health.answering:  # the probe also checks that it is the right cluster
+            raise Unreachable(f"{name} is not ready: {member.health.last.reason if member.health.last else 'Starting'}")
+        return self._dialled[name]
+
+    def _started(self, member: RunningMember) -> None:
+        upstream = Upstream(member.client.credentials, name=member.name, timeout=member.client.timeout)
+        self._dialled[member.name] = upstream
+        self._tasks.start(member.name, upstream.hold_open)
+
+    def _stopped(self, name: str) -> None:
+        self._tasks.stop(name)
+        self._dialled.pop(name, None)
+        self.changed(name)
