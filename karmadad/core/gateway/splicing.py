@@ -94,6 +94,16 @@ class Element:
     def namespace(self) -> str:
         return _decode_text(self._metadata.get("namespace", _EMPTY))
 
+    @property
+    def owners(self) -> bytes:
+        """Its ownerReferences as JSON. Empty if it has none."""
+        owners = self._metadata.get("ownerReferences", _NULL)
+        return b"" if owners == _NULL else bytes(owners)
+
+    @owners.setter
+    def owners(self, text: bytes) -> None:
+        self._metadata["ownerReferences"] = Raw(text)
+
     def decoded(self) -> Object:
         return {key: _decode(value) for key, value in self._object.items()}
 

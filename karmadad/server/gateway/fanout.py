@@ -1,6 +1,7 @@
 """One read that is put to several members, and what becomes of it when some of them fail."""
 
 import math
+import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
@@ -8,11 +9,12 @@ from typing import Protocol
 
 import anyio
 import anyio.lowlevel
+import orjson
 from aiohttp import web
 from multidict import CIMultiDict
 
 from karmadad.api.meta import LabelSelector
-from karmadad.api.objects import Object, Resource, dig
+from karmadad.api.objects import Object, Resource, dig, with_value
 from karmadad.core.gateway import merging
 from karmadad.core.gateway.merging import CLUSTER
 from karmadad.core.gateway.splicing import Element
@@ -77,6 +79,7 @@ class MergedCollection:
     annotations: Sequence[str] = (CLUSTER,)  # those that name an object's member
     # Edits or drops a visible object of a member. With it, lists are decoded whole, at several times the cost.
     adapt: Callable[[str, Object], Awaitable[Object | None]] | None = None
+    owner_uid: Callable[[str, Object], str] | None = None  # the uid to show, given a namespace and an owner reference
 
 
 class FanOut:
@@ -87,7 +90,7 @@ class FanOut:
         self.query = query
         self.failures: dict[str, KubeError] = {}
         self._row_objects = query.get("includeObject") != "None"
-        labels, self._clusters = _split_selector(query.get("labelSelector", ""))
+        labels, self._clusters = split_selector(query.get("labelSelector", ""))
         self._params = wire.selectors(labels, query.get("fieldSelector", ""))
         if query.get("includeObject") == "Object":  # otherwise rows come with metadata, which `visible` needs
             self._params["includeObject"] = "Object"
@@ -105,6 +108,7 @@ class FanOut:
     async def shown_elements(self, cluster: str, elements: Sequence[Element]) -> list[bytes]:
         """Those of a list's items or rows that the caller may see, as the caller gets them."""
         collection, origin, shown = self.collection, self.origin(cluster), []
+        edited: dict[tuple[str, bytes], bytes] = {}
         namespaces = [element.namespace for element in elements]
         visible = {namespace for namespace in set(namespaces) if await collection.visible(cluster, namespace)}
         for element, namespace in zip(elements, namespaces, strict=True):
@@ -114,15 +118,22 @@ class FanOut:
                 if (obj := await collection.adapt(cluster, element.decoded())) is None:
                     continue
                 element.replace(obj)
+            if collection.owner_uid and (owners := element.owners):
+                if (namespace, owners) not in edited:  # replicas share an owner
+                    edited[namespace, owners] = wire.encode(self._shown_owners(namespace, orjson.loads(owners)))
+                element.owners = edited[namespace, owners]
             shown.append(element.marked(cluster, origin, row_object=self._row_objects))
         return shown
 
     async def shown(self, cluster: str, obj: Object, version: str) -> Object | None:
         """An object, or a Table of it, as the caller gets it. None if the caller may not see it."""
         if not merging.is_table(obj):
-            if not await self.collection.visible(cluster, dig(obj, "metadata", "namespace", default="")):
+            namespace = dig(obj, "metadata", "namespace", default="")
+            if not await self.collection.visible(cluster, namespace):
                 return None
             adapted = await self.collection.adapt(cluster, obj) if self.collection.adapt else obj
+            if adapted and (owners := dig(adapted, "metadata", "ownerReferences")):
+                adapted = with_value(adapted, ("metadata", "ownerReferences"), self._shown_owners(namespace, owners))
             return adapted and merging.marked(adapted, self.origin(cluster), version)
         rows = [
             {**row, "cells": [*row["cells"], cluster], "object": inner if self._row_objects else None}
@@ -132,6 +143,15 @@ class FanOut:
         columns = [*(obj.get("columnDefinitions") or ()), merging.CLUSTER_COLUMN]
         table = {**obj, "metadata": {"resourceVersion": version}, "columnDefinitions": columns, "rows": rows}
         return table if rows else None
+
+    def _shown_owners(self, namespace: str, owners: Sequence[Object]) -> Sequence[Object]:
+        uid = self.collection.owner_uid
+        return [{**owner, "uid": uid(namespace, owner)} for owner in owners] if uid else owners
+
+    def empty_list(self) -> Object:
+        """The kind of list that was asked for, less its items, for when there is no member to say."""
+        form = re.search(r"as=(Table|PartialObjectMetadataList)\b", self._headers["Accept"].partition(",")[0])
+        return {"kind": form[1], "apiVersion": "meta.k8s.io/v1"} if form else {}
 
     def open(
         self, member: Reader | str, params: Mapping[str, str], name: str = ""
@@ -249,7 +269,7 @@ def _cause(error: KubeError, plural: str) -> str:
     return str(error) if isinstance(error, NotAsked | ApiError) else "it did not answer"
 
 
-def _split_selector(text: str) -> tuple[str, LabelSelector]:
+def split_selector(text: str) -> tuple[str, LabelSelector]:
     """The label selector for the members, and the part of it that chooses among them."""
     if CLUSTER not in text:
         return text, LabelSelector()

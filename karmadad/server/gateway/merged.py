@@ -1,5 +1,7 @@
 """Get, list and watch of a collection that several members have, as if one API server had it."""
 
+from collections.abc import Mapping
+
 from aiohttp import web
 
 from karmadad.api.objects import Object, dig
@@ -15,12 +17,15 @@ from karmadad.server.gateway.merged_watch import MergedWatch
 class MergedView(MergedCollection):
     """Its methods raise ApiError before a response has begun. A list that fails after that raises ConnectionError."""
 
-    async def serve(self, request: web.BaseRequest, name: str = "") -> web.StreamResponse:
-        fan = FanOut(self, request.query, request.headers.get("Accept", ""))
+    async def serve(
+        self, request: web.BaseRequest, name: str = "", query: Mapping[str, str] | None = None
+    ) -> web.StreamResponse:
+        """`query` stands for the request's own."""
+        fan = FanOut(self, request.query if query is None else query, request.headers.get("Accept", ""))
         if name:
             _, obj = await self._find(fan, name)
             return web.Response(body=wire.encode(obj), headers=json_headers(fan.warnings()))
-        if is_set(request.query, "watch"):
+        if is_set(fan.query, "watch"):
             return await MergedWatch(fan, request).serve()
         return await MergedList(fan, request).serve()
 
@@ -34,14 +39,13 @@ class MergedView(MergedCollection):
         async def ask(cluster: str) -> None:
             try:
                 obj = await fan.read_object(members[cluster], {}, name)
+                version = merging.merged_version({cluster: dig(obj, "metadata", "resourceVersion", default="")})
+                if shown := await fan.shown(cluster, obj, version):
+                    found[cluster] = shown
             except NotFound:
-                return
+                pass
             except KubeError as error:
                 fan.failed(cluster, error)
-                return
-            version = merging.merged_version({cluster: dig(obj, "metadata", "resourceVersion", default="")})
-            if shown := await fan.shown(cluster, obj, version):
-                found[cluster] = shown
 
         await for_each(members, ask, at_once=AT_ONCE)
         fan.require_an_answer(len(members))

@@ -172,7 +172,8 @@ class MergedList:
         return self._response
 
     async def _finish(self, position: Position) -> web.StreamResponse:
-        response = await self._begin(next((part.splitter.envelope for part in self._parts.values()), {}))
+        envelopes = (part.splitter.envelope for part in self._parts.values())
+        response = await self._begin(next(envelopes, self._fan.empty_list()))
         metadata = {"resourceVersion": merging.merged_version(position.versions)}
         if token := position.encode():
             metadata["continue"] = token

@@ -30,8 +30,16 @@ class ScriptedMember:
 
     def add(self, name):
         namespace = "hidden" if name.startswith("hidden") else "shop"
+        owners = [{"name": "web", "uid": "the member's"}]
         self.pods.append(
-            {"metadata": {"name": name, "namespace": namespace, "resourceVersion": str(len(self.pods) + 1)}}
+            {
+                "metadata": {
+                    "name": name,
+                    "namespace": namespace,
+                    "ownerReferences": owners,
+                    "resourceVersion": str(len(self.pods) + 1),
+                }
+            }
         )
 
     @asynccontextmanager
@@ -97,7 +105,9 @@ async def client(members, monkeypatch):
     async def adapt(cluster, obj):
         return None if obj["metadata"]["name"] == "dropped" else {**obj, "adapted": cluster}
 
-    view = MergedView(lambda: members, "/api/v1/pods", POD, visible, "name one", adapt=adapt)
+    view = MergedView(
+        lambda: members, "/api/v1/pods", POD, visible, "name one", adapt=adapt, owner_uid=lambda _, o: o["name"]
+    )
 
     async def handle(request):
         try:
@@ -110,6 +120,7 @@ async def client(members, monkeypatch):
 
 
 def where(obj):
+    assert obj["metadata"]["ownerReferences"] == [{"name": "web", "uid": "web"}]
     assert obj["adapted"] == obj["metadata"]["annotations"][CLUSTER]
     return f"{obj['metadata']['annotations'][CLUSTER]}/{obj['metadata']['name']}"
 
@@ -153,6 +164,12 @@ async def test_a_table_has_one_set_of_columns_and_the_cluster_last(client):
 
 async def test_a_selector_can_choose_members(client):
     assert [where(item) for item in (await listed(client, labelSelector=f"{CLUSTER}!=a"))["items"]] == ALL[3:]
+
+
+async def test_no_members_make_an_empty_table(client, members):
+    members.clear()
+    table = await (await client.get("/", headers=TABLE)).json()
+    assert (table["kind"], table["rows"], bool(table["metadata"]["resourceVersion"])) == ("Table", [], True)
 
 
 async def test_a_member_that_is_down_costs_a_warning_that_gives_no_address(client, members):
