@@ -51,8 +51,10 @@ if TYPE_CHECKING:
     )
     from karmadad.local.errors import ServerError
     from karmadad.plugins import PluginError, Plugins
+    from karmadad.pusher.expiry import ExpiredPush, ListedPush, expire_pushes, list_pushes
     from karmadad.pusher.results import FieldChange, Plan, PlannedCopy, PushedCopy, PushError, PushResult, Skipped
     from karmadad.pusher.runs import plan, push
+    from karmadad.pusher.sources import Kustomization
     from karmadad.query.diff import Comparison
     from karmadad.query.drain import DrainReport
     from karmadad.query.kinds import UnknownType
@@ -107,8 +109,10 @@ _MODULES = {
     ),
     "local.errors": ("ServerError",),
     "plugins": ("PluginError", "Plugins"),
+    "pusher.expiry": ("ExpiredPush", "ListedPush", "expire_pushes", "list_pushes"),
     "pusher.results": ("FieldChange", "Plan", "PlannedCopy", "PushError", "PushResult", "PushedCopy", "Skipped"),
     "pusher.runs": ("plan", "push"),
+    "pusher.sources": ("Kustomization",),
     "query.diff": ("Comparison",),
     "query.drain": ("DrainReport",),
     "query.kinds": ("UnknownType",),
@@ -139,6 +143,7 @@ __all__ = [
     "DrainReport",
     "Embedded",
     "Event",
+    "ExpiredPush",
     "Explanation",
     "FailoverSettings",
     "FieldChange",
@@ -151,7 +156,9 @@ __all__ = [
     "InvalidName",
     "KarmadadError",
     "KubeError",
+    "Kustomization",
     "LeaderElection",
+    "ListedPush",
     "ListenError",
     "Log",
     "Member",
@@ -188,6 +195,8 @@ __all__ = [
     "WorkloadChanged",
     "WorkloadReport",
     "divide",
+    "expire_pushes",
+    "list_pushes",
     "plan",
     "push",
     "webster",

@@ -49,6 +49,7 @@ SECTIONS = {
     "Without a host": {
         "plan": "Show what push would do.",
         "push": "Propagate files straight to members.",
+        "pushes": "List the pushes on the members, or remove the expired.",
     },
     "Embedded host": {
         "kubeconfig": "Print a kubeconfig for one namespace.",

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import anyio
 import click
 
+from karmadad.cli.common.markdown import markdown_of
 from karmadad.cli.common.output import Coloured, Table, print_line
 from karmadad.cli.common.pushing import PushOptions, input_options, print_as_data, print_remarks
 from karmadad.util.text import truncated
@@ -24,6 +25,9 @@ _VALUE_BYTES = 200
 
 @click.command()
 @input_options
+@click.option(
+    "-o", "--output", type=click.Choice(["json", "yaml", "markdown"]), help="Print data, or a diff for a pull request."
+)
 @click.option("--live", is_flag=True, help="Show what the daemon would move or change if the host had the files.")
 def plan(given: PushOptions, output: str | None, live: bool) -> None:
     """Show where push would place each object, and what would change on each member. Nothing is written.
@@ -40,7 +44,9 @@ def plan(given: PushOptions, output: str | None, live: bool) -> None:
         result = anyio.run(partial(runs.plan, given.sources, given.config, **given.keywords, live=live))
     except PushError as error:
         result = Plan(errors=error.problems)
-    if output:
+    if output == "markdown":
+        click.echo(markdown_of(given.name, result))
+    elif output:
         print_as_data(result, output)
     elif result.ok or result.copies:
         _print(result)

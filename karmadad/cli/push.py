@@ -15,7 +15,7 @@ import click
 
 from karmadad.cli.common.junit import write_result, write_unfinished
 from karmadad.cli.common.options import DURATION, FILE
-from karmadad.cli.common.output import Coloured, Table, print_line
+from karmadad.cli.common.output import Coloured, Table, output_option, print_line
 from karmadad.cli.common.pushing import PushOptions, input_options, print_as_data, print_remarks
 from karmadad.runtime.tasks import run_on_uvloop
 
@@ -36,24 +36,37 @@ def _begin_report(context: click.Context, _: click.Parameter, path: Path | None)
 
 @click.command()
 @input_options
+@output_option
 @click.option("--wait", is_flag=True, help="Wait until everything is healthy and every Job is complete.")
 @click.option(
     "--timeout", type=DURATION, default="5m", show_default=True, help="How long delivery and --wait may take."
 )
 @click.option("--junit", type=FILE, callback=_begin_report, is_eager=True, help="Also write the result as JUnit XML.")
 @click.option("--watch", is_flag=True, help="Stay up, follow the files and repair drift. --delete then acts on exit.")
-def push(given: PushOptions, output: str | None, wait: bool, timeout: float, junit: Path | None, watch: bool) -> None:
+@click.option("--ttl", type=DURATION, help="Let `karmadad pushes expire` remove it all after this long, such as 24h.")
+@click.option("--lock-timeout", type=DURATION, help="How long to wait for another push of this name to end.")
+def push(
+    given: PushOptions,
+    output: str | None,
+    wait: bool,
+    timeout: float,
+    junit: Path | None,
+    watch: bool,
+    ttl: float | None,
+    lock_timeout: float | None,
+) -> None:
     """Propagate files straight to members, by the policies among them. No host is needed.
 
     \b
     Examples:
+      karmadad push -f manifests/ --context staging-eu --context staging-us --name shop --wait
       karmadad push -f manifests/ --config karmadad.yaml --name shop --prune --wait
       helm template shop ./chart | karmadad push -f - --config karmadad.yaml --name shop --all-clusters
       karmadad push --config karmadad.yaml --name shop --delete
     """
     if watch and not (given.sources and all(isinstance(source, Path) for source in given.sources)):
-        raise click.UsageError("--watch follows files, so it needs -f with a file or a folder.")
-    run = _PushCommand(given, wait, timeout, output, junit, Table())
+        raise click.UsageError("--watch follows files, so it needs -f with a file or a folder, and cannot follow -k.")
+    run = _PushCommand(given, wait, timeout, ttl, lock_timeout or 0.0, output, junit, Table())
     run_on_uvloop(run.watch if watch else run.once)
     if run.exit_code:
         raise click.exceptions.Exit(run.exit_code)
@@ -66,6 +79,8 @@ class _PushCommand:
     given: PushOptions
     wait: bool
     timeout: float
+    ttl: float | None
+    lock_timeout: float
     output: str | None
     junit: Path | None
     table: Table
@@ -78,21 +93,13 @@ class _PushCommand:
             self._report_stop(received, self._seen.values())
 
     async def watch(self) -> None:
-        from karmadad.pusher.session import Options
+        from karmadad.pusher.options import Options
         from karmadad.pusher.watching import PushWatcher
 
         given = self.given
-        delete = False  # with --watch, --delete acts only on exit
-        options = Options(
-            given.namespace,
-            given.clusters,
-            given.prune,
-            delete,
-            given.forget,
-            given.hooks,
-            given.allow_namespaces,
-            given.rerun,
-        )
+        # With --watch, --delete acts only on exit.
+        keywords = {key: value for key, value in given.keywords.items() if key not in ("name", "delete")}
+        options = Options(**keywords, ttl=self.ttl, lock_timeout=self.lock_timeout).completed(given.config)
         paths = [source for source in given.sources if isinstance(source, Path)]
         watcher = PushWatcher(paths, options, self.wait, self.timeout, self._show, self._report)
         received = await _until_signal(partial(watcher.run, given.config, given.name))
@@ -101,7 +108,7 @@ class _PushCommand:
         if given.delete:
             # The report is about the deployment, and a clean-up that went well must not hide that it did not.
             self.junit, deployed = None, self.exit_code
-            self.given = given._replace(sources=[], namespace=None, clusters=[], hooks=[])
+            self.given = given._replace(sources=[], prune=True, clusters=[], hooks=[])
             await self.once()
             self.exit_code = self.exit_code or deployed
 
@@ -115,6 +122,8 @@ class _PushCommand:
                 given.sources,
                 given.config,
                 **given.keywords,
+                ttl=self.ttl,
+                lock_timeout=self.lock_timeout,
                 wait=self.wait,
                 timeout=self.timeout,
                 on_progress=self._show,

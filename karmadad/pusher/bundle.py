@@ -46,6 +46,7 @@ class Bundle:
     origins: dict[Ref, Manifest] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     skipped: dict[Ref, Skipped] = field(default_factory=dict)
+    postponed: list[PlannedCopy] = field(default_factory=list)  # the copies for members that are unreachable
 
     def add(self, obj: Object) -> PropagationPolicy | OverridePolicy | None:
         """Files the object in place of any of its name. Returns it as a policy, if it is one."""
@@ -80,7 +81,7 @@ class Bundle:
     def plan(self, copies: Iterable[PlannedCopy], errors: Iterable[str]) -> Plan:
         """A plan with this input's warnings, and with what it skips."""
         warnings, skipped = tuple(dict.fromkeys(self.warnings)), tuple(self.skipped.values())
-        return Plan(copies=tuple(copies), errors=tuple(errors), warnings=warnings, skipped=skipped)
+        return Plan(copies=(*copies, *self.postponed), errors=tuple(errors), warnings=warnings, skipped=skipped)
 
     async def load_interpreters(self, sources: ConfiguredInterpreters) -> None:
         sources.load([*self.interpreters.values(), *self.templates.values()])

@@ -18,13 +18,14 @@ from karmadad.core.status import CopyState
 from karmadad.core.works import Outcome, Removal
 from karmadad.pusher.bundle import defined_by
 from karmadad.pusher.hooks import HookError, HookRunner, PushStopped
+from karmadad.pusher.options import Options
 from karmadad.pusher.orders import Order
 from karmadad.pusher.preview import HAS_EXPIRED, KEPT_BY_CHART, SUSPENDED
 from karmadad.pusher.progress import StagedRollout, needs_stages, progress_of
 from karmadad.pusher.report import CopyKey, OnProgress, PushReport
 from karmadad.pusher.results import Plan, PushError, PushResult, State
 from karmadad.pusher.sequence import sequence_of, stages_of
-from karmadad.pusher.session import Options, PushSession
+from karmadad.pusher.session import PushSession
 from karmadad.runtime.queue import Priority
 
 # A refusal may be a matter of moments, as when a new namespace has no default ServiceAccount yet.

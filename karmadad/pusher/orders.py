@@ -33,9 +33,10 @@ from karmadad.kube.errors import KubeError
 from karmadad.pusher import helm
 from karmadad.pusher.bundle import Bundle
 from karmadad.pusher.inventory import Entry, HookRun
+from karmadad.pusher.options import Options
 from karmadad.pusher.placing import Placed, Placer
 from karmadad.pusher.results import PushError
-from karmadad.pusher.session import Options, PushSession
+from karmadad.pusher.session import PushSession
 from karmadad.pusher.steps import PushStep, Rerun, step_of, work_digest, work_of
 
 
@@ -192,7 +193,9 @@ def _removals(
             if ref in dropped and not is_current:
                 leaving = _leaving(_as_binding(replace(entry, clusters=[])), name, entry, Removal.DELETE)
                 kept = replace(_with_shared(entry, dropped[ref]), hook=entry.hook and HookRun(release=""))
-                stale = not options.delete and (ref in spared or not options.prune)
+                stale = not options.delete and (
+                    ref in spared or not (options.prune or session.ledger.is_pruned(name, ref))
+                )
                 yield leaving._replace(entry=kept, stale=stale)
 
 

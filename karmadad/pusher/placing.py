@@ -6,8 +6,9 @@ from typing import NamedTuple
 import anyio
 from msgspec.structs import replace
 
-from karmadad.api import names
+from karmadad.api import conditions, names
 from karmadad.api.binding import Binding, Dependency, RequiredBy
+from karmadad.api.meta import Condition
 from karmadad.api.objects import Object, Ref, Resource, with_value
 from karmadad.api.placement import ClusterAffinity, Placement
 from karmadad.api.policy import PropagationPolicy, PropagationSpec
@@ -19,6 +20,7 @@ from karmadad.core.matching import dependencies, precedence
 from karmadad.core.matching.claims import Claim, is_lazy
 from karmadad.core.render.pruning import prune
 from karmadad.core.scheduling.attempt import needs_room
+from karmadad.core.scheduling.filters import tier_of
 from karmadad.core.scheduling.request import Request
 from karmadad.core.scheduling.schedule import settled
 from karmadad.interpret.hooks import Operation
@@ -26,9 +28,14 @@ from karmadad.planner.claims import Claimed, Needs, choose_policy
 from karmadad.planner.planner import BindingPlan
 from karmadad.planner.snapshot import FleetSnapshot
 from karmadad.pusher.bundle import ALWAYS_SKIPPED, Bundle, defined_by
-from karmadad.pusher.results import PushError
-from karmadad.pusher.session import Options, PushSession
+from karmadad.pusher.options import Options
+from karmadad.pusher.reach import obstacle
+from karmadad.pusher.results import PlannedCopy, PushError
+from karmadad.pusher.session import PushSession
+from karmadad.pusher.steps import step_of
 from karmadad.util.text import suggestion
+
+_AWAY = "the member is unreachable; the next push catches it up"
 
 
 class Placed(NamedTuple):
@@ -52,6 +59,7 @@ class Placer:
         self._finished: set[Ref] = set()  # jobs that have ended, and so stay where they ran
         self._named: dict[Ref, list[Dependency]] = {}  # what each workload's template needs, before overrides
         self._measured = False
+        self._eligible: dict[Ref, list[str]] = {}  # the unreachable members that each template's policy allows
         self._fleet = FleetSnapshot(
             session.clusters(),
             session.config,
@@ -59,7 +67,7 @@ class Placer:
             session.plugins.strategies,
             bundle.overrides,
             {name: member.capacity for name, member in session.members.items()},
-            before_scheduling=self._measure,
+            before_scheduling=self._before_scheduling,
             selection=session.plugins.selection,
         )
 
@@ -75,7 +83,7 @@ class Placer:
         # CRDs are placed first, as they decide which members can take their objects.
         await self._place({ref: policy or fallback for ref, policy in chosen.items() if ref.group_kind == DEFINITION})
         for template, binding, _ in self.placed.values():
-            for name in session.members.keys() & bindings.targets(binding.spec):
+            for name in self._fleet.clusters.keys() & bindings.targets(binding.spec):
                 self._serve(name, defined_by(template))
         await self._place({ref: policy for ref, policy in chosen.items() if ref not in self.placed})
         self._add_dependencies()
@@ -85,8 +93,10 @@ class Placer:
             await self._place(dict.fromkeys(rest, fallback))
         else:
             self.problems += [_unselected(bundle, templates[ref]) for ref in rest]
-        if not options.delete:
+        if not (options.delete or session.namespace):
             self._add_namespaces()
+        if session.unreachable:
+            self._postpone()
 
     async def render(self, placed: Placed, cluster: str) -> Work | None:
         plan = BindingPlan(placed.binding)
@@ -99,6 +109,29 @@ class Placer:
         if not self._fleet.interpreters.handles(placed.template, Operation.REPLICAS):
             return None
         return next((target.replicas for target in placed.binding.spec.clusters if target.name == cluster), None)
+
+    def _postpone(self) -> None:
+        """An unreachable member keeps its shares, which a later push delivers."""
+        session, clusters = self._session, self._fleet.clusters
+        steps = {ref: step_of(placed.template, self._options.rerun) for ref, placed in self.placed.items()}
+        last = max((step.order or 0 for step in steps.values()), default=0)
+        for ref, placed in self.placed.items():
+            targets, step = bindings.targets(placed.binding.spec), steps[ref]
+            self._bundle.postponed += [
+                PlannedCopy(ref=ref, member=name, action="skip", replicas=self.replicas(placed, name), reason=_AWAY)
+                for name in targets
+                if name in session.unreachable
+            ]
+            is_unknown = ref not in self._previous and step.rerun == "never"
+            problem = obstacle(
+                placed.template,
+                placed.binding.spec,
+                [clusters[name] for name in targets if name in clusters],
+                session.unreachable,
+                unsure=[name for name in self._eligible.get(ref, ()) if is_unknown and session.ledger.may_hold(name)],
+                is_awaited=step.waits and (step.order or 0) < last,
+            )
+            self.problems += [f"{self._bundle.about(ref)}: {problem}"] if problem else []
 
     def _policy_of(self, template: Object) -> PropagationPolicy | None:
         allowed = Ref.of(template).namespace in self._options.allow_namespaces
@@ -142,7 +175,7 @@ class Placer:
         needed: dict[Ref, set[str]] = {ref: set() for ref in templates if ref.group_kind == NAMESPACE}
         for ref in needed:
             if ref not in self.placed and session.config.skips.follows_automatically(templates[ref]):
-                needed[ref].update(self._options.clusters or session.members)
+                needed[ref].update(self._options.clusters or self._fleet.clusters)
         for ref, (_, binding, _) in self.placed.items():
             if ref.namespace:
                 needed.setdefault(Ref(*NAMESPACE, "", ref.namespace), set()).update(bindings.targets(binding.spec))
@@ -190,10 +223,23 @@ class Placer:
         spec = replace(plan.binding.spec, rollout=policy.spec.rollout, departures=[], graceful_eviction_tasks=[])
         return Placed(template, replace(plan.binding, spec=spec), plan.graceful)
 
+    async def _before_scheduling(self, request: Request) -> None:
+        """An unreachable member's room is unknown, so where that counts, it keeps what it has and gets no more."""
+        ready = [Condition(type=conditions.READY, status="False" if needs_room(request) else "True")]
+        for name in self._session.unreachable:
+            cluster = self._fleet.clusters[name]
+            self._fleet.update_cluster(replace(cluster, status=replace(cluster.status, conditions=ready)))
+            if any(tier_of(group, cluster) is not None for group in request.groups):
+                self._eligible.setdefault(Ref.of(request.template), []).append(name)
+        await self._measure(request)
+
     async def _measure(self, request: Request) -> None:
         """Waits for the members' nodes and pods, if the placement goes by free room."""
         if not needs_room(request) or settled(request, self._fleet.clusters):
             return
+        if self._options.namespaced:
+            why = "its placement goes by free room, which --namespaced cannot measure; use static weights"
+            raise PushError([f"{self._bundle.about(Ref.of(request.template))}: {why}"])
         for name, capacity in () if self._measured else self._fleet.capacities.items():
             with anyio.move_on_after(self._fleet.config.timers.request_timeout):
                 await capacity.synced.wait()
@@ -231,8 +277,9 @@ def _with_uid(template: Object, session: PushSession) -> Object:
 
 
 def _fallback(session: PushSession, clusters: Collection[str]) -> PropagationPolicy | None:
-    if unknown := [name for name in clusters if name not in session.members]:
-        raise PushError(f"{name} is not a member; {suggestion(name, session.members)}" for name in unknown)
+    members = [member.name for member in session.config.members]
+    if unknown := [name for name in clusters if name not in members]:
+        raise PushError(f"{name} is not a member; {suggestion(name, members)}" for name in unknown)
     if not clusters:
         return None
     placement = Placement(cluster_affinity=ClusterAffinity(cluster_names=sorted(clusters)))

@@ -26,7 +26,7 @@ from karmadad.pusher import helm
 from karmadad.pusher.bundle import Bundle, defined_by
 from karmadad.pusher.orders import Order
 from karmadad.pusher.results import FieldChange, Plan, PlannedCopy
-from karmadad.pusher.session import PushSession, confirmed
+from karmadad.pusher.session import PushSession, without_lock
 from karmadad.pusher.steps import HOW_TO_RERUN, work_of
 from karmadad.runtime.informer import as_object
 
@@ -160,7 +160,11 @@ class _Preview:
         ref, discovery = order.ref, self._member.discovery
         resource = discovery.preferred(ref.group_kind)
         live = await self._member.client.find(resource, ref.namespace, ref.name) if resource else None
-        if ref.group not in discovery.broken_groups and (live is None or ownership.foreign_owner(live, self._fleet)):
+        is_ours = live and not ownership.foreign_owner(live, self._fleet)
+        is_shared = live and ownership.is_shareable(live, self._fleet)
+        if ref.group not in discovery.broken_groups and not (is_ours or is_shared):
+            return None
+        if is_shared and not is_ours and order.removal is not Removal.DELETE:
             return None
         copy = PlannedCopy(ref=ref, member=order.member, action="keep")
         if order.stale and ref in self._skipped:
@@ -176,7 +180,7 @@ class _Preview:
         if order.removal is Removal.KEEP_DATA and ref.group_kind in ownership.HOLDS_DATA:
             return replace(copy, reason=KEPT_FOR_DATA)
         if ref.group_kind in (ownership.NAMESPACE, ownership.DEFINITION):
-            return replace(copy, action="delete", reason="if the push created it, and it holds nothing else")
+            return replace(copy, action="delete", reason="if a push created it, no other uses it, and it is empty")
         return replace(copy, action="delete")
 
     async def _preview_write(self, resource: Resource, desired: Object, live: Object | None = None) -> Object | None:
@@ -207,7 +211,7 @@ class _Preview:
                 ) from None
 
     async def _dry_run(self, resource: Resource, body: Object, live: Object | None = None) -> Object:
-        return await confirmed(self._member, lambda: self._writer.write(resource, body, live))
+        return await without_lock(self._member, lambda: self._writer.write(resource, body, live))
 
 
 def _changed_job(order: Order, live: Object | None) -> KubeError:

@@ -31,7 +31,11 @@ class PushReport:
     ) -> None:
         self.copies = {
             (each.ref, each.member): PushedCopy(
-                ref=each.ref, member=each.member, action=each.action, state="pending", reason=each.reason
+                ref=each.ref,
+                member=each.member,
+                action=each.action,
+                state="skipped" if each.member in plan.unreachable else "pending",
+                reason=each.reason,
             )
             for each in plan.copies
         }
@@ -85,6 +89,7 @@ class PushReport:
             errors=(*failed, *problems),
             warnings=self._plan.warnings,
             skipped=self._plan.skipped,
+            unreachable=self._plan.unreachable,
         )
 
 

@@ -61,6 +61,7 @@ class Plan:
     errors: tuple[str, ...] = ()  # what would make a push fail
     warnings: tuple[str, ...] = ()
     skipped: tuple[Skipped, ...] = ()  # each is among the warnings too
+    unreachable: tuple[str, ...] = ()  # the members that were left out, as `allow_unreachable` allows
 
     @property
     def ok(self) -> bool:
@@ -92,6 +93,7 @@ class PushResult:
     errors: tuple[str, ...] = ()  # a line for each failed copy, and for any other failure
     warnings: tuple[str, ...] = ()
     skipped: tuple[Skipped, ...] = ()  # each is among the warnings too
+    unreachable: tuple[str, ...] = ()  # the members that were left out, as `allow_unreachable` allows
 
     @property
     def ok(self) -> bool:

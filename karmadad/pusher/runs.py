@@ -1,35 +1,46 @@
 """`push` and `plan`. They install no signal handler and print nothing."""
 
+import random
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from datetime import timedelta
+from os import PathLike
 
 import anyio
 
-from karmadad.api.objects import Ref
-from karmadad.api.resources import NAMESPACE
 from karmadad.config import Config
+from karmadad.core.apply.ownership import DEFINITION, NAMESPACE
 from karmadad.plugins import Plugins
 from karmadad.pusher.bundle import Bundle, bundle_of
 from karmadad.pusher.callbacks import awaiting
 from karmadad.pusher.delivery import PushDelivery
 from karmadad.pusher.helm import ON_REQUEST, hook_of
+from karmadad.pusher.ledger import NotExpired, has_expired
 from karmadad.pusher.live import plan_live
+from karmadad.pusher.options import Options, config_for
 from karmadad.pusher.orders import Order, orders_for
 from karmadad.pusher.preview import preview
+from karmadad.pusher.reach import check_deletion, check_namespaces, check_reach
 from karmadad.pusher.report import OnProgress
 from karmadad.pusher.results import Plan, PushError, PushResult
-from karmadad.pusher.session import Options, PushSession, open_session, require_name
+from karmadad.pusher.session import PushSession, open_session
 from karmadad.pusher.sources import Manifest, Sources, listed, parse, read_files
 from karmadad.pusher.steps import Rerun
+from karmadad.runtime.clock import Clock
 
 DEFAULT_NAME = "default"
 DEFAULT_TIMEOUT = 300.0
 
+_ATTEMPTS = 5
+_CHANGES = ("create", "update", "delete", "release")
+
 
 async def push(
     sources: Sources,
-    config: Config,
+    config: Config | None = None,
     *,
+    contexts: Collection[str] = (),
+    kubeconfig: str | PathLike[str] | None = None,
     name: str = DEFAULT_NAME,
     namespace: str | None = None,
     clusters: Collection[str] = (),
@@ -39,6 +50,10 @@ async def push(
     hooks: Collection[str] = (),
     allow_namespaces: Collection[str] = (),
     rerun: Rerun = "never",
+    namespaced: bool = False,
+    allow_unreachable: int = 0,
+    ttl: float | None = None,
+    lock_timeout: float = 0.0,
     wait: bool = False,
     timeout: float = DEFAULT_TIMEOUT,
     plugins: Plugins | None = None,
@@ -56,19 +71,40 @@ async def push(
     and `allow_namespaces` for objects in namespaces that the config skips. What is left out is in `skipped`.
     A Job runs once, unless `rerun` or its own annotation is "on-change" or "always".
 
+    In place of a config, `contexts` of a `kubeconfig` can be the members, and are then the default `clusters`.
+    `namespaced` needs rights in the `namespace` only. Up to `allow_unreachable` members may be down, and are caught
+    up by the next push. After `ttl` seconds, `expire_pushes` removes it all. If another run of this name is writing,
+    this one waits for up to `lock_timeout` seconds.
+
     Raises PushError for whatever is found before the first object is written. Later failures are in the result.
     """
-    options = Options(namespace, clusters, prune, delete, forget, hooks, allow_namespaces, rerun)
+    config = config_for(config, contexts, kubeconfig)
+    options = Options(
+        namespace,
+        clusters,
+        prune,
+        delete,
+        forget,
+        hooks,
+        allow_namespaces,
+        rerun,
+        namespaced=namespaced,
+        allow_unreachable=allow_unreachable,
+        lock_timeout=lock_timeout,
+        ttl=ttl,
+    ).completed(config, everywhere=bool(contexts))
     manifests = await _read(sources, options, name)
-    async with awaiting(on_progress) as report, open_session(config, name, plugins) as session:
+    async with awaiting(on_progress) as report, open_session(config, name, options, plugins) as session:
         delivery = await prepare(session, manifests, options, report)
         return await delivery.run(wait=wait, timeout=timeout)
 
 
 async def plan(
     sources: Sources,
-    config: Config,
+    config: Config | None = None,
     *,
+    contexts: Collection[str] = (),
+    kubeconfig: str | PathLike[str] | None = None,
     name: str = DEFAULT_NAME,
     namespace: str | None = None,
     clusters: Collection[str] = (),
@@ -78,6 +114,8 @@ async def plan(
     hooks: Collection[str] = (),
     allow_namespaces: Collection[str] = (),
     rerun: Rerun = "never",
+    namespaced: bool = False,
+    allow_unreachable: int = 0,
     live: bool = False,
     plugins: Plugins | None = None,
 ) -> Plan:
@@ -87,13 +125,27 @@ async def plan(
 
     Raises PushError if the sources cannot be read or placed. What a member would refuse is in the plan's `errors`.
     """
-    if live and (clusters or prune or delete or forget or hooks or allow_namespaces or rerun != "never"):
+    of_a_push = contexts, clusters, prune, delete, forget, hooks, allow_namespaces, namespaced, allow_unreachable
+    if live and (any(of_a_push) or rerun != "never"):
         raise PushError(["a live plan is about the daemon, so the options of a push do not apply to it"])
-    options = Options(namespace, clusters, prune, delete, forget, hooks, allow_namespaces, rerun)
+    config = config_for(config, contexts, kubeconfig)
+    options = Options(
+        namespace,
+        clusters,
+        prune,
+        delete,
+        forget,
+        hooks,
+        allow_namespaces,
+        rerun,
+        namespaced=namespaced,
+        allow_unreachable=allow_unreachable,
+    ).completed(config, everywhere=bool(contexts))
     manifests = await _read(sources, options, "" if live else name)
     if live:
         return await plan_live(manifests, config, options.default_namespace, plugins)
-    async with open_session(config, name, plugins) as session:
+    async with open_session(config, name, options, plugins) as session:
+        await session.load(to_write=False)
         _, planned = await _decide(session, manifests, options)
     lost = (f"{each.ref} on {each.member}: {each.reason}" for each in planned.copies if each.action == "lost")
     return replace(planned, errors=(*planned.errors, *lost))
@@ -102,13 +154,35 @@ async def plan(
 async def prepare(
     session: PushSession, manifests: Sequence[Manifest], options: Options, on_progress: OnProgress | None
 ) -> PushDelivery:
-    """Checks all that can be checked, and records the placement on the members."""
-    orders, planned = await _decide(session, manifests, options)
-    if planned.errors:
-        raise PushError(planned.errors)
-    delivery = PushDelivery(session, orders, planned, options, on_progress)
-    await delivery.begin()
-    return delivery
+    """Checks all that can be checked, takes the lock if anything is to change, and records the placement."""
+    for _ in range(_ATTEMPTS):
+        await session.load(to_write=True)
+        if options.if_expired and not has_expired(session.ledger.expires):
+            raise NotExpired(["it has been pushed again, or deleted"])
+        orders, planned = await _decide(session, manifests, options)
+        if planned.errors:
+            raise PushError(planned.errors)
+        changes = options.ttl or any(each.action in _CHANGES for each in planned.copies)
+        if not (changes or session.lock.is_abandoned) or await session.lock.take({each.member for each in orders}):
+            _note_in_ledger(session, orders, planned, options)
+            delivery = PushDelivery(session, orders, planned, options, on_progress)
+            await delivery.begin()
+            return delivery
+        # Another run has come between the plan and the lock, so the plan is out of date.
+        await session.lock.release()
+        await anyio.sleep(random.random())
+    raise PushError([f"other pushes named {session.name} keep running; try again when they are done"])
+
+
+def _note_in_ledger(session: PushSession, orders: Sequence[Order], planned: Plan, options: Options) -> None:
+    ledger, removed = session.ledger, {order.key for order in orders if order.removal and not order.stale}
+    staying = [each.ref for each in planned.copies if (each.ref, each.member) not in removed]
+    wanted = [] if options.delete else [*staying, *(each.ref for each in planned.skipped)]
+    ledger.note_input(wanted, session.unreachable if options.prune or options.delete else ())
+    deleted = (each for each in planned.copies if each.action == "delete")
+    ledger.note_leaving((each.ref, each.member) for each in deleted if each.ref.group_kind in (NAMESPACE, DEFINITION))
+    if not options.delete:
+        ledger.expires = Clock().now() + timedelta(seconds=options.ttl) if options.ttl else None
 
 
 async def _read(sources: Sources, options: Options, name: str) -> list[Manifest]:
@@ -117,24 +191,26 @@ async def _read(sources: Sources, options: Options, name: str) -> list[Manifest]
         raise PushError(["a push stores no hooks, so --hooks delete needs -f with the chart's objects"])
     if options.delete and not options.hooks and (options.prune or not sources):
         return []
-    require_name("namespace", options.default_namespace)
     files = await anyio.to_thread.run_sync(read_files, sources, abandon_on_cancel=True)
     return parse(files, pruning=options.prune, push=name)
 
 
 async def _decide(session: PushSession, manifests: Sequence[Manifest], options: Options) -> tuple[list[Order], Plan]:
-    await session.load(options.forget)
     served = (each.resource for member in session.members.values() for each in member.discovery.served())
     skips, namespace = session.config.skips, options.default_namespace
     bundle = bundle_of(manifests, served, namespace, skips, options.hooks, options.allow_namespaces)
     if options.delete and not options.prune and (manifests or options.namespace is not None):
-        _check_deletion(session, bundle.origins, namespace)
+        check_deletion(session, bundle.origins, namespace)
     if options.delete and not options.hooks:
         bundle = _only_skipped_hooks(bundle)
-    _check_reach(session, bundle, options)
+    check_namespaces(session, bundle, options)
+    check_reach(session, bundle, options)
     await bundle.load_interpreters(session.interpreters)
     orders = await orders_for(session, bundle, options)
-    return orders, await preview(session, bundle, orders)
+    again = "--delete again" if options.delete else "again"
+    for name, reason in session.unreachable.items():
+        bundle.warnings.append(f"{name} is unreachable and is left out; push {again} once it is back: {reason}")
+    return orders, replace(await preview(session, bundle, orders), unreachable=tuple(session.unreachable))
 
 
 def _only_skipped_hooks(bundle: Bundle) -> Bundle:
@@ -144,26 +220,3 @@ def _only_skipped_hooks(bundle: Bundle) -> Bundle:
         if (hook := hook_of(manifest.obj)) and hook.events_of("delete"):
             remarks.skip(ref, f"it is a Helm delete hook; {ON_REQUEST['delete']} runs it")
     return remarks
-
-
-def _check_deletion(session: PushSession, named: Collection[Ref], namespace: str) -> None:
-    """With files or a namespace it reads like `kubectl delete`, so it must then remove no more than that would."""
-    # Hooks do not count, since a chart may name them at random.
-    held = {ref for each in session.inventories.values() for ref, entry in each.entries.items() if not entry.hook}
-    if named:
-        option, others = "-f", held - set(named) - {Ref(*NAMESPACE.group_kind, "", ref.namespace) for ref in named}
-    else:
-        option, others = "-n", {ref for ref in held if ref.namespace not in ("", namespace)}
-    if others:
-        more = f" and {len(others) - 1} more" if len(others) > 1 else ""
-        problem = f"--delete is not limited by {option}, and would also remove {min(others)}{more}"
-        raise PushError([f"{problem}; leave out -f and -n to remove it all, or push what is to stay with --prune"])
-
-
-def _check_reach(session: PushSession, bundle: Bundle, options: Options) -> None:
-    """Refuses the runs that would remove far more than their author can have meant."""
-    if options.prune and not options.delete and not bundle.templates:
-        raise PushError(["the input holds only policies, so pruning would remove everything; use --delete for that"])
-    holding = (name for name, inventory in session.inventories.items() if inventory.entries)
-    if options.delete and options.clusters and (others := sorted(set(holding).difference(options.clusters))):
-        raise PushError([f"--delete is not limited by --cluster, and would also empty {', '.join(others)}"])

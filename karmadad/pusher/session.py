@@ -1,19 +1,19 @@
-"""One push's options, and its members, which run as they would under the daemon, with their inventories."""
+"""The members of one push, which run as they would under the daemon, with their inventories and the lock on those."""
 
-import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
-from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from contextlib import asynccontextmanager, suppress
+from contextvars import ContextVar
 from functools import partial
 from typing import TypeVar
 
 import anyio
 
-from karmadad.api import conditions, names
+from karmadad.api import conditions
 from karmadad.api.cluster import Cluster, ClusterSpec, ClusterStatus
 from karmadad.api.meta import Condition, ObjectMeta
+from karmadad.api.objects import Ref
 from karmadad.api.work import Work, WorkStatus
-from karmadad.config import Config
+from karmadad.config import Config, Member
 from karmadad.core.apply.ownership import push_fleet
 from karmadad.core.clusters import api_enablements
 from karmadad.errors import KarmadadError
@@ -23,74 +23,48 @@ from karmadad.kube.errors import CredentialsError
 from karmadad.member.identity import Unconfirmed
 from karmadad.member.member import Hooks, RunningMember
 from karmadad.plugins import Plugins, plugins_for
-from karmadad.pusher.helm import ON_REQUEST
-from karmadad.pusher.inventory import Inventory
+from karmadad.pusher.inventory import NAMESPACE, Inventory, other_users
+from karmadad.pusher.ledger import Ledger
+from karmadad.pusher.lock import PushLock
+from karmadad.pusher.options import Options, require_name
 from karmadad.pusher.results import PushError
-from karmadad.pusher.steps import RERUNS, Rerun
 from karmadad.runtime.metrics import Metrics
 from karmadad.runtime.tasks import beside, run_all
-from karmadad.util.text import suggestion
 
 T = TypeVar("T")
 
-_MAX_NAME_LENGTH = 63
-
-
-@dataclass(frozen=True, slots=True)
-class Options:
-    """What the user asked of a push, apart from its input. `push` describes each field."""
-
-    namespace: str | None
-    clusters: Collection[str]
-    prune: bool
-    delete: bool
-    forget: Collection[str]
-    hooks: Collection[str]
-    allow_namespaces: Collection[str]
-    rerun: Rerun = "never"
-
-    def __post_init__(self) -> None:
-        if isinstance(self.hooks, str) or isinstance(self.allow_namespaces, str):
-            raise PushError(["hooks and allow_namespaces are lists of names"])
-        if unknown := [name for name in self.hooks if name not in ON_REQUEST]:
-            raise PushError(f"there are no {key!r} hooks to ask for; {suggestion(key, ON_REQUEST)}" for key in unknown)
-        if any((name == "delete") != self.delete for name in self.hooks):
-            raise PushError(["delete hooks run only with --delete, and other hooks only without it"])
-        if self.rerun not in RERUNS:
-            raise PushError([f"rerun must be one of {', '.join(RERUNS)}"])
-        for name in self.allow_namespaces:
-            require_name("namespace", name)
-
-    @property
-    def default_namespace(self) -> str:
-        """For the objects that name none."""
-        return "default" if self.namespace is None else self.namespace
+# Refused credentials and another cluster at the address are faults to fix, and not outages to wait out.
+_OUTAGES = ("ClusterNotReachable", "ClusterNotReady")
+_needs_lock = ContextVar("needs_lock", default=True)
 
 
 class PushSession:
-    """The connections and inventories of the members of one push."""
+    """The connections and inventories of one push. After `load`, `members` and `inventories` lack the unreachable."""
 
-    def __init__(self, config: Config, name: str, plugins: Plugins, interpreters: ConfiguredInterpreters) -> None:
+    def __init__(
+        self, config: Config, name: str, options: Options, plugins: Plugins, interpreters: ConfiguredInterpreters
+    ) -> None:
         self.config = config
+        self.name = name
         self.fleet = push_fleet(name)
         self.plugins = plugins
         self.interpreters = interpreters
         self.metrics = Metrics()
+        self.namespace = options.default_namespace if options.namespaced else ""  # the push is confined to it
+        self.unreachable: dict[str, str] = {}  # with the reason
+        self._options = options
         self._changed = anyio.Event()
-        hooks = Hooks(self._objection, self._probed, lambda *_: self._changed.set(), lambda _: None)
-        self.members = {
-            listed.name: RunningMember(
-                listed.name,
-                config.member_credentials(listed),
-                interpreters.chain,
-                config,
-                self.metrics,
-                hooks,
-                fleet=self.fleet,
-            )
-            for listed in config.members
+        self._wants_lock = anyio.Event()
+        self._all = {listed.name: self._member(listed) for listed in config.members}
+        self._all_inventories = {
+            each.name: Inventory(each.client, name, partial(without_lock, each)) for each in self._all.values()
         }
-        self.inventories = {member.name: Inventory(member.client, name) for member in self.members.values()}
+        self.members, self.inventories = dict(self._all), dict(self._all_inventories)
+        self.ledger = Ledger(self.inventories)
+        self.lock = PushLock(name, config, self.inventories)
+
+    async def run(self) -> None:
+        await run_all(self.lock.run, self._lock_on_demand, *(member.run for member in self._all.values()))
 
     async def wait_for_change(self, at_most: float) -> None:
         """Waits until a member has been probed or has reported on a Work, if neither has happened since last time."""
@@ -100,29 +74,53 @@ class PushSession:
 
     def unready_reason(self, name: str) -> str:
         """Why the member cannot be relied on. Empty if it is ready."""
-        verdict = self.members[name].health.readiness.verdict
+        if self.lock.lost.is_set():
+            return f"no longer locked, as {self.lock.superseded}"
+        verdict = self._all[name].health.readiness.verdict
         return "" if verdict is None or verdict.ready else f"not ready: {verdict.message}"
+
+    def has_returned(self) -> bool:
+        """Whether a member that was left out is ready again."""
+        return any(self._all[name].health.readiness.ready for name in self.unreachable)
 
     def status(self, name: str, work: Work) -> WorkStatus:
         """What the member's executor has found so far."""
-        return self.members[name].executor.status(work.metadata.name) or WorkStatus()
+        return self._all[name].executor.status(work.metadata.name) or WorkStatus()
 
-    async def load(self, forget: Collection[str]) -> None:
-        """Reads the inventories. Every member must answer, since what a silent one holds would be placed twice."""
-        while any(member.health.readiness.verdict is None for member in self.members.values()):
+    async def connect(self) -> None:
+        """Every member must answer, but for as many as the options allow."""
+        while any(member.health.readiness.verdict is None for member in self._all.values()):
             await self.wait_for_change(1)
-        problems = [f"{name}: {reason}" for name in self.members if (reason := self.unready_reason(name))]
-        problems = problems or await self._on_each(lambda name: self.inventories[name].load())
-        problems = problems or self._changed_members(forget)
-        if problems:
+        verdicts = ((name, member.health.readiness.verdict) for name, member in self._all.items())
+        unready = {name: verdict for name, verdict in verdicts if verdict and not verdict.ready}
+        is_outage = all(verdict.reason in _OUTAGES for verdict in unready.values())
+        if unready and not (is_outage and len(unready) <= min(self._options.allow_unreachable, len(self._all) - 1)):
+            raise PushError(f"{name}: not ready: {_with_hint(verdict.message)}" for name, verdict in unready.items())
+        self.unreachable = {name: verdict.message for name, verdict in unready.items()}
+        self.members = {name: member for name, member in self._all.items() if name not in unready}
+        self.inventories.clear()
+        self.inventories.update((name, self._all_inventories[name]) for name in self.members)
+
+    async def load(self, *, to_write: bool) -> None:
+        """Reads the inventories. A run that is `to_write` first waits until no other has them locked."""
+        await self.connect()
+        await self._read_inventories()
+        if to_write:
+            await self.lock.wait_until_free(self._read_inventories, self._options.lock_timeout)
+        self.ledger = Ledger(self.inventories, self._options.forget)
+        if problems := list(self.ledger.changed_members(self._ids(), self.unreachable)):
             raise PushError(problems)
 
     async def save(self) -> list[str]:
         """Writes the inventories that have changed, and returns a line for each that could not be written."""
-        holders = {name: self.members[name].identity.id for name, each in self.inventories.items() if each.entries}
-        for inventory in self.inventories.values():
-            inventory.members = holders
-        return await self._on_each(lambda name: confirmed(self.members[name], self.inventories[name].save))
+        self.ledger.distribute(self._ids())
+        if not (changed := [name for name, inventory in self.inventories.items() if inventory.needs_saving]):
+            return []
+        try:
+            await self.require_lock(changed)
+        except PushError as error:
+            return list(error.problems)
+        return await self._on_each(lambda name: self.inventories[name].save(self.lock.name))
 
     async def must_save(self) -> None:
         """Like `save`, for a step that may go on only once it is recorded."""
@@ -130,19 +128,66 @@ class PushSession:
             raise PushError(problems)
 
     def clusters(self) -> dict[str, Cluster]:
-        """The Cluster objects that a host would have."""
-        clusters = {}
-        for listed in self.config.members:
-            served = (each.resource for each in self.members[listed.name].discovery.served())
-            clusters[listed.name] = Cluster(
+        """The Cluster objects that a host would have. An unreachable member is taken to be like the others."""
+        served = {name: [each.resource for each in member.discovery.served()] for name, member in self.members.items()}
+        anywhere = dict.fromkeys(resource for name in served if self.unreachable for resource in served[name])
+        return {
+            listed.name: Cluster(
                 metadata=ObjectMeta(name=listed.name, labels=listed.labels),
                 spec=ClusterSpec(sync_mode="Push", provider=listed.provider, region=listed.region, zones=listed.zones),
                 status=ClusterStatus(
                     conditions=[Condition(type=conditions.READY, status="True")],
-                    api_enablements=api_enablements(served),
+                    api_enablements=api_enablements(served.get(listed.name, anywhere)),
                 ),
             )
-        return clusters
+            for listed in self.config.members
+        }
+
+    def _member(self, listed: Member) -> RunningMember:
+        hooks = Hooks(
+            self._objection,
+            self._probed,
+            lambda *_: self._changed.set(),
+            lambda _: None,
+            partial(self._before_write, listed.name),
+            self._other_users,
+        )
+        credentials, chain = self.config.member_credentials(listed), self.interpreters.chain
+        return RunningMember(
+            listed.name,
+            credentials,
+            chain,
+            self.config,
+            self.metrics,
+            hooks,
+            fleet=self.fleet,
+            namespace=self.namespace,
+        )
+
+    def _ids(self) -> dict[str, str]:
+        return {name: member.identity.id for name, member in self.members.items()}
+
+    async def _read_inventories(self) -> None:
+        problems = await self._on_each(lambda name: self.inventories[name].load(self.namespace))
+        if problems:
+            raise PushError(problems)
+        if not self.namespace and await self._was_namespaced():
+            self.namespace = self._options.default_namespace
+            await self._read_inventories()
+
+    async def _was_namespaced(self) -> bool:
+        """Whether earlier runs were --namespaced. This one then has to share their inventories, and their lock."""
+        namespace, found = self._options.default_namespace, []
+        in_use = [each.stored for each in self.inventories.values() if each.stored]
+        if namespace == NAMESPACE or any(stored.outside(namespace) for stored in in_use):
+            return False
+
+        async def look(name: str) -> None:
+            found.append(await self.inventories[name].read(namespace, optional=True))
+
+        if problems := await self._on_each(look):
+            raise PushError(problems)
+        return any(stored and stored.refs for stored in found)
 
     async def _on_each(self, job: Callable[[str], Awaitable[None]]) -> list[str]:
         problems = []
@@ -156,49 +201,56 @@ class PushSession:
         await run_all(*(partial(run, name) for name in self.members))
         return sorted(problems)
 
-    def _changed_members(self, forget: Collection[str]) -> list[str]:
-        """The members that are not, or are no longer, the clusters that the inventories know them as."""
-        problems = []
-        recorded = {pair for inventory in self.inventories.values() for pair in inventory.members.items()}
-        for name, known in sorted(recorded):
-            if name in forget:
-                continue
-            if name not in self.members:
-                problems.append(
-                    f"{name}: holds part of this push, and is not in the config; add it, or pass --forget {name}"
-                )
-            elif self.members[name].identity.id != known:
-                problems.append(
-                    f"{name}: is not the cluster it was at the last push; if it was rebuilt, pass --forget {name}"
-                )
-        return problems
+    async def require_lock(self, members: Collection[str] = ()) -> None:
+        """For a run that cannot plan again. If another has come between, it has lost."""
+        if not await self.lock.take(members):
+            self.lock.lost.set()
+            raise PushError([self.lock.superseded])
+
+    async def _lock_on_demand(self) -> None:
+        """For a run that found nothing to change, and then meets drift while it waits."""
+        while True:
+            await self._wants_lock.wait()
+            self._wants_lock = anyio.Event()
+            with suppress(PushError):  # the write that asked for it fails, and asks again
+                await self.require_lock()
+
+    def _before_write(self, name: str) -> None:
+        if _needs_lock.get():
+            if not self.lock.has_taken(name):
+                self._wants_lock.set()
+            self.lock.check(name)
+
+    async def _other_users(self, name: str, ref: Ref) -> list[str] | None:
+        return await other_users(self._all[name].client, self.name, ref)
 
     def _objection(self, name: str, found: str) -> str:
-        if self.members[name].identity.id not in ("", found):
+        if self._all[name].identity.id not in ("", found):
             return "the server is not the cluster that it was when this run began"
-        twin = next((other for other, each in self.members.items() if other != name and each.identity.id == found), "")
+        twin = next((other for other, each in self._all.items() if other != name and each.identity.id == found), "")
         return f"the server is the same cluster as {twin}" if twin else ""
 
     def _probed(self, name: str) -> None:
-        member = self.members[name]
+        member = self._all[name]
         member.executor.enable(member.health.readiness.ready)
         self._changed.set()
 
 
-async def confirmed(member: RunningMember, write: Callable[[], Awaitable[T]]) -> T:
-    """Makes a write outside the executor. One that a new connection stopped was never sent, so it is tried again."""
-    while True:
-        await member.identity.confirm()
-        try:
-            return await write()
-        except Unconfirmed:
-            continue
+async def without_lock(member: RunningMember, write: Callable[[], Awaitable[T]]) -> T:
+    """For dry runs and inventories. A write that a new connection stopped was never sent, so it is tried again."""
+    token = _needs_lock.set(False)
+    try:
+        while True:
+            await member.identity.confirm()
+            with suppress(Unconfirmed):
+                return await write()
+    finally:
+        _needs_lock.reset(token)
 
 
-def require_name(what: str, name: str) -> None:
-    if len(name) > _MAX_NAME_LENGTH or not re.fullmatch(names.DNS_LABEL, name):
-        rule = f"at most {_MAX_NAME_LENGTH} lower-case letters, digits or '-', with a letter or digit at each end"
-        raise PushError([f"the {what} {name!r} must be {rule}"])
+def _with_hint(problem: str) -> str:
+    is_confined = f'"{NAMESPACE}" is forbidden' in problem
+    return problem + ("; an account with rights in one namespace needs --namespaced" if is_confined else "")
 
 
 async def _log_in(member: RunningMember) -> None:
@@ -209,15 +261,30 @@ async def _log_in(member: RunningMember) -> None:
 
 
 @asynccontextmanager
-async def open_session(config: Config, name: str, plugins: Plugins | None) -> AsyncIterator[PushSession]:
+async def open_session(
+    config: Config, name: str, options: Options, plugins: Plugins | None = None
+) -> AsyncIterator[PushSession]:
     require_name("name", name)
     if not config.members:
         raise PushError(["the config lists no members"])
     plugins = plugins_for(config, plugins)
     components = config.gates.multiple_pod_templates_scheduling
     async with ConfiguredInterpreters(plugins.interpreters, components=components) as interpreters:
-        session = PushSession(config, name, plugins, interpreters)
+        session = PushSession(config, name, options, plugins, interpreters)
         if terminal.is_available():  # a person may take longer to log in than a probe would wait
             await run_all(*(partial(_log_in, member) for member in session.members.values()))
-        async with beside(*(member.run for member in session.members.values())):
-            yield session
+        # A run that is cancelled still needs its connections, to save its inventories and release the lock.
+        running = anyio.CancelScope(shield=True)
+
+        async def run() -> None:
+            with running:
+                await session.run()
+
+        async with beside(run):
+            try:
+                yield session
+            finally:
+                try:
+                    await session.lock.close()
+                finally:
+                    running.cancel()

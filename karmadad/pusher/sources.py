@@ -1,20 +1,36 @@
 """Turns files, folders, text, streams, dicts and models into objects that remember where they came from."""
 
 import os
+import re
+import shutil
+import subprocess
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from karmadad.api.objects import Object
+from karmadad.kube.errors import one_line
 from karmadad.kube.models import KubernetesModel, is_model, to_json
 from karmadad.pusher.results import PushError
 from karmadad.pusher.steps import with_generated_names
 from karmadad.util.documents import MAX_BYTES, DocumentError, Lines, Location, load_documents
+from karmadad.util.text import shown_path
 
-Source = str | bytes | os.PathLike[str] | IO[bytes] | IO[str] | Mapping[str, Any] | KubernetesModel
+
+@dataclass(frozen=True, slots=True)
+class Kustomization:
+    """A folder with a kustomization, as a source. `kubectl kustomize` builds it."""
+
+    path: str | os.PathLike[str]
+
+
+Source = str | bytes | os.PathLike[str] | IO[bytes] | IO[str] | Mapping[str, Any] | KubernetesModel | Kustomization
 Sources = Source | Iterable[Source]
 
 _SUFFIXES = (".yaml", ".yml", ".json")
+_KUBECTL_PREAMBLE = re.compile(r'^([Ee]rror: |E[0-9]{4} .*?"command failed" err=)', re.MULTILINE)
+_KUSTOMIZE_TIMEOUT = 120.0  # it may have remote bases to clone
 
 
 class File(NamedTuple):
@@ -52,6 +68,8 @@ def read_files(sources: Iterable[Source]) -> list[File]:
 
 
 def _files(source: Any, number: int) -> list[File]:
+    if isinstance(source, Kustomization):
+        return [_built(source)]
     if isinstance(source, bytes | bytearray) or (isinstance(source, str) and _is_text(source)):
         return [File(f"<text {number}>", _encoded(source))]
     if isinstance(source, str | os.PathLike):
@@ -68,6 +86,30 @@ def _files(source: Any, number: int) -> list[File]:
         raise PushError([f"cannot read source {number}: {error}"]) from None
     expected = "a path, YAML or JSON as text or bytes, an open file, a dict or a kubernetes-asyncio model"
     raise PushError([f"source {number} is of type {type(source).__name__}; give {expected}"])
+
+
+def _built(source: Kustomization) -> File:
+    name = f"<kustomize {shown_path(source.path)}>"
+    # As an absolute path, it cannot pass for an option or for a URL.
+    folder = Path(source.path).absolute()
+    if not (os.fspath(source.path) and os.path.isdir(folder)):  # noqa: PTH112 - Path.is_dir raises for a long name
+        raise PushError([f"{name}: there is no such folder"])
+    if kubectl := shutil.which("kubectl"):
+        command = [kubectl, "kustomize", str(folder)]
+    elif kustomize := shutil.which("kustomize"):
+        command = [kustomize, "build", str(folder)]
+    else:
+        raise PushError([f"{name}: neither kubectl nor kustomize is on the PATH"])
+    try:
+        done = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_KUSTOMIZE_TIMEOUT, check=False
+        )
+    except subprocess.TimeoutExpired:
+        raise PushError([f"{name}: it did not finish in {_KUSTOMIZE_TIMEOUT:g}s"]) from None
+    if done.returncode:
+        cause = one_line(_KUBECTL_PREAMBLE.sub("", done.stderr.decode(errors="replace")))
+        raise PushError([f"{name}: {cause or f'it exited with {done.returncode}'}"])
+    return File(name, done.stdout)
 
 
 def _is_text(source: str) -> bool:
@@ -140,7 +182,7 @@ def _faults(obj: Any, generating: bool) -> Iterator[tuple[Location, str]]:
     if not isinstance(obj, dict):
         yield (), "expected a Kubernetes object, with apiVersion, kind and metadata"
     elif obj.get("kind") in ("Kustomization", "Component") and "kustomize" in str(obj.get("apiVersion")):
-        yield (), "this is a kustomization; pipe `kubectl kustomize` into `-f -` instead"
+        yield (), "this is a kustomization; give its folder to -k instead"
     elif missing := [key for key in ("apiVersion", "kind") if not (obj.get(key) and isinstance(obj[key], str))]:
         yield (), f"the object has no {' and no '.join(missing)}"
     elif not isinstance(metadata := obj.get("metadata"), dict) or not _has_name(metadata, generating):

@@ -10,10 +10,11 @@ import anyio
 
 from karmadad.config import Config
 from karmadad.pusher.delivery import PushDelivery
+from karmadad.pusher.options import Options
 from karmadad.pusher.report import OnProgress
 from karmadad.pusher.results import PushedCopy, PushError, PushResult
 from karmadad.pusher.runs import prepare
-from karmadad.pusher.session import Options, PushSession, open_session, require_name
+from karmadad.pusher.session import PushSession, open_session
 from karmadad.pusher.sources import File, parse, read_files
 from karmadad.runtime.tasks import beside
 
@@ -41,9 +42,8 @@ class PushWatcher:
         return list(self._underway.report.copies.values()) if self._underway else []
 
     async def run(self, config: Config, name: str) -> None:
-        """Runs until it is cancelled."""
-        require_name("namespace", self.options.default_namespace)
-        async with open_session(config, name, None) as session:
+        """Runs until it is cancelled. Raises PushError if another run takes the lock."""
+        async with open_session(config, name, self.options) as session, beside(partial(_stop_once_unlocked, session)):
             files = await _read(self.paths)
             while True:
                 async with beside(partial(self._keep, session, name, files)):
@@ -59,7 +59,7 @@ class PushWatcher:
                 self.on_result(result)
             errors = result.errors
             with anyio.move_on_after(_RETRY if errors else math.inf):
-                await self._remember_repairs()
+                await self._remember_repairs(session)
 
     async def _push(self, session: PushSession, name: str, files: list[File] | str) -> PushResult:
         if isinstance(files, str):
@@ -68,12 +68,14 @@ class PushWatcher:
         try:
             manifests = parse(files, pruning=self.options.prune, push=name)
             self._delivery = self._underway = await prepare(session, manifests, self.options, self.on_progress)
+            await session.require_lock()  # even with nothing to change, as it stays to repair drift
         except PushError as error:
             session.interpreters.load(in_force)
             return PushResult(errors=error.problems)
         return await self._delivery.run(wait=self.wait, timeout=self.timeout)
 
-    async def _remember_repairs(self) -> None:
+    async def _remember_repairs(self, session: PushSession) -> None:
+        """Returns once there is a member to catch up."""
         while True:
             with anyio.move_on_after(_RETRY):
                 while True:
@@ -82,6 +84,13 @@ class PushWatcher:
                         self._delivery.report_contests()
             if self._delivery:
                 await self._delivery.remember()
+            if session.has_returned():
+                return
+
+
+async def _stop_once_unlocked(session: PushSession) -> None:
+    await session.lock.lost.wait()
+    raise PushError([session.lock.superseded])
 
 
 async def _read(paths: Sequence[Path]) -> list[File] | str:

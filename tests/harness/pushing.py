@@ -60,12 +60,37 @@ class Pusher:
         """Those about this push, dry runs included. A daemon of other tests may be making others."""
         return [write for write in audit.writes() if self.name in write.namespace + write.name]
 
-    def inventories(self):
-        return self.fleet.copies("v1", "ConfigMap", f"karmadad-push-{self.name}", "kube-system")
+    def inventories(self, namespace="kube-system"):
+        return self.fleet.copies("v1", "ConfigMap", f"karmadad-push-{self.name}", namespace)
+
+    def config(self):
+        return Config.load(self.config_path)
 
     def _run(self, function, sources, options):
         options = {"name": self.name, "namespace": self.name, **options}
-        return anyio.run(partial(function, sources, Config.load(self.config_path), **options))
+        return anyio.run(partial(function, sources, self.config(), **options))
+
+
+def together(pusher, *scripts):
+    """Runs each script with a function that pushes, and gives what each returned or raised."""
+    outcomes = {}
+
+    async def push(*sources, **options):
+        return await runs.push(sources, pusher.config(), **options)
+
+    async def run(index):
+        try:
+            outcomes[index] = await scripts[index](partial(push, name=pusher.name, namespace=pusher.name))
+        except PushError as error:
+            outcomes[index] = error
+
+    async def main():
+        async with anyio.create_task_group() as tasks:
+            for index in range(len(scripts)):
+                tasks.start_soon(run, index)
+
+    anyio.run(main)
+    return [outcomes[index] for index in range(len(scripts))]
 
 
 def by_member(result, kind, field="action"):
