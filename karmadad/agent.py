@@ -38,6 +38,10 @@ class Agent(Service):
             yield
 
     def _built(self, manager: Manager) -> None:
+        if self.config.tunnel:
+            from karmadad.server.tunnel.dialer import Tunnels
+
+            manager.get(Tunnels)
         if self.config.renewal:
             from karmadad.controllers.agents.renewal import ExpiryReporter
 

@@ -117,11 +117,13 @@ class Daemon(Service, Operations):
 
     def _built(self, manager: Manager) -> None:
         if self.config.gateway and self._gateway_listener:
+            from karmadad.controllers.agents.accounts import AgentRights
             from karmadad.server.gateway.gateway import Gateway
 
             manager.provide(GatewaySettings, self.config.gateway)
             manager.provide(type(self._gateway_listener), self._gateway_listener)
             manager.get(Gateway)
+            manager.get(AgentRights)
         for controller in registry.configured(self.config):
             manager.get(controller)
         manager.get(Clusters).subscribe(self._subscribers.cluster_changed)

@@ -1,3 +1,5 @@
+# `karmadad register` needs none of this, as the daemon then makes the account and its roles.
+#
 # The least that `karmadad agent` needs on the host to serve one member. Apply it there once the daemon has run:
 #
 #   sed s/MEMBER/edge1/g agent-rbac.yaml | kubectl apply -f -
@@ -35,6 +37,11 @@ rules:
   - apiGroups: [config.karmada.io]
     resources: [resourceinterpreterwebhookconfigurations]
     verbs: [list, watch]
+  - apiGroups: [cluster.karmada.io]
+    resources: [clusters/tunnel]
+    verbs: [get]
+    resourceNames:
+      - MEMBER
   # END generated
   # The host's identity, and whether the fleet is paused.
   - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
@@ -48,7 +55,7 @@ metadata: {name: karmadad-agent-MEMBER}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: karmadad-agent-MEMBER}
 subjects: [{kind: ServiceAccount, name: agent-MEMBER-account, namespace: karmada-cluster}]
 ---
-# The member's heartbeat, and the election among the agent's replicas.
+# The member's heartbeat, the election among the agent's replicas, and the renewal of its token.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: karmadad-agent-MEMBER, namespace: karmada-cluster}
@@ -58,6 +65,7 @@ rules:
     resources: [leases]
     resourceNames: [MEMBER, karmadad-agent.MEMBER]
     verbs: [get, create, update]
+  - {apiGroups: [""], resources: [serviceaccounts/token], resourceNames: [agent-MEMBER-account], verbs: [create]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -85,7 +93,7 @@ rules:
     verbs: [update]
   - apiGroups: [work.karmada.io]
     resources: [works]
-    verbs: [list, watch]
+    verbs: [get, list, watch, create, update, patch, delete]
   - apiGroups: [work.karmada.io]
     resources: [works/status]
     verbs: [update]
@@ -106,13 +114,31 @@ spec:
   matchConstraints:
     resourceRules:
       - {apiGroups: [cluster.karmada.io], apiVersions: ["*"], resources: [clusters], operations: [CREATE, UPDATE]}
+      - {apiGroups: ["work.karmada.io"], apiVersions: ["*"], resources: [works], operations: [CREATE, UPDATE, DELETE]}
+    namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: karmada-es-MEMBER}}  # it does not narrow Clusters
   matchConditions:
     - name: by-the-agent
       expression: request.userInfo.username == 'system:serviceaccount:karmada-cluster:agent-MEMBER-account'
   validations:
+  # BEGIN generated: validations
     - expression: >-
-        object.spec.syncMode == 'Pull' && !has(object.spec.secretRef) && !has(object.spec.impersonatorSecretRef)
-      message: an agent's Cluster must be in Pull mode, and name no Secret
+        request.resource.resource != 'clusters' || request.operation == 'DELETE' || object.spec.syncMode == 'Pull' &&
+        !has(object.spec.secretRef) && !has(object.spec.impersonatorSecretRef)
+      message: >-
+        an agent's Cluster must be in Pull mode, and name no Secret
+    - expression: >-
+        request.resource.resource != 'works' || (object == null ||
+        object.metadata.?labels[?'karmadad.io/report'].orValue('') == 'true' &&
+        object.spec.?suspendDispatching.orValue(false) && object.metadata.?labels.orValue({}).all(key,
+        !key.contains('resourcebinding.karmada.io/')) && object.metadata.?annotations.orValue({}).all(key,
+        !key.contains('resourcebinding.karmada.io/'))) && (oldObject == null ||
+        oldObject.metadata.?labels[?'karmadad.io/report'].orValue('') == 'true' &&
+        oldObject.spec.?suspendDispatching.orValue(false) && oldObject.metadata.?labels.orValue({}).all(key,
+        !key.contains('resourcebinding.karmada.io/')) && oldObject.metadata.?annotations.orValue({}).all(key,
+        !key.contains('resourcebinding.karmada.io/')))
+      message: >-
+        an agent may write only reports: Works with karmadad.io/report=true and suspendDispatching, of no binding
+  # END generated
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

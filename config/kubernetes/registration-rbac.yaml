@@ -11,9 +11,14 @@ rules:
     resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
     resourceNames: [agents.karmadad.io]
     verbs: [create, patch]
-  - apiGroups: [cluster.karmada.io]  # only to pass it on
+  # BEGIN generated: rights that it only passes on
+  - apiGroups: [autoscaling.karmada.io]
+    resources: [metricsreports/status]
+    verbs: [update]
+  - apiGroups: [cluster.karmada.io]
     resources: [clusters/tunnel]
     verbs: [get]
+  # END generated
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

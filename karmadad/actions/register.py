@@ -23,8 +23,10 @@ from karmadad.kube.access import Login, Tls
 from karmadad.kube.client import Client
 from karmadad.kube.credentials import KubeconfigCredentials, TokenCredentials
 from karmadad.kube.errors import ApiError, KubeError, Unreachable
+from karmadad.kube.files import Files
 from karmadad.local.files import write_private
 from karmadad.member.identity import cluster_id
+from karmadad.query.session import Session
 from karmadad.util.documents import dump_yaml
 
 CONFIG_FILE = "agent.yaml"
@@ -70,6 +72,19 @@ def ca_hashes(pem: bytes) -> dict[str, bytes]:
             key = certificate.public_key().public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)
             found[f"sha256:{hashlib.sha256(key).hexdigest()}"] = certificate.public_bytes(Encoding.PEM)
     return found
+
+
+async def register_command(session: Session) -> list[str]:
+    """The start of the command that a member runs, with the gateway's address and the hash of its CA."""
+    settings = session.config.gateway if session.config else None
+    if settings is None:
+        raise KarmadadError("the gateway's address is not known; give --config, with `gateway` in it")
+    path = settings.ca_file
+    ca = Files().read(path, "gateway.caFile") if path else (await session.host.credentials.access()).login.tls.ca
+    if not (pins := ca_hashes(ca)):
+        raise KarmadadError("the gateway's CA is not known; set gateway.caFile")
+    url = settings.url or f"https://{settings.listen}"
+    return ["karmadad", "register", url, "--discovery-token-ca-cert-hash", ",".join(pins)]
 
 
 async def register_member(request: RegisterRequest) -> RegisterResult:

@@ -96,8 +96,7 @@ _OWN_CLUSTER = (
     " && !has(object.spec.secretRef) && !has(object.spec.impersonatorSecretRef)"
 )
 _WORK_REFUSAL = (
-    f"an agent may write only reports: Works with the label {wellknown.REPORT}=true and suspendDispatching, "
-    "that name no binding"
+    f"an agent may write only reports: Works with {wellknown.REPORT}=true and suspendDispatching, of no binding"
 )
 
 
@@ -110,11 +109,19 @@ def _is_report(work: str) -> str:
     return f"({work} == null || {' && '.join([marked, f'{work}.spec.?suspendDispatching.orValue(false)', *unbound])})"
 
 
+def validations() -> list[Object]:
+    """What an agent's writes to Clusters and Works must satisfy."""
+    only_reports = f"request.resource.resource != 'works' || {_is_report('object')} && {_is_report('oldObject')}"
+    return [
+        {"expression": _OWN_CLUSTER, "message": CLUSTER_REFUSAL},
+        {"expression": only_reports, "message": _WORK_REFUSAL},
+    ]
+
+
 def policy() -> list[tuple[Resource, Object]]:
     """The admission policy for all registered agents, and its binding."""
     metadata = {"name": POLICY_NAME, "labels": LABELS}
     user = f"system:serviceaccount:{names.CLUSTER_NAMESPACE}:{ACCOUNT_PREFIX}"
-    only_reports = f"request.resource.resource != 'works' || {_is_report('object')} && {_is_report('oldObject')}"
     matched = [
         {"apiGroups": [each.group], "apiVersions": ["*"], "resources": [each.plural], "operations": ["*"]}
         for each in (CLUSTER, WORK)
@@ -123,10 +130,7 @@ def policy() -> list[tuple[Resource, Object]]:
         "failurePolicy": "Fail",
         "matchConstraints": {"resourceRules": matched},
         "matchConditions": [{"name": "by-an-agent", "expression": f"request.userInfo.username.startsWith('{user}')"}],
-        "validations": [
-            {"expression": _OWN_CLUSTER, "message": CLUSTER_REFUSAL},
-            {"expression": only_reports, "message": _WORK_REFUSAL},
-        ],
+        "validations": validations(),
     }
     binding = {"policyName": POLICY_NAME, "validationActions": ["Deny"]}
     return [

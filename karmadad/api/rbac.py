@@ -6,14 +6,16 @@ files is about Kubernetes' own kinds, and is edited by hand.
 
 import re
 import sys
+import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from karmadad.api import admission, resources
+from karmadad.api import admission, agents, resources
+from karmadad.api.cluster import CLUSTER
 from karmadad.api.kinds import READ, Kind, declared_kinds
 from karmadad.api.objects import Resource
 
-FILES = ("rbac.yaml", "agent-rbac.yaml")
+FILES = ("rbac.yaml", "agent-rbac.yaml", "registration-rbac.yaml")
 
 _SECTION = re.compile(r"(  # BEGIN generated: (.+)\n)(?:.*\n)*?(?=  # END generated\n)")
 _MEMBER = "MEMBER"  # users replace it with their member's name
@@ -44,12 +46,31 @@ def _agent_cluster_rules() -> Iterator[str]:
         yield from _rule(kind.resource, [verb for verb in verbs if verb in READ])
         yield from _rule(kind.resource, [verb for verb in verbs if verb not in READ], names=[_MEMBER])
         yield from _rule(kind.resource, kind.agent.on_status, part="/status", names=[_MEMBER])
+    yield from _rule(CLUSTER, ["get"], part=f"/{agents.TUNNEL}", names=[_MEMBER])
 
 
 def _agent_namespace_rules() -> Iterator[str]:
     for kind in _agent_kinds(namespaced=True):
         yield from _rule(kind.resource, kind.agent.on_object)
         yield from _rule(kind.resource, kind.agent.on_status, part="/status")
+
+
+def _agent_validations() -> Iterator[str]:
+    for validation in agents.validations():
+        yield "    - expression: >-\n"
+        yield from (
+            f"        {line}\n" for line in textwrap.wrap(validation["expression"], 112, break_on_hyphens=False)
+        )
+        yield f"      message: >-\n        {validation['message']}\n"
+
+
+def _passed_on_rules() -> Iterator[str]:
+    """The host lets nobody grant a right that they lack."""
+    for kind in declared_kinds():
+        own, given = kind.daemon, kind.agent
+        yield from _rule(kind.resource, [verb for verb in given.on_object if verb not in own.on_object])
+        yield from _rule(kind.resource, [verb for verb in given.on_status if verb not in own.on_status], part="/status")
+    yield from _rule(CLUSTER, ["get"], part=f"/{agents.TUNNEL}")
 
 
 def _agent_kinds(*, namespaced: bool) -> list[Kind]:
@@ -73,6 +94,8 @@ _SECTIONS: dict[str, Callable[[], Iterable[str]]] = {
     "upgrades": _upgrade_rules,
     "cluster-scoped kinds": _agent_cluster_rules,
     "namespaced kinds": _agent_namespace_rules,
+    "rights that it only passes on": _passed_on_rules,
+    "validations": _agent_validations,
 }
 
 

@@ -7,7 +7,7 @@ import orjson
 
 from karmadad.api import conditions
 from karmadad.api.binding import Health
-from karmadad.api.kinds import MANAGE, READ, Kind, PrinterColumn, Verbs
+from karmadad.api.kinds import MANAGE, Kind, PrinterColumn, Verbs
 from karmadad.api.meta import Condition, Model, ObjectMeta
 from karmadad.api.objects import Object, Resource, dig, with_value
 
@@ -95,6 +95,7 @@ KINDS = [
             PrinterColumn.for_condition(conditions.APPLIED),
         ],
         daemon=Verbs(MANAGE, on_status=["update"]),
-        agent=Verbs(READ, on_status=["update"]),
+        # An admission policy lets an agent write only its reports.
+        agent=Verbs(MANAGE, on_status=["update"]),
     )
 ]

@@ -14,7 +14,7 @@ from msgspec.structs import fields
 
 from karmadad.api import syntax
 from karmadad.api.policy import DEFAULT_SCHEDULER
-from karmadad.config.agent import RenewalSettings
+from karmadad.config.agent import RenewalSettings, TunnelSettings
 from karmadad.config.clusters import ConfiguredCredentials, Host, Member
 from karmadad.config.gateway import GatewaySettings
 from karmadad.config.section import LABEL_RULE, Section
@@ -222,6 +222,7 @@ class Config(Section, frozen=True, kw_only=True, dict=True):  # the dict holds t
     failover: FailoverSettings = FailoverSettings()
     deletion_guard: DeletionGuardSettings | None = None
     notifications: list[NotificationSettings] = field(default_factory=list)
+    tunnel: TunnelSettings | None = None
     renewal: RenewalSettings | None = None
     gateway: GatewaySettings | None = None
     scheduler: SchedulerSettings = SchedulerSettings()

@@ -76,14 +76,19 @@ class _TcpPool(Pool, aiohttp.TCPConnector):
     """Connects directly, or through the http or https proxy that a request names."""
 
 
-def new_session(socks: URL | None, before_write: Hook | None, on_connect: ConnectHook | None) -> aiohttp.ClientSession:
-    pool: Pool
+def new_pool(socks: URL | None, before_write: Hook | None, on_connect: ConnectHook | None) -> Pool:
     if socks:
         from karmadad.kube.socks import SocksPool
 
-        pool = SocksPool(socks, before_write=before_write, on_connect=on_connect)
-    else:
-        pool = _TcpPool(before_write, on_connect)
+        return SocksPool(socks, before_write=before_write, on_connect=on_connect)
+    return _TcpPool(before_write, on_connect)
+
+
+def new_session(socks: URL | None, before_write: Hook | None, on_connect: ConnectHook | None) -> aiohttp.ClientSession:
+    return session_on(new_pool(socks, before_write, on_connect))
+
+
+def session_on(pool: Pool) -> aiohttp.ClientSession:
     return aiohttp.ClientSession(
         connector=pool,
         cookie_jar=aiohttp.DummyCookieJar(),

@@ -2,7 +2,11 @@
 
 from karmadad.server.gateway.call import Route
 from karmadad.server.gateway.host import HostRoute
+from karmadad.server.gateway.registration import RegistrationRoute
+from karmadad.server.gateway.tunnels import TunnelRoute
 
 ROUTES: tuple[type[Route], ...] = (
+    RegistrationRoute,
+    TunnelRoute,
     HostRoute,  # takes all the rest
 )

@@ -72,7 +72,7 @@ class Channel(asyncio.Transport):
         self._allowance = WINDOW  # what the other end may still send
         self._owed = 0  # what was read here and is not credited yet
         self._is_reading = self._is_writing = True
-        self._is_closing = self._is_closed_by_peer = self._is_lost = False
+        self._is_closing = self._is_closed_by_peer = self._is_lost = self._has_reported_loss = False
 
     def write(self, data: bytes | bytearray | memoryview) -> None:
         if self._is_closing or self._is_closed_by_peer:
@@ -121,14 +121,23 @@ class Channel(asyncio.Transport):
         self._unsent.clear()
         self._is_closing = True
         self._wake(self)
-        self.lose(None)
+        self._lose()
 
-    def lose(self, error: Exception | None) -> None:
-        """Ends the channel at once, without a word to the other end."""
+    def cut(self) -> None:
+        """The tunnel has gone. The protocol hears at once, since after aiohttp has closed a pool it tells no reader."""
+        self._lose()
+        self._report_loss(ConnectionResetError("the tunnel has closed"))
+
+    def _lose(self) -> None:
         if not self._is_lost:
             self._is_lost = self._is_closing = True
             self._unread.clear()
-            self._loop.call_soon(lambda: self._protocol.connection_lost(error))
+            self._loop.call_soon(self._report_loss, None)
+
+    def _report_loss(self, error: Exception | None) -> None:
+        if not self._has_reported_loss:
+            self._has_reported_loss = True
+            self._protocol.connection_lost(error)
 
     def next_frame(self) -> Frame | None:
         """What to send now, if anything."""
@@ -147,7 +156,7 @@ class Channel(asyncio.Transport):
                 self._resume_writing()
             return Frame(FrameType.DATA, self.number, payload)
         if self._is_closing and not self._unsent:
-            self.lose(None)
+            self._lose()
             return Frame(FrameType.CLOSE, self.number)
         return None
 
@@ -184,6 +193,6 @@ class Channel(asyncio.Transport):
                 self.abort()
         if self._is_closed_by_peer:
             if not self._unread:
-                self.lose(None)
+                self._lose()
         elif self._owed >= WINDOW // 4:
             self._wake(self)

@@ -8,6 +8,7 @@ import itertools
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Protocol
+from weakref import WeakSet
 
 import anyio.lowlevel
 from aiohttp import WSMessage, WSMsgType
@@ -18,7 +19,8 @@ from karmadad.server.tunnel.channel import Channel, Frame, FrameType, TunnelErro
 SUBPROTOCOL = "v1.tunnel.karmadad.io"
 HEARTBEAT = 20.0  # seconds of silence before a ping: well within the time after which a NAT forgets a connection
 MAX_CHANNELS = 1000
-GATEWAY_HEADER = "Karmadad-Gateway"  # tells apart the processes behind one address
+# The gateway answers with an id of its process. An agent sends those of the processes that it has reached already.
+PROCESS_HEADER = "Karmadad-Gateway-Process"
 
 
 class MessageSocket(Protocol):
@@ -37,6 +39,7 @@ class Multiplexer:
         self._accept = accept
         self._numbers = itertools.count(1)
         self._channels: dict[int, Channel] = {}
+        self._draining = WeakSet[Channel]()  # closed by the other end, perhaps with data that is still unread
         self._turns: dict[Channel, None] = {}  # those that may have something to send, in order
         self._has_turns = asyncio.Event()
         self._has_ended = False
@@ -63,8 +66,9 @@ class Multiplexer:
                         self._receive(Frame.decode(message.data))
         finally:
             self._has_ended = True
-            while self._channels:
-                self._channels.popitem()[1].lose(ConnectionResetError("the tunnel has closed"))
+            channels, self._channels = [*self._channels.values(), *self._draining], {}
+            for channel in channels:
+                channel.cut()
 
     def _add(self, number: int, protocol: asyncio.Protocol, *, announce: bool) -> Channel:
         channel = self._channels[number] = Channel(number, protocol, self._wake, announce=announce)
@@ -85,6 +89,7 @@ class Multiplexer:
             channel.receive(frame)
             if frame.type is FrameType.CLOSE:
                 self._remove(channel)
+                self._draining.add(channel)
 
     def _remove(self, channel: Channel) -> None:
         del self._channels[channel.number]

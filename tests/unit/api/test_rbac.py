@@ -1,12 +1,13 @@
 """The shipped RBAC follows from the kinds' declarations, and covers all that `karmadad check` asks for."""
 
+import itertools
 import shutil
 from pathlib import Path
 
 import pytest
 import yaml
 
-from karmadad.api import rbac
+from karmadad.api import agents, rbac
 from karmadad.query import permissions
 
 SHIPPED = Path(__file__).parents[3] / "config/kubernetes"
@@ -53,3 +54,28 @@ def test_the_shipped_roles_pass_the_check():
     roles = [each for each in yaml.safe_load_all((SHIPPED / "rbac.yaml").read_text()) if "rules" in each]
     rights = permissions.on_host(installed=False, electing=True)
     assert [f"{right.verb} {right.subject}" for right in rights if not is_granted(right, roles)] == []
+
+
+def test_a_registered_agent_gets_the_rights_and_the_limits_of_the_shipped_file():
+    def spelt_out(rules):
+        parts = ("apiGroups", "resources", "verbs", "resourceNames")
+        return {each for rule in rules for each in itertools.product(*(rule.get(part, [""]) for part in parts))}
+
+    shipped = list(yaml.safe_load_all((SHIPPED / "agent-rbac.yaml").read_text()))
+    roles = {each["metadata"].get("namespace", ""): spelt_out(each["rules"]) for each in shipped if "rules" in each}
+    made = agents.rules("MEMBER", "agent-MEMBER-account")
+    assert {namespace: spelt_out(rules) for namespace, rules in made.items()} == roles
+    [policy] = [each for each in shipped if each["kind"] == "ValidatingAdmissionPolicy"]
+    assert policy["spec"]["validations"] == agents.validations()
+
+
+def test_the_daemon_holds_every_right_that_it_gives_an_agent():
+    texts = ((SHIPPED / name).read_text() for name in ("rbac.yaml", "registration-rbac.yaml"))
+    roles = [each for text in texts for each in yaml.safe_load_all(text) if "rules" in each]
+    given = [
+        permissions.Right(verb, rule["apiGroups"][0], rule["resources"][0], namespace)
+        for namespace, rules in agents.rules("edge", "account").items()
+        for rule in rules
+        for verb in rule["verbs"]
+    ]
+    assert [f"{right.verb} {right.subject}" for right in given if not is_granted(right, roles)] == []
