@@ -113,6 +113,12 @@ rules:
   - apiGroups: [policy.karmada.io]
     resources: [clusterpropagationpolicies]
     verbs: [get, list, watch, patch]
+  - apiGroups: [policy.karmada.io]
+    resources: [federatedresourcequotas]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [policy.karmada.io]
+    resources: [federatedresourcequotas/status]
+    verbs: [update, patch]
   - apiGroups: [apps.karmada.io]
     resources: [workloadrebalancers]
     verbs: [get, list, watch, delete]
@@ -167,6 +173,7 @@ rules:
       - clusters.cluster.karmada.io
       - clustertaintpolicies.policy.karmada.io
       - federatedhpas.autoscaling.karmada.io
+      - federatedresourcequotas.policy.karmada.io
       - metricsreports.autoscaling.karmada.io
       - overridepolicies.policy.karmada.io
       - propagationpolicies.policy.karmada.io

@@ -21,6 +21,7 @@ from karmadad.controllers.pacing import EventWriter
 from karmadad.controllers.policies import PolicyReviewer
 from karmadad.controllers.propagation.controller import PropagationController
 from karmadad.controllers.propagation.dispatch import Requeue
+from karmadad.controllers.quota.controller import QuotaController
 from karmadad.controllers.rebalancer import Rebalancer
 from karmadad.controllers.role import Role
 from karmadad.controllers.rollouts.controller import PolicyRolloutController
@@ -54,6 +55,7 @@ DAEMON = (
     Descheduler,
     Rebalancer,
     HandwrittenWorks,
+    QuotaController,
     PolicyReviewer,
     ExtensionReviewer,
     JobExpiry,

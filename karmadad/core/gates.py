@@ -1,4 +1,4 @@
-"""Feature gates, under Karmada's names. Every feature that karmadad has is on unless it is turned off."""
+"""Feature gates, under Karmada's names. Every feature but the enforcement of quotas is on unless it is turned off."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
@@ -8,7 +8,7 @@ from karmadad.errors import KarmadadError
 from karmadad.util.text import suggestion
 
 # Karmada's gates for features that karmadad lacks. Turning them off is accepted, so a list of gates can carry over.
-UNSUPPORTED = ("CustomizedClusterResourceModeling", "FederatedQuotaEnforcement", "MultiClusterService")
+UNSUPPORTED = ("CustomizedClusterResourceModeling", "MultiClusterService")
 
 _BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 
@@ -32,6 +32,7 @@ class Gates:
     multiple_pod_templates_scheduling: bool = True
     workload_affinity: bool = True
     scheduling_overcommit_protection: bool = True
+    federated_quota_enforcement: bool = False  # it would stop workloads that run today
 
     @classmethod
     def of(cls, settings: Mapping[str, bool]) -> Self:

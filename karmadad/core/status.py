@@ -26,10 +26,16 @@ class Scheduled(NamedTuple):
     reason: str = "Success"
     message: str = SCHEDULED_MESSAGE
     affinity_name: str = ""
+    keeps_its_grant: bool = False  # a quota refuses it more, and all that it was granted is placed
 
     @property
     def succeeded(self) -> bool:
         return self.reason == "Success"
+
+    @property
+    def is_placed(self) -> bool:
+        """Whether each replica that may run has a cluster, so that an evicted copy has been replaced."""
+        return self.succeeded or self.keeps_its_grant
 
 
 @dataclass(frozen=True, slots=True)

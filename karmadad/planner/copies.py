@@ -23,6 +23,7 @@ from karmadad.core.render.rendering import render_work
 from karmadad.core.rollout import revisions
 from karmadad.core.rollout.progress import read_progress
 from karmadad.core.rollout.projection import LACKING_REASON, lacks
+from karmadad.core.rollout.revisions import Revision
 from karmadad.core.scheduling.jobs import was_placed_before
 from karmadad.core.works import removal_of
 from karmadad.errors import KarmadadError
@@ -31,6 +32,7 @@ from karmadad.interpret.hooks import InterpreterError, Operation
 from karmadad.interpret.workload import share_of
 from karmadad.planner.inputs import FleetState, Unconvertible, VersionAdapter
 from karmadad.planner.planner import BindingPlan
+from karmadad.planner.quotas import OVER_QUOTA
 from karmadad.planner.restarts import AwaitsConfiguration, RestartPlanner
 from karmadad.planner.rollouts import scaled
 from karmadad.runtime.clock import Clock
@@ -97,7 +99,8 @@ class CopyPlanner:
             return CopyPlan(await self._rescaled(binding, cluster, previous), str(why), is_problem=True)
         except (OverrideError, InterpreterError, Unconvertible) as error:
             return CopyPlan(previous, str(error), is_problem=True, error=error)
-        return CopyPlan(await self._rescaled(binding, cluster, previous), "it waits for its stage of the rollout")
+        waiting = OVER_QUOTA if plan.over_quota else "it waits for its stage of the rollout"
+        return CopyPlan(await self._rescaled(binding, cluster, previous), waiting)
 
     def plan_departure(self, binding: Binding, cluster: str, previous: Work | None) -> CopyPlan | None:
         """For a cluster that has a copy and no share. The copy is removed only once something has taken its place.
@@ -141,10 +144,12 @@ class CopyPlanner:
         return ""
 
     async def _source(self, plan: BindingPlan, template: Object, cluster: str, previous: Work | None) -> _Source | None:
-        """None if the cluster is to keep what it has until its stage comes."""
+        """None if the cluster is to keep what it has until its stage comes, or until a quota has room."""
         binding = plan.binding
         progress = read_progress(binding.metadata.annotations)
         name = progress.revision_of(cluster) if progress else ""
+        if plan.over_quota:
+            return None if previous and not removal_of(previous) else await self._as_granted(binding, template, name)
         if progress is None:
             return _Source(template, self.fleet.override_index())
         if progress.policy:
@@ -164,6 +169,25 @@ class CopyPlanner:
             revisions.template_in(revision, template, generation), binding.spec.replicas, self.interpreters
         )
         return _Source(old, revision.override_index(), name)
+
+    async def _as_granted(self, binding: Binding, template: Object, revision: str) -> _Source | None:
+        """For a new cluster while a quota refuses the template: another's copy that no override has changed.
+
+        If there is none, a failover sends the template all the same, as it must not be blocked.
+        """
+        overrides = self.fleet.override_index()
+        for _, work in sorted(self.fleet.works(binding).items()):
+            marks = work.metadata.annotations
+            is_overridden = wellknown.APPLIED_OVERRIDES in marks or wellknown.APPLIED_CLUSTER_OVERRIDES in marks
+            if not (is_overridden or removal_of(work)) and marks.get(wellknown.ROLLOUT_REVISION, "") == revision:
+                manifest = unpack(work.spec.workload.manifests[0])
+                granted = Revision(template=manifest, overrides=[], dependencies=[])
+                old = revisions.template_in(granted, template, revisions.generation_in(manifest))
+                return _Source(await scaled(old, binding.spec.replicas, self.interpreters), overrides, revision)
+        if revision and (stored := await self.fleet.revision(binding, revision)):
+            old = await scaled(revisions.template_in(stored, template, None), binding.spec.replicas, self.interpreters)
+            return _Source(old, stored.override_index(), revision)
+        return _Source(template, overrides) if binding.spec.graceful_eviction_tasks and not revision else None
 
     async def _rescaled(self, binding: Binding, cluster: str, work: Work | None) -> Work | None:
         """The Work with the cluster's present share. It is for a waiting cluster whose revision was never stored."""

@@ -87,7 +87,8 @@ async def _through_stages(fleet: FleetSnapshot, claimed: Claimed, needs: Needs, 
     while True:
         plan = await fleet.planner.plan_binding(claimed, needs, stored)
         before = read_progress(stored.metadata.annotations) if stored else None
-        if read_progress(plan.binding.metadata.annotations) == before:
+        has_shrunk = plan.over_quota and plan.moved  # which may have made room for its larger pods
+        if read_progress(plan.binding.metadata.annotations) == before and not has_shrunk:
             return plan
         stored = plan.binding
 
@@ -121,7 +122,7 @@ async def _delivered(
         fleet.deliveries[spec.resource.ref, cluster] = Delivery(copy.work, Outcome.WITHHELD if copy.held else outcome)
     all_applied = all(state.applied for state in states.values())
 
-    if all_applied and plan.scheduled and plan.scheduled.succeeded:  # the evictions that this plan began would end
+    if all_applied and plan.scheduled and plan.scheduled.is_placed:  # the evictions that this plan began would end
         earlier = replace(spec, graceful_eviction_tasks=stored.spec.graceful_eviction_tasks if stored else [])
         spec = bindings.with_departures(earlier, bindings.footprint(spec), fleet.clock.now())
     binding = replace(plan.binding, spec=spec)

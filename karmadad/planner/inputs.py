@@ -1,6 +1,6 @@
 """What the planner reads. The daemon answers from its caches, and everything else from a `FleetSnapshot`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from karmadad.api.binding import Binding, BindingSpec, ObjectReference
@@ -10,6 +10,8 @@ from karmadad.api.override import OverridePolicy
 from karmadad.api.policy import PropagationPolicy
 from karmadad.api.work import Work
 from karmadad.core.matching.precedence import PolicyIndex
+from karmadad.core.quota.grants import Charge
+from karmadad.core.quota.ledger import Excess
 from karmadad.core.rollout.progress import RevisionHealth
 from karmadad.core.rollout.projection import PolicyRollout
 from karmadad.core.rollout.revisions import Revision
@@ -91,6 +93,18 @@ class ClusterScheduler(Protocol):
 
     def abandon(self, key: Ref) -> None:
         """The last verdict will not be written, so its replicas no longer count."""
+
+
+class QuotaBook(Protocol):
+    """Knows how much room is left in each namespace's FederatedResourceQuotas."""
+
+    async def sync(self, since: float) -> None:
+        """Returns once it knows of every quota that was written before that time."""
+
+    def is_limited(self, namespace: str) -> bool: ...
+
+    def admit(self, key: Ref, granted: Charge, wanted: Charge, priority: int) -> Sequence[Excess]:
+        """The limits that the wanted charge would break. If there are none, it counts from now on."""
 
 
 class VersionAdapter(Protocol):

@@ -9,10 +9,11 @@ from karmadad.api.cluster import Cluster
 from karmadad.api.objects import GroupKind, Object, Ref
 from karmadad.api.placement import Placement
 from karmadad.core.gates import Gates
+from karmadad.core.quota.grants import as_granted
 from karmadad.core.scheduling import filters
 from karmadad.core.scheduling.division import Strategy
 from karmadad.core.scheduling.record import annotations_for
-from karmadad.core.scheduling.request import SCHEDULER_ERROR, ClusterOutcome, Decision, Peers, Request
+from karmadad.core.scheduling.request import SCHEDULER_ERROR, SUCCESS, ClusterOutcome, Decision, Peers, Request
 from karmadad.core.scheduling.schedule import schedule, with_stored_record
 from karmadad.core.scheduling.selection import SelectionPlugins
 from karmadad.planner.estimates import Estimates
@@ -43,10 +44,14 @@ class Verdict(NamedTuple):
         )
 
     @classmethod
+    def unchanged(cls, spec: BindingSpec, stored: Binding | None) -> "Verdict":
+        annotations = annotations_for(None, Placement(), stored.metadata.annotations if stored else {})
+        return cls(spec.clusters, annotations, SUCCESS, "", "", [], False)
+
+    @classmethod
     def invalid(cls, spec: BindingSpec, stored: Binding | None, error: Exception) -> "Verdict":
         """For a template whose resource requests cannot be read. It stays where it is."""
-        annotations = annotations_for(None, Placement(), stored.metadata.annotations if stored else {})
-        return cls(spec.clusters, annotations, SCHEDULER_ERROR, f"invalid request: {error}", "", [], False)
+        return cls.unchanged(spec, stored)._replace(reason=SCHEDULER_ERROR, message=f"invalid request: {error}")
 
 
 # A namespace, whether the group keeps apart, and its name.
@@ -129,7 +134,9 @@ class SchedulingContext:
         waits = all(
             t.purge_mode != "Directly" and t.suppress_deletion is not False for t in spec.graceful_eviction_tasks
         )
-        return self.decide(key, replace(self.request(template, spec, stored), may_await_nodes=waits))
+        return self.decide(
+            key, replace(self.request(template, as_granted(spec, stored), stored), may_await_nodes=waits)
+        )
 
 
 def explain_division(request: Request) -> str:

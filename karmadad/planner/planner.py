@@ -22,6 +22,7 @@ from karmadad.core.failover import departures
 from karmadad.core.matching import claims, dependencies
 from karmadad.core.matching.claims import Claim
 from karmadad.core.matching.precedence import Match
+from karmadad.core.quota import grants
 from karmadad.core.rollout.policy_revisions import is_staged_whole
 from karmadad.core.rollout.progress import Progress, annotation_for
 from karmadad.core.rollout.projection import (
@@ -41,8 +42,9 @@ from karmadad.interpret.hooks import InterpreterError, Operation
 from karmadad.interpret.workload import dependencies_as_overridden, with_demand
 from karmadad.kube.errors import Forbidden, Invalid
 from karmadad.planner.claims import Claimed, Needs
-from karmadad.planner.inputs import ClusterScheduler, FleetState
+from karmadad.planner.inputs import ClusterScheduler, FleetState, QuotaBook
 from karmadad.planner.policy_rollouts import PolicyRolloutPlanner
+from karmadad.planner.quotas import Admission
 from karmadad.planner.restarts import RestartPlanner, StagedRestarts
 from karmadad.planner.rollouts import RolloutPlanner
 from karmadad.runtime.clock import Clock
@@ -74,6 +76,7 @@ class BindingPlan:
     versions: dict[str, Revision] | None = None  # under its policy's rollout, those that clusters may have
     restarts: StagedRestarts = field(default_factory=StagedRestarts)
     failure: Unbindable | None = None
+    over_quota: bool = False  # the copies keep their content, though their shares may change
     notes: list[str] = field(default_factory=list)  # the scheduler's warnings
     replan_after: float | None = None  # seconds until time alone changes the plan
     since: float = 0.0  # when the change that is being planned was seen
@@ -92,6 +95,7 @@ class Planner:
 
     fleet: FleetState
     scheduler: ClusterScheduler
+    quotas: QuotaBook
     interpreters: Interpreters
     config: Config
     clock: Clock
@@ -156,19 +160,19 @@ class Planner:
         template = claimed.template
         binding, shares = bindings.new_binding(template, self.fleet.binding_name(key)), []
         binding = bindings.retained(binding) if claimed.retained else binding
-        annotations = dict(binding.metadata.annotations)
+        annotations, spec = dict(binding.metadata.annotations), binding.spec
         for cluster, work in sorted(self.fleet.works(binding).items()) if claimed.active else ():
             manifest = unpack(work.spec.workload.manifests[0])
             is_its_copy = annotations_of(manifest).get(wellknown.TEMPLATE_UID) == template["metadata"]["uid"]
             if (is_its_copy or is_spared(work)) and not removal_of(work):
-                replicas = await self.interpreters.replicas(manifest)
-                shares.append(TargetCluster(name=cluster, replicas=replicas.total if replicas else 0))
+                spec = await with_demand(spec, manifest, self.interpreters)  # a quota must know how large they are
+                shares.append(TargetCluster(name=cluster, replicas=spec.replicas))
                 if record := work.metadata.annotations.get(RECORD_ANNOTATION):
                     annotations[RECORD_ANNOTATION] = record
         return replace(
             binding,
             metadata=replace(binding.metadata, annotations=annotations),
-            spec=replace(binding.spec, clusters=shares),
+            spec=replace(spec, clusters=shares),
         )
 
     async def _apply_policy(
@@ -194,6 +198,11 @@ class Planner:
         except InterpreterError as error:
             several = self.interpreters.handles(template, Operation.COMPONENTS)
             raise Unbindable("GetComponentsFailed" if several else "GetReplicasFailed", str(error)) from None
+        was_placed = RECORD_ANNOTATION in plan.binding.metadata.annotations  # a new binding may have inherited it
+        last = plan.binding if was_placed else stored
+        asked, admission = spec, await self._admission(plan, spec, template, stored)
+        if admission and admission.holds_copies:  # so its new dependencies are not needed, and no rollout begins
+            return await self._schedule_within(admission, plan, admission.with_old_size(spec), asked, template, last)
         plan.named = needed = await self._dependencies(spec, template)
         plan.annotations[restarts.RECORD] = None
         whole = await self.fleet.policy_rollout(policy) if is_staged_whole(policy) else None
@@ -203,8 +212,7 @@ class Planner:
             spec = await self.policy_rollouts.with_good_demand(whole, plan.binding, spec)
         elif progress:
             spec = await self.rollouts.with_good_demand(plan.binding, spec, progress)
-        was_placed = RECORD_ANNOTATION in plan.binding.metadata.annotations  # a new binding may have inherited it
-        spec = await self.schedule(plan, spec, template, plan.binding if was_placed else stored)
+        spec = await self._schedule_within(admission, plan, spec, asked, template, last)
         if whole:
             spec, progress = await self._stage(plan, spec, claimed, needs, whole)
         if needed is not None:
@@ -213,6 +221,39 @@ class Planner:
         if progress and not whole:
             progress, plan.replan_after = await self.rollouts.advance(plan.binding, spec, template, progress)
         plan.annotations[wellknown.ROLLOUT] = annotation_for(progress) if progress else None
+        return spec
+
+    async def _admission(
+        self, plan: BindingPlan, spec: BindingSpec, template: Object, stored: Binding | None
+    ) -> Admission | None:
+        """Asks the namespace's quotas about the size of the pods. None if no quota concerns the template."""
+        key, before = spec.resource.ref, replace(plan.binding.spec, clusters=spec.clusters)
+        if not (self.config.gates.federated_quota_enforcement and key.namespace and grants.may_run_pods(spec)):
+            return None
+        if stored is None or before != spec:
+            await self.quotas.sync(plan.since)  # a quota that was applied just before the workload holds for it
+        if not self.quotas.is_limited(key.namespace):
+            return None
+        can_resize = self.interpreters.handles(template, Operation.REVISE_REPLICAS) and not bindings.runs_once(key)
+        grant = grants.grant_of(plan.binding.metadata.annotations, before)
+        admission = Admission(self.quotas, self.scheduler, self.fleet, before, grant, can_resize)
+        admission.admit_size(spec, is_scheduled=not self._why_left_alone(spec))
+        return admission
+
+    async def _schedule_within(
+        self,
+        admission: Admission | None,
+        plan: BindingPlan,
+        spec: BindingSpec,
+        asked: BindingSpec,
+        template: Object,
+        stored: Binding | None,
+    ) -> BindingSpec:
+        """Schedules within the quotas, and notes the charge. `asked` has the template's own demand."""
+        spec = await self.schedule(plan, spec, template, stored, admission)
+        plan.annotations[grants.GRANT] = admission.final_grant(spec, asked).annotation if admission else None
+        if admission:
+            plan.scheduled, plan.over_quota = admission.outcome(plan.scheduled), admission.holds_copies
         return spec
 
     async def _stage(
@@ -331,14 +372,16 @@ class Planner:
         )
 
     async def schedule(
-        self, plan: BindingPlan, spec: BindingSpec, template: Object, stored: Binding | None
+        self,
+        plan: BindingPlan,
+        spec: BindingSpec,
+        template: Object,
+        stored: Binding | None,
+        scheduler: ClusterScheduler | None = None,
     ) -> BindingSpec:
         """The spec with its clusters chosen. It is unchanged if it is not for this scheduler to move."""
-        if (scheduler := spec.scheduler_name or DEFAULT_SCHEDULER) != self.config.scheduler.name:
-            plan.unscheduled = f"it is left to the scheduler {scheduler}"
-            return spec
-        if spec.suspension and spec.suspension.scheduling:
-            plan.unscheduled = "scheduling is suspended on its binding"
+        if reason := self._why_left_alone(spec):
+            plan.unscheduled = reason
             return spec
         if self._has_finished(plan.binding, spec, template):
             plan.unscheduled = "it has run to completion, and stays where it ran"
@@ -346,13 +389,18 @@ class Planner:
             return spec
         if not spec.clusters and (lacking := self.fleet.awaiting_definition(spec.resource)):
             raise Unbindable("ScheduleBindingFailed", f"it waits for its CRD to be served on {', '.join(lacking)}")
-        verdict = await self.scheduler.place(spec.resource.ref, template, spec, stored)
+        verdict = await (scheduler or self.scheduler).place(spec.resource.ref, template, spec, stored)
         plan.annotations.update(verdict.annotations)
         plan.scheduled = Scheduled(verdict.reason, verdict.message, verdict.affinity_name)
         plan.moved, plan.graceful, plan.notes = verdict.clusters != spec.clusters, verdict.graceful, verdict.notes
         placed = replace(spec, clusters=verdict.clusters)
         graceful = verdict.graceful and self.config.gates.graceful_eviction
         return departures.with_rescheduled(placed, spec.clusters, self.clock.now()) if graceful else placed
+
+    def _why_left_alone(self, spec: BindingSpec) -> str:
+        if (scheduler := spec.scheduler_name or DEFAULT_SCHEDULER) != self.config.scheduler.name:
+            return f"it is left to the scheduler {scheduler}"
+        return "scheduling is suspended on its binding" if spec.suspension and spec.suspension.scheduling else ""
 
     def _without_unjoining_clusters(self, spec: BindingSpec) -> BindingSpec:
         """Even where nothing else fits, a leaving cluster keeps no share. Its copy stays unless it is being emptied."""

@@ -14,6 +14,7 @@ from karmadad.api.work import Work
 from karmadad.config import Config
 from karmadad.core.clusters import is_released
 from karmadad.core.matching.precedence import PolicyIndex
+from karmadad.core.quota.ledger import Ledger
 from karmadad.core.render import host_defaults
 from karmadad.core.rollout.history import RolloutRecord
 from karmadad.core.rollout.policy_revisions import policy_name
@@ -32,6 +33,7 @@ from karmadad.planner.estimates import Estimates
 from karmadad.planner.inputs import Delivery
 from karmadad.planner.placement import SchedulingContext, Verdict
 from karmadad.planner.planner import Planner
+from karmadad.planner.quotas import QuotaSnapshot
 from karmadad.runtime.clock import Clock
 from karmadad.util.quantity import InvalidQuantity
 
@@ -55,6 +57,7 @@ class FleetSnapshot:
     explain: bool = False  # estimate every cluster's room, even where it makes no difference
     clock: Clock = field(default_factory=Clock)
     selection: SelectionPlugins | None = None
+    ledger: Ledger = field(default_factory=Ledger)  # of the quotas to enforce
 
     def __post_init__(self) -> None:
         self.decisions: dict[Ref, Decision] = {}
@@ -68,7 +71,7 @@ class FleetSnapshot:
         self.scheduling = SchedulingContext(
             self.clusters, estimates, self.strategies, self.versions_of, self.config.gates, self.clock, self.selection
         )
-        self.planner = Planner(self, self, self.interpreters, self.config, self.clock)
+        self.planner = Planner(self, self, QuotaSnapshot(self.ledger), self.interpreters, self.config, self.clock)
         self.copy_planner = CopyPlanner(self, self, self.interpreters, self.config, self.clock)
 
     def update_cluster(self, cluster: Cluster) -> None:

@@ -90,6 +90,11 @@ class SimulatedDaemon(DaemonProcess):
     def running(self):
         return bool(self._run) and not self._run.ended
 
+    @property
+    def process(self):
+        """The MemoryProcess of its present run, which takes faults."""
+        return self._run.process
+
     def start(self, *, wait=True):
         if not self.running:
             self.stop()  # a killed run may still be unwinding

@@ -123,7 +123,8 @@ def works_match_the_copies(sim):
         (manifest["metadata"]["name"], namespace.removeprefix("karmada-es-"))
         for (namespace, _), work in sim.stored(sim.host, "Work").items()
         for manifest in work["spec"]["workload"]["manifests"]
-        if manifest["kind"] != "Namespace" and manifest["metadata"]["namespace"] != APPLICATION_NAMESPACE
+        if manifest["kind"] not in ("Namespace", "ResourceQuota")
+        and manifest["metadata"]["namespace"] != APPLICATION_NAMESPACE
     )
     wanted = wanted_copies(sim).keys()
     differing = (wanted ^ set(manifests)) - sim.model.exempt - (sim.history.late_works.keys() - wanted)

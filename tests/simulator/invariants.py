@@ -167,7 +167,7 @@ def forget_the_deleted_records(sim, _history):
 
 @invariant
 def rule_12_only_what_a_policy_names_is_sent(sim, step):
-    if step.process and not step.on_host and step.old is None and step.kind != "Namespace":
+    if step.process and not step.on_host and step.old is None and step.kind not in ("Namespace", "ResourceQuota"):
         if step.namespace == APPLICATION_NAMESPACE:
             return
         assert step.is_copy and step.namespace in NAMESPACES, "no policy in its namespace selects it"

@@ -50,6 +50,7 @@ class Workload:
     uses: list  # names of dependencies
     debug: bool = False  # an optional field, which a later edit may drop
     owns_claims: bool = False
+    cores: int = 0  # that each pod requests
     overridden: dict = field(default_factory=dict)  # by member, the value of the annotation "tuned"
     policy_fields: dict = field(default_factory=dict)  # more of the policy's spec
     pinned: str = ""  # a member that every placement names
@@ -78,6 +79,8 @@ class Workload:
         pod = obj["spec"]["template"]["spec"]
         if self.uses:
             pod["volumes"] = [{"name": name, **_VOLUMES[DEPENDENCIES[name][0]](name)} for name in self.uses]
+        if self.cores:
+            pod["containers"][0]["resources"] = {"requests": {"cpu": str(self.cores)}}
         if self.debug:
             pod["containers"][0]["env"] = [{"name": "DEBUG", "value": "1"}]
         return obj

@@ -74,6 +74,22 @@ MUTATIONS = (
         features=("protections",),
     ),
     Mutation(
+        "a-quota-forgets-writes-under-way",
+        "karmadad/core/quota/ledger.py",
+        "if other != key:",
+        "if False:",
+        seed=7,
+        features=("quotas",),
+    ),
+    Mutation(
+        "larger-pods-pass-a-quota",
+        "karmadad/planner/copies.py",
+        "if plan.over_quota:",
+        "if False:",
+        seed=10,
+        features=("quotas",),
+    ),
+    Mutation(
         "no-wait-for-its-health",
         "karmadad/core/failover/departures.py",
         "healthy = [copy.healthy for",

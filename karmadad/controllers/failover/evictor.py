@@ -19,6 +19,7 @@ from karmadad.core import bindings
 from karmadad.core.failover import departures, drain, eviction, failback, unhealthy
 from karmadad.core.failover.drain import Prospects
 from karmadad.core.failover.eviction import CannotEvict, EvictionCause
+from karmadad.core.quota import grants
 from karmadad.core.scheduling.request import SUCCESS, Decision
 from karmadad.core.status import CopyState, Scheduled
 from karmadad.runtime.clock import Clock
@@ -51,7 +52,7 @@ class PlacedWorkload(NamedTuple):
 
     def without_ended_surge(self) -> Binding:
         """While the scheduler has found no place for the replicas, nothing has grown yet and the surge goes on."""
-        is_unplaced = self.scheduled is not None and not self.scheduled.succeeded
+        is_unplaced = self.scheduled is not None and not self.scheduled.is_placed
         return self.binding if is_unplaced else failback.finished(self.binding, self.copies)
 
 
@@ -125,7 +126,7 @@ class Evictor:
     async def cancel(self, workload: PlacedWorkload) -> bool:
         """Cancels evictions that found no replacement, where the cluster has recovered. Says whether it wrote."""
         spec, scheduled = workload.binding.spec, workload.scheduled
-        if scheduled is None or scheduled.succeeded or not (recovered := self._recovered(workload)):
+        if scheduled is None or scheduled.is_placed or not (recovered := self._recovered(workload)):
             return False
         staying = eviction.revoked(spec, recovered)
         binding = failback.without_lost(workload.binding, failback.growing_clusters(spec, staying.clusters))
@@ -137,6 +138,8 @@ class Evictor:
 
     def due_failbacks(self, workload: PlacedWorkload) -> set[str]:
         """The clusters that the workload would go back to now."""
+        if grants.is_refused(workload.binding) and not grants.is_divisible(workload.binding.spec):
+            return set()  # it gets no further copy until its quota has room
         recovered = self._steady(workload)
         return recovered & (self._gainers(workload) or set()) if recovered else set()
 

@@ -174,6 +174,8 @@ class Binder:
             return await self.bindings.save(binding)
         except BaseException as error:
             self.planner.scheduler.abandon(key)
+            if not (isinstance(error, TryAgain) or (isinstance(error, ApiError) and error.code < 500)):
+                self.planner.quotas.doubt(key)
             if isinstance(error, ApiError) and not (
                 isinstance(error, Conflict) or error.has_cause("NamespaceTerminating")
             ):

@@ -17,6 +17,7 @@ from karmadad.controllers.propagation.binder import Binder, Claimer
 from karmadad.controllers.propagation.dispatch import Dispatcher, Reconciliation
 from karmadad.controllers.propagation.finalizer import BindingFinalizer, is_template_deleted
 from karmadad.controllers.propagation.retention import Retention
+from karmadad.controllers.quota.book import CachedQuotaBook
 from karmadad.controllers.scheduling.turns import Turns
 from karmadad.controllers.tracker import CopyPhase, CopyTracker
 from karmadad.core import bindings
@@ -55,6 +56,7 @@ class PropagationController(Controller[Ref]):
     retention: Retention
     guard: DeletionGuard
     turns: Turns
+    quotas: CachedQuotaBook
     metrics: Metrics
 
     def __post_init__(self) -> None:
@@ -69,6 +71,7 @@ class PropagationController(Controller[Ref]):
         yield handled_by(self.bindings.subscribe, self._binding_changed)
         yield handled_by(self.templates.kind_loaded.connect, self._queue_backlog)
         yield handled_by(self.affected.requeue.connect, self._requeue_after)
+        yield handled_by(self.quotas.wake.connect, self._requeue_after)
         yield from self.affected.by_inputs(self._changed, self._policy_changed)
         yield from self.affected.by_progress()
 
@@ -99,7 +102,7 @@ class PropagationController(Controller[Ref]):
         since = max(changed_at, self.templates.loaded_at(key.group_kind))
         run = self._running[key] = Reconciliation(key, priority, since, self.templates.get(key), self.bindings.get(key))
         try:
-            with self.turns.contending(key, self.rank):
+            with self.turns.contending(key, self.rank), self.quotas.reserving(key):
                 await (self._sync_traced(run) if self._is_worth_tracing(run, changed_at) else self._sync(run))
             self.tracker.set_failing(key, False)
         except Exception as error:

@@ -236,7 +236,7 @@ class Dispatcher:
         """Takes off the binding what the members have confirmed as done. That write leads to another reconcile."""
         binding, spec, now = plan.binding, plan.binding.spec, self.clock.now()
         states = self.tracker.states(run.key)
-        placed = plan.scheduled.succeeded if plan.scheduled else departures.is_covered(spec)
+        placed = plan.scheduled.is_placed if plan.scheduled else departures.is_covered(spec)
         tasks = [
             replace(task, creation_timestamp=task.creation_timestamp or now)
             for task in spec.graceful_eviction_tasks

@@ -21,6 +21,7 @@ from karmadad.controllers.caches.works import Works
 from karmadad.controllers.host import HostApi
 from karmadad.controllers.members.running import Members
 from karmadad.controllers.propagation.prerequisites import Prerequisites
+from karmadad.controllers.quota.book import CachedQuotaBook
 from karmadad.controllers.scheduling.scheduler import Scheduler
 from karmadad.controllers.tracker import CopyPhase, CopyTracker
 from karmadad.core.bindings import targets
@@ -230,6 +231,7 @@ class CachedPlanner(Planner):
 
     fleet: CachedFleet
     scheduler: Scheduler
+    quotas: CachedQuotaBook
 
 
 @dataclass
