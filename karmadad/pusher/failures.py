@@ -69,13 +69,14 @@ class FailureDetails:
     async def _add_log(self, pod: Ref, status: Object) -> None:
         subject = f"Pod {pod.name}, container {status['name']}"
         waiting, earlier = dig(status, "state", "waiting"), dig(status, "lastState", "terminated")
-        if waiting is not None and not earlier:
+        restarted = earlier or status.get("restartCount")
+        if waiting is not None and not restarted:
             self._add(": ".join(filter(None, (subject, waiting.get("reason"), waiting.get("message")))))
             return
         # A container that has been restarted has yet to print why it ended.
         ended = dig(status, "state", "terminated")
         params = {"container": status["name"], "tailLines": str(LOG_LINES)}
-        if earlier and not ended:
+        if restarted and not ended:
             ended, params["previous"] = earlier, "true"
         how = f" ({ended.get('reason') or 'ended'}, exit code {ended.get('exitCode')})" if ended else ""
         try:
@@ -143,7 +144,7 @@ def _telling_containers(pod: Object) -> list[Object]:
     fields = "initContainerStatuses", "containerStatuses"
     statuses = [each for name in fields for each in dig(pod, "status", name, default=())]
     unfinished = [each for each in statuses if dig(each, "state", "terminated", "exitCode") != 0]
-    failed = [each for each in unfinished if dig(each, "state", "terminated") or dig(each, "lastState", "terminated")]
+    failed = [each for each in unfinished if dig(each, "state", "terminated") or each.get("restartCount")]
     return failed or unfinished
 
 

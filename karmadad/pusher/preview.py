@@ -122,8 +122,9 @@ class _Preview:
         try:
             changes = field_changes(live, await self._preview_write(resource, desired, live) or desired)
         except Invalid as error:
-            # The server's message is a dump of the whole pod template.
-            if order.is_run and not adoptable and any(words in error.message for words in _UNCHANGEABLE):
+            # The server's message is a dump of the whole pod template, and is cut off before it gives the cause.
+            causes = " ".join(cause.get("message") or "" for cause in error.details.get("causes") or ())
+            if order.is_run and not adoptable and any(words in causes for words in _UNCHANGEABLE):
                 raise _changed_job(order, live) from None
             raise
         return replace(copy, action="update", changes=changes, reason="it is adopted" if adoptable else "")

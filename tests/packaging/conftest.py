@@ -3,6 +3,8 @@
 import os
 import shutil
 import subprocess
+import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -33,6 +35,19 @@ def clone(build, tmp_path):
     for step in (("init", "-q"), ("add", "."), ("commit", "-qm", "Snapshot")):
         build(*git, *step)
     return directory
+
+
+@pytest.fixture
+def installed(build, clone, tmp_path):
+    """The bin folder of a new environment with the wheel in it. The sources that it was built from are gone."""
+    build(sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "--wheel-dir", tmp_path, clone)
+    shutil.rmtree(clone)
+    build(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
+    python, wheel = tmp_path / "venv/bin/python", next(tmp_path.glob("karmadad-*.whl"))
+    build(sys.executable, "-m", "pip", "--python", python, "install", "--quiet", "--no-deps", "--no-compile", wheel)
+    # The dependencies are the locked ones that are installed here. test_installs.py resolves them afresh.
+    (next(tmp_path.glob("venv/lib/*/site-packages")) / "locked.pth").write_text(sysconfig.get_path("purelib"))
+    return python.parent
 
 
 @pytest.fixture(scope="module")

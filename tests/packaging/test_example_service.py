@@ -2,8 +2,6 @@
 
 import shutil
 import subprocess
-import sys
-import sysconfig
 from pathlib import Path
 
 import pytest
@@ -31,18 +29,11 @@ async def test_anyio_runs_the_fixture_too(karmadad_fleet):
 
 
 @pytest.mark.parametrize("name", ["test_service.py", "test_more.py"])
-def test_the_example_service_passes_its_tests_with_the_wheel(build, clone, tmp_path, name):
-    build(sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "--wheel-dir", tmp_path, clone)
-    shutil.rmtree(clone)
-    build(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
-    python, wheel = tmp_path / "venv/bin/python", next(tmp_path.glob("karmadad-*.whl"))
-    build(sys.executable, "-m", "pip", "--python", python, "install", "--quiet", "--no-deps", "--no-compile", wheel)
-    # The dependencies are the locked ones that are installed here. test_installs.py resolves them afresh.
-    (next(tmp_path.glob("venv/lib/*/site-packages")) / "locked.pth").write_text(sysconfig.get_path("purelib"))
+def test_the_example_service_passes_its_tests_with_the_wheel(installed, tmp_path, name):
     project = shutil.copytree(EXAMPLE, tmp_path / "project")
     (project / "test_more.py").write_text(MORE_TESTS)
 
-    command = [python, "-m", "pytest", "-q", "--strict-markers", "--basetemp", tmp_path / "runs", name]
+    command = [installed / "python", "-m", "pytest", "-q", "--strict-markers", "--basetemp", tmp_path / "runs", name]
     env = {FOLDER_VARIABLE: str(Binaries.locate().directory)}
     result = subprocess.run(command, cwd=project, env=env, capture_output=True, text=True)
 

@@ -55,9 +55,11 @@ def test_a_failure_names_the_object_the_member_and_the_reason(pusher, namespace,
     def times_out():
         done = pusher.cli("push", *options, "--timeout", "2s", stdin=json.dumps(deployment("web", "", image="broken")))
         assert done.returncode == 1
-        return f"Deployment {namespace}/web on member2: timed out after 2s: CrashLoopBackOff, 0/1 ready" in done.stderr
+        reason = "timed out after 2s: CrashLoopBackOff, 0/1 ready"
+        return f"Deployment {namespace}/web on member2: {reason}\n  log of Pod web-" in done.stderr
 
     eventually(times_out, timeout=90)
+    assert "crashed on member2" in ElementTree.parse(report).find(".//failure").text
     done = pusher.cli("push", *options, stdin="kind: [")
     assert done.returncode == 1 and done.stderr.startswith("error: <stdin>:1: invalid YAML")
     assert ElementTree.parse(report).find("testsuite").get("errors") == "1"

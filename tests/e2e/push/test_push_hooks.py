@@ -66,5 +66,6 @@ def test_a_hook_that_outlasts_its_push_is_waited_for_and_a_failed_test_is_cleane
     member.patch(*key_of(pod), {"spec": {"schedulingGates": None}})
     failed = pusher.push(migration, check, **here, hooks=["test"], ok=False)
     assert failed.errors == (f"Pod {namespace}/check on member1: the Pod failed",)
+    assert "| main of check started on member1" in by_member(failed, "Pod", "details")["member1"]
     assert member.get(*key_of(migration))["metadata"]["uid"] == uid
     assert member.find(*key_of(check)) is None

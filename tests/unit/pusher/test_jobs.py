@@ -3,10 +3,12 @@
 from xml.etree import ElementTree
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from karmadad.cli.common.junit import write_result
 from karmadad.pusher.report import STARTED_EARLIER
-from karmadad.pusher.steps import ORDER, RERUN, WAIT
+from karmadad.pusher.steps import ORDER, RERUN, WAIT, with_generated_names
 from tests.harness.api import key_of
 from tests.harness.builders import config_map, deployment, job, manifest, pod_template, policy
 from tests.harness.command_line import karmadad
@@ -160,6 +162,39 @@ def test_rule_10_a_job_that_has_lived_its_time_is_not_run_again(fleet, pusher, m
     assert "pass --rerun on-change" in pusher.refusal(changed, **ONE)
     assert member.find(*key_of(work)) is None
     assert verdicts(pusher.push(changed, wait=True, rerun="on-change", **ONE)) == {"work": "passed"}
+
+
+@pytest.mark.parametrize(("delete_policy", "left"), [(None, [0]), ("hook-succeeded", [])])
+def test_a_hook_gets_its_time_to_live_unless_it_is_gone(pusher, member, namespace, delete_policy, left):
+    migrate = hook(job("migrate", namespace, ttlSecondsAfterFinished=0), "pre-install", delete_policy)
+    assert verdicts(pusher.push(migrate, **ONE)) == {"migrate": "passed"}
+    assert [each["spec"]["ttlSecondsAfterFinished"] for each in member.list("batch/v1", "Job", namespace)] == left
+
+
+def test_a_failure_tells_of_the_pod_that_failed_and_of_what_cannot_be_read(pusher, member, namespace):
+    web = deployment("web", namespace, image="broken")
+    member.create_namespace(namespace)
+    pulling = {"waiting": {"reason": "ErrImagePull", "message": "no such\nimage"}}
+    states = {"a-ready": [{"running": {}}], "b-stuck": [{"terminated": {"exitCode": 0}}, pulling, {"running": {}}]}
+    for name, found in states.items():
+        pod = manifest("v1", "Pod", name, namespace, labels={"app": "web"}, spec=web["spec"]["template"]["spec"])
+        status = {
+            "conditions": [{"type": "Ready", "status": str(name == "a-ready")}],
+            "containerStatuses": [{"name": f"c{index}", "state": state} for index, state in enumerate(found)],
+        }
+        member.patch(*key_of(member.create(pod)), {"status": status}, subresource="status")
+    result = pusher.push(web, wait=True, timeout=2, ok=False, **ONE)
+    stuck, unread = by_member(result, "Deployment", "details")["member1"]
+    assert stuck == r"Pod b-stuck, container c1: ErrImagePull: no such\nimage"
+    assert unread.startswith("log of Pod b-stuck, container c2 cannot be read: ")
+
+
+@given(st.lists(st.sampled_from(["a-", "b", "c" * 58, "c" * 300]), max_size=8), st.sampled_from(["shop", "other"]))
+def test_generated_names_are_distinct_and_fit_in_a_label(prefixes, push):
+    unnamed = [{**job("", ""), "metadata": {"generateName": prefix}} for prefix in prefixes]
+    names = [each["metadata"]["name"] for each in with_generated_names(unnamed, push)]
+    assert len(set(names)) == len(names)
+    assert all(len(name) <= 63 and prefix.startswith(name[:-5]) for name, prefix in zip(names, prefixes, strict=True))
 
 
 def test_a_job_that_expired_unseen_fails_only_what_waits_for_it(pusher, member, namespace):
