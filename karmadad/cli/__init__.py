@@ -30,7 +30,14 @@ SECTIONS = {
         "diff": "Compare what members should run with what they do.",
         "describe": "Show an object and its events on each member.",
         "logs": "Print pods' logs from any member.",
+        "top": "Show the CPU and memory that pods or nodes use.",
         "orphans": "List objects on members that the host does not account for.",
+    },
+    "Reach a pod": {
+        "exec": "Run a command in a container.",
+        "attach": "Attach to a running container.",
+        "port-forward": "Forward local ports to a pod.",
+        "cp": "Copy files to or from a container.",
     },
     "Steer": {
         "join": "Add a member.",
@@ -71,7 +78,9 @@ _SHARED_MODULES = {
     "undrain": "drain",
     "restore": "backup",
     **dict.fromkeys(("taint", "cordon", "uncordon", "pause", "resume"), "members"),
+    **dict.fromkeys(("exec", "attach", "port-forward", "cp"), "containers"),
 }
+_ATTRIBUTES = {"exec": "exec_", "port-forward": "port_forward"}
 # Nobody is there to answer a credential plugin. `check` has to fail where the daemon would.
 _UNATTENDED = ("run", "agent", "check")
 
@@ -88,7 +97,7 @@ class _LazyGroup(click.Group):
                 return None
             ctx.fail(f'unknown command "{printable(cmd_name)}"; {suggestion(cmd_name, COMMANDS)}')
         module = import_module(f"{__name__}.{_SHARED_MODULES.get(cmd_name, cmd_name)}")
-        command: click.Command = getattr(module, cmd_name)
+        command: click.Command = getattr(module, _ATTRIBUTES.get(cmd_name, cmd_name))
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -71,6 +71,32 @@ class TokenCredentials:
         return self._access
 
 
+class PrefixedCredentials:
+    """Other credentials, for an API that their server offers under a path."""
+
+    def __init__(self, inner: Credentials, prefix: str) -> None:
+        self._inner = inner
+        self._prefix = prefix
+        self._pair: tuple[Access, Access] | None = None  # theirs and ours
+
+    @property
+    def server(self) -> str:
+        return self._inner.server.rstrip("/") + self._prefix
+
+    def check(self) -> None:
+        self._inner.check()
+
+    async def access(self) -> Access:
+        theirs = await self._inner.access()
+        if self._pair is None or self._pair[0] is not theirs:
+            self._pair = theirs, Access(replace(theirs.login, server=theirs.server + self._prefix), theirs.server)
+        return self._pair[1]
+
+    def reject(self, access: Access) -> None:
+        if self._pair and access is self._pair[1]:
+            self._inner.reject(self._pair[0])
+
+
 class RenewedCredentials(ABC):
     """Credentials that are looked at again every `RECHECK` seconds, by one request at a time."""
 

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import re
+import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -77,6 +78,16 @@ def locate_helm() -> Path:
     if not os.access(prefix / _COMPLETE, os.F_OK):
         _fetched(f"Helm {HELM_VERSION}", prefix, [f"kubernetes-helm={HELM_VERSION}"])
     return Binaries(prefix / "bin").program("helm")
+
+
+def locate_kubectl() -> Path:
+    """The `kubectl` in $KARMADAD_BINARIES, or else on the PATH, or else a cached one, fetched if need be."""
+    if not os.environ.get(FOLDER_VARIABLE) and (found := shutil.which("kubectl")):
+        return Path(found)
+    if binaries := Binaries.installed(None, KUBERNETES_VERSION):
+        return binaries.program("kubectl")
+    prefix = _cache() / f"kubectl-{KUBERNETES_VERSION}"
+    return Binaries(_fetched("kubectl", prefix, [f"kubernetes-client={KUBERNETES_VERSION}"])).program("kubectl")
 
 
 def _cache() -> Path:

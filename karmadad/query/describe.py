@@ -11,7 +11,7 @@ from karmadad.core.apply.secrets import LAST_APPLIED, masked
 from karmadad.errors import KarmadadError
 from karmadad.kube.client import Client
 from karmadad.kube.wire import field_equals
-from karmadad.query.rows import HOST, ObjectRow
+from karmadad.query.rows import HOST, MERGED_KINDS, ObjectRow
 from karmadad.query.search import Finder, Search, SearchResult
 from karmadad.query.session import Session
 
@@ -44,7 +44,10 @@ async def _all_events(
     session: Session, members: Sequence[Cluster], rows: Sequence[ObjectRow], errors: dict[str, KarmadadError]
 ) -> _Events:
     def rows_on(cluster: str) -> list[ObjectRow]:
-        return [row for row in rows if row.cluster == cluster and _uid(row)]  # those from Works have no UID
+        return [row for row in rows if server_of(row) == cluster and _uid(row)]  # those from Works have no UID
+
+    def server_of(row: ObjectRow) -> str:
+        return HOST if session.is_gateway and row.resource.group_kind in MERGED_KINDS else row.cluster
 
     async def ask(member: Cluster) -> dict[str, list[Object]]:
         return await _events(await session.require_member(member), rows_on(member.metadata.name))
@@ -54,10 +57,11 @@ async def _all_events(
     if not rows_on(HOST):
         return answers.values
     try:
-        return {**answers.values, HOST: await _events(session.host, rows_on(HOST))}
+        events = await _events(session.host, rows_on(HOST))
     except KarmadadError as error:
         errors[HOST] = error
         return answers.values
+    return answers.values | {name: events | answers.values.get(name, {}) for name in {r.cluster for r in rows_on(HOST)}}
 
 
 async def _events(client: Client, rows: Sequence[ObjectRow]) -> dict[str, list[Object]]:

@@ -1,4 +1,4 @@
-"""Finds pods on the members, and reads their logs."""
+"""Reads the logs of pods on the members."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -6,17 +6,12 @@ from typing import NamedTuple
 
 import anyio
 
-from karmadad.api.cluster import Cluster
-from karmadad.api.meta import LabelSelector, decode
-from karmadad.api.objects import Object, Ref, annotations_of, dig
+from karmadad.api.objects import Object, annotations_of
 from karmadad.api.resources import POD
-from karmadad.core.matching.label_query import label_query
-from karmadad.errors import KarmadadError
 from karmadad.kube import wire
-from karmadad.kube.client import Client
-from karmadad.kube.discovery import Discovery
 from karmadad.kube.errors import Unreachable
-from karmadad.query.kinds import UnknownType, Wanted, find_kind
+from karmadad.query.kinds import Wanted
+from karmadad.query.pods import FoundPod, find_pods
 from karmadad.query.session import Answers, Session
 
 _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
@@ -41,30 +36,21 @@ class LogRequest(NamedTuple):
 class ContainerLog(NamedTuple):
     """Where one container's log can be read."""
 
-    client: Client
-    pod: Ref
+    pod: FoundPod
     container: str
 
     def __str__(self) -> str:
-        return f"{self.client.name}/{self.pod.name}/{self.container}"
+        return f"{self.pod.cluster}/{self.pod.ref.name}/{self.container}"
 
 
 async def find_logs(session: Session, request: LogRequest) -> Answers[list[ContainerLog]]:
     """The logs on each member. Raises if every member answered and none has a matching pod."""
-    namespace = request.namespace or session.namespace
-
-    async def find(cluster: Cluster) -> list[ContainerLog]:
-        client = await session.require_member(cluster)
-        pods = sorted(await _pods(client, namespace, request), key=Ref.of)
-        return [ContainerLog(client, Ref.of(pod), container) for pod in pods for container in _containers(pod, request)]
-
-    found = await session.ask(await session.clusters(request.clusters), find)
-    # A custom kind need not be on every member.
-    errors = {name: e for name, e in found.errors.items() if not (found.values and isinstance(e, UnknownType))}
-    if not errors and not any(found.values.values()):
-        subject = "/".join(filter(None, request.wanted)) if request.wanted else request.selector
-        raise KarmadadError(f'no pod in the namespace {namespace} matches "{subject}"')
-    return Answers(found.values, errors)
+    found = await find_pods(session, request.wanted, request.namespace, request.clusters, request.selector)
+    logs = {
+        cluster: [ContainerLog(pod, container) for pod in pods for container in _containers(pod.obj, request)]
+        for cluster, pods in found.values.items()
+    }
+    return Answers(logs, found.errors)
 
 
 async def read_log(log: ContainerLog, request: LogRequest, on_lines: Callable[[list[bytes]], None]) -> None:
@@ -78,9 +64,9 @@ async def read_log(log: ContainerLog, request: LogRequest, on_lines: Callable[[l
         "sinceSeconds": str(math.ceil(request.since)) if request.since else "",
     }
     params = {key: value for key, value in options.items() if value}
-    path = wire.object_path(POD, log.pod.namespace, log.pod.name, "log")
-    timeout = math.inf if request.follow else log.client.timeout
-    async with log.client.stream(path, params, {"Accept": "*/*"}) as stream:
+    path = wire.object_path(POD, log.pod.ref.namespace, log.pod.address, "log")
+    timeout = math.inf if request.follow else log.pod.client.timeout
+    async with log.pod.client.stream(path, params, {"Accept": "*/*"}) as stream:
         while True:
             with anyio.move_on_after(timeout) as waiting:
                 lines = await stream.read_lines()
@@ -89,30 +75,6 @@ async def read_log(log: ContainerLog, request: LogRequest, on_lines: Callable[[l
             if not lines:
                 return
             on_lines(lines)
-
-
-async def _pods(client: Client, namespace: str, request: LogRequest) -> list[Object]:
-    if request.wanted is None:
-        return await client.list(POD, namespace, labels=request.selector)
-    resource, name = POD, request.wanted.name
-    if request.wanted.type:
-        discovery = Discovery(client)
-        await discovery.refresh()
-        resource = find_kind(discovery.served(), request.wanted.type)
-    obj = await client.find(resource, namespace, name)
-    if obj is None or resource == POD:
-        return [obj] if obj else []
-    return await client.list(POD, namespace, labels=_pod_selector(obj))
-
-
-def _pod_selector(workload: Object) -> str:
-    selector = dig(workload, "spec", "selector", default={})
-    if isinstance(selector, dict):
-        # Services and ReplicationControllers have a plain map.
-        full = selector if selector.keys() <= {"matchLabels", "matchExpressions"} else {"matchLabels": selector}
-        if query := label_query(decode(full, LabelSelector)):
-            return query
-    raise KarmadadError(f"{Ref.of(workload)} has no selector for pods; name a pod, or give --selector")
 
 
 def _containers(pod: Object, request: LogRequest) -> list[str]:

@@ -1,15 +1,17 @@
 """Reads objects from one server as rows, or from a member's Works when there are no credentials for it."""
 
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+import re
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple
 
 from karmadad.api import conditions, names, wellknown
 from karmadad.api.meta import decode
-from karmadad.api.objects import GroupKind, Object, Resource, dig, labels_of, with_value
+from karmadad.api.objects import GroupKind, Object, Resource, annotations_of, dig, labels_of, with_value
 from karmadad.api.work import WORK, Work, unpack
 from karmadad.core.matching.label_query import parse_label_query
 from karmadad.core.matching.selectors import labels_match
+from karmadad.errors import KarmadadError
 from karmadad.kube import wire
 from karmadad.kube.client import Client
 from karmadad.kube.errors import CredentialsError, NotFound, error_from_status
@@ -18,6 +20,14 @@ from karmadad.query.session import NO_CREDENTIALS
 
 HOST = "Karmada"  # karmadactl's name for the host, which no member can have
 CLUSTER_ANNOTATION = f"{wellknown.OWN_PREFIX}cluster"
+# What the gateway reads from the members at its root. Events come from the host too.
+MERGED_KINDS = (
+    GroupKind("", "Pod"),
+    GroupKind("apps", "ReplicaSet"),
+    GroupKind("", "Event"),
+    GroupKind("events.k8s.io", "Event"),
+    GroupKind("metrics.k8s.io", "PodMetrics"),
+)
 
 _TABLE = {"Accept": "application/json;as=Table;g=meta.k8s.io;v=v1,application/json"}
 
@@ -30,6 +40,15 @@ class Column(NamedTuple):
 
 
 NAME = Column("NAME")
+
+
+def narrowed(labels: str, clusters: Sequence[str]) -> str:
+    """A selector for a merged list, which spares the gateway the other members if only one is wanted."""
+    if len(clusters) != 1:
+        return labels
+    if not re.fullmatch(names.DNS_SUBDOMAIN, clusters[0]):
+        raise KarmadadError(f'there is no cluster named "{clusters[0]}"')
+    return ",".join(filter(None, (labels, f"{CLUSTER_ANNOTATION}={clusters[0]}")))
 
 
 class ObjectRow(NamedTuple):
@@ -154,6 +173,37 @@ class RowReader:
                 for obj in (reply.get("items") or () if listed else [reply])
             ]
         return [row for row in rows if not self._selection.names or row.name in self._selection.names]
+
+
+class MergedRowReader(RowReader):
+    """Reads one of the gateway's merged kinds, whose objects name their own clusters."""
+
+    def __init__(
+        self,
+        client: Client,
+        resource: Resource,
+        selection: RowFilter,
+        keeps: Callable[[str], bool],
+        *,
+        table: bool,
+        whole: bool,
+    ) -> None:
+        """`keeps` says whether a cluster's rows are wanted."""
+        super().__init__(HOST, client, resource, selection, table=table, whole=whole)
+        self._keeps = keeps
+
+    async def read(self) -> list[ObjectRow]:
+        return await self.snapshot()  # a get would refuse a name that members share
+
+    def _rows(self, reply: Object, *, listed: bool = False) -> list[ObjectRow]:
+        rows = (
+            row._replace(
+                cluster=annotations_of(row.obj).get(CLUSTER_ANNOTATION, HOST),
+                cells={column: cell for column, cell in row.cells.items() if column.name != "CLUSTER"},
+            )
+            for row in super()._rows(reply, listed=listed)
+        )
+        return [row for row in rows if self._keeps(row.cluster)]
 
 
 async def rows_from_works(

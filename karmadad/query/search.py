@@ -9,7 +9,16 @@ from karmadad.errors import KarmadadError
 from karmadad.kube.client import Client
 from karmadad.kube.discovery import Discovery, Served
 from karmadad.query.kinds import UnknownType, Wanted, find_kinds
-from karmadad.query.rows import HOST, ObjectRow, RowFilter, RowReader, rows_from_works
+from karmadad.query.rows import (
+    HOST,
+    MERGED_KINDS,
+    MergedRowReader,
+    ObjectRow,
+    RowFilter,
+    RowReader,
+    narrowed,
+    rows_from_works,
+)
 from karmadad.query.session import Session
 from karmadad.util.jsonpath_output import FieldPath
 
@@ -66,6 +75,7 @@ class Finder:
         self._namespace = "" if search.all_namespaces else search.namespace or session.namespace
         self._namespaced = False  # whether any of the types is namespaced
         self._on_host: Sequence[Served] = ()
+        self._scopes: dict[str, str] = {}  # by type
         self._unknown_types: dict[str, str] = {}
 
     async def prepare(self) -> None:
@@ -73,14 +83,16 @@ class Finder:
         if self._session.has_host or self._search.scope in ("karmada", "all"):
             await self._session.discovery.refresh()
             self._on_host = self._session.discovery.served()
+        gateway = await self._session.detect_gateway()
         for text in self._search.types:
-            own = [each.group.endswith(".karmada.io") for each in self._kinds(self._on_host, text)]
-            scope = self._search.scope or ("karmada" if own and all(own) else "members")
-            if scope != "members":
+            kinds = self._kinds(self._on_host, text)
+            merged = [gateway and kind.group_kind in MERGED_KINDS for kind in kinds]
+            scope = self._scopes[text] = self._search.scope or await self._usual_scope(kinds)
+            if scope != "members" or any(merged):
                 self.host_types.append(text)
-            if scope != "karmada":
+            if scope != "karmada" and not (merged and all(merged)) and not (scope == "all" and await self._is_tenant()):
                 self.member_types.append(text)
-        if self.member_types or self._search.clusters:
+        if self.member_types or (self._search.clusters and not await self._is_tenant()):
             clusters = await self._session.clusters(self._search.clusters)
             self.members = clusters if self.member_types else []
 
@@ -125,6 +137,15 @@ class Finder:
     def unknown_type_message(self, text: str) -> str:
         return self._unknown_types.get(text, f'no member has the resource type "{text}"; try --operation-scope karmada')
 
+    async def _usual_scope(self, kinds: list[Resource]) -> str:
+        if kinds and all(kind.group.endswith(".karmada.io") for kind in kinds):
+            return "karmada"
+        return "all" if await self._is_tenant() else "members"
+
+    async def _is_tenant(self) -> bool:
+        """Whether the caller has only the gateway's root, where kinds that are not merged are the host's."""
+        return self._session.is_gateway and not await self._session.may_proxy()
+
     async def _ask_member(self, member: Cluster) -> _Answer:
         if await self._session.member(member):
             return await _read(await self.readers(member))
@@ -136,13 +157,26 @@ class Finder:
 
     def _readers(self, name: str, client: Client, discovery: Discovery, types: list[str]) -> dict[str, list[RowReader]]:
         return {
-            text: [
-                RowReader(name, client, kind, self._selection(text), table=self._table, whole=self._whole)
-                for kind in kinds
-            ]
+            text: [reader for kind in kinds if (reader := self._reader(name, client, kind, text))]
             for text in types
             if (kinds := self._kinds(discovery.served(), text))
         }
+
+    def _reader(self, name: str, client: Client, kind: Resource, text: str) -> RowReader | None:
+        """None for a kind that another server is asked about, as happens with a category such as `all`."""
+        selection, scope, clusters = self._selection(text), self._scopes[text], self._search.clusters
+        if not (self._session.is_gateway and kind.group_kind in MERGED_KINDS):
+            reader = RowReader(name, client, kind, selection, table=self._table, whole=self._whole)
+            return None if name == HOST and scope == "members" else reader
+
+        def keeps(cluster: str) -> bool:
+            if cluster == HOST:
+                return scope != "members"
+            return scope != "karmada" and (cluster in clusters or not clusters)
+
+        selection = selection._replace(labels=narrowed(selection.labels, clusters))
+        merged = MergedRowReader(client, kind, selection, keeps, table=self._table, whole=self._whole)
+        return merged if name == HOST else None
 
     def _kinds(self, served: Sequence[Served], text: str) -> list[Resource]:
         try:

@@ -19,12 +19,14 @@ from karmadad.config import Config, ConfiguredCredentials
 from karmadad.controllers.members.credentials import login_from
 from karmadad.core.clusters import is_fleet_paused, recorded_id
 from karmadad.errors import KarmadadError
+from karmadad.kube import wire
 from karmadad.kube.client import Client
-from karmadad.kube.credentials import Credentials, KubeconfigCredentials, TokenCredentials
+from karmadad.kube.credentials import Credentials, KubeconfigCredentials, PrefixedCredentials, TokenCredentials
 from karmadad.kube.discovery import Discovery
-from karmadad.kube.errors import CredentialsError, Forbidden, NotFound
+from karmadad.kube.errors import ApiError, CredentialsError, Forbidden, NotFound
 from karmadad.kube.files import Files
 from karmadad.kube.kubeconfig import Kubeconfig, usual_kubeconfigs
+from karmadad.kube.transport import HttpRequest
 from karmadad.member.identity import WrongCluster, cluster_id
 from karmadad.plugins import Plugins, plugins_for
 from karmadad.query.kinds import Wanted, find_kind
@@ -35,6 +37,8 @@ T = TypeVar("T")
 Warn = Callable[[str], None]
 
 NO_CREDENTIALS = "there are no credentials for it in --config, in a Secret or in a kubeconfig context of its name"
+
+_ACCESS_REVIEW = Resource("authorization.k8s.io", "v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews", False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +64,7 @@ class Session:
         self.config = config
         self.warn = warn
         self.has_host = credentials is not None
+        self.is_gateway = False  # until `detect_gateway` finds otherwise
         self.namespace = (credentials.namespace if credentials else "") or "default"
         self._credentials = credentials
         self._timeout = timeout
@@ -68,6 +73,7 @@ class Session:
         self._stack = stack
         self._given_plugins = plugins
         self._members: dict[str, Client | None] = {}
+        self._may_proxy: bool | None = None
 
     @cached_property
     def host(self) -> Client:
@@ -83,6 +89,22 @@ class Session:
     def discovery(self) -> Discovery:
         """The host's. It is empty until it is refreshed."""
         return Discovery(self.host)
+
+    async def detect_gateway(self) -> bool:
+        """Whether the host's kubeconfig leads to the gateway. If so, members are reached through it from now on."""
+        if self.has_host and not self.is_gateway:
+            with suppress(ApiError):  # the next request will say what is wrong
+                reply = await self.host.exchange(HttpRequest("GET", "/version"))
+                self.is_gateway = "Karmadad-Gateway" in reply.headers
+        return self.is_gateway
+
+    async def may_proxy(self) -> bool:
+        """Whether the caller may use the gateway's cluster proxy for every member."""
+        if self._may_proxy is None:
+            asked = {"verb": "get", "group": CLUSTER.group, "resource": CLUSTER.plural, "subresource": "proxy"}
+            review = await self.host.create(_ACCESS_REVIEW, {"spec": {"resourceAttributes": asked}})
+            self._may_proxy = bool(review["status"]["allowed"])
+        return self._may_proxy
 
     async def clusters(self, names: Sequence[str] = ()) -> list[Cluster]:
         """The named Clusters, or all, as they are now and in order of name. An unknown name is an error."""
@@ -203,6 +225,9 @@ class Session:
         name = cluster.metadata.name
         if self.config and (listed := next((each for each in self.config.members if each.name == name), None)):
             return await self.open(self.config.member_credentials(listed), name)
+        if self.is_gateway:
+            proxy = wire.object_path(CLUSTER, "", name, "proxy")
+            return await self.open(PrefixedCredentials(self.host.credentials, proxy), name)
         failure = None
         if reference := cluster.spec.secret_ref:
             try:

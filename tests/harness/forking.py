@@ -76,4 +76,5 @@ def _main(arguments, stdin, stdout, stderr, environment, group):
     sys.argv = ["karmadad", *arguments]
     with Path(stdin).open(encoding="utf-8") as sys.stdin:
         sys.stdin.buffer.raw.name = "<stdin>"  # as Python names the real one
+        os.dup2(sys.stdin.fileno(), 0)  # for a program that takes karmadad's place
         main()

@@ -11,6 +11,7 @@ from karmadad.cli import COMMANDS, cli
 from tests.harness.command_line import environment, karmadad
 
 LIGHT = ["get", "describe", "logs", "join", "unjoin", "cordon", "uncordon", "taint", "promote", "version", "completion"]
+LIGHT += ["exec", "attach", "port-forward", "cp", "top"]
 
 
 def paths(name):

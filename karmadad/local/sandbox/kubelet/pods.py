@@ -63,13 +63,15 @@ def _exit_code(pod: Object, broken: bool) -> int | None:
 
 
 def _finishes(pod: Object) -> bool:
-    """A Job's pod runs to its end, and so does a Helm hook, such as a chart's test."""
+    """A Job's pod runs to its end, and so does a Helm hook or a pod that is given an exit code."""
     of_job = any(owner["kind"] == "Job" for owner in pod["metadata"].get("ownerReferences", []))
-    return of_job or ("helm.sh/hook" in annotations_of(pod) and pod["spec"]["restartPolicy"] != "Always")
+    marked = any(key in annotations_of(pod) for key in ("helm.sh/hook", EXIT_CODE))
+    return of_job or (marked and pod["spec"]["restartPolicy"] != "Always")
 
 
 def _container_status(container: Object, broken: bool, exit_code: int | None, now: str) -> Object:
     state: Object
+    crash = {"exitCode": 1, "reason": "Error", "startedAt": now, "finishedAt": now}
     if exit_code is not None:
         reason = "Error" if exit_code else "Completed"
         state = {"terminated": {"exitCode": exit_code, "reason": reason, "startedAt": now, "finishedAt": now}}
@@ -82,6 +84,7 @@ def _container_status(container: Object, broken: bool, exit_code: int | None, no
         "image": container["image"],
         "imageID": "",
         "state": state,
+        "lastState": {"terminated": crash} if "waiting" in state else {},
         "ready": "running" in state,
         "started": "running" in state,
         "restartCount": int("waiting" in state),
