@@ -93,16 +93,19 @@ class _PushCommand:
             self._report_stop(received, self._seen.values())
 
     async def watch(self) -> None:
-        from karmadad.pusher.options import Options
+        from karmadad.pusher.options import Options, config_for
         from karmadad.pusher.watching import PushWatcher
 
         given = self.given
         # With --watch, --delete acts only on exit.
-        keywords = {key: value for key, value in given.keywords.items() if key not in ("name", "delete")}
-        options = Options(**keywords, ttl=self.ttl, lock_timeout=self.lock_timeout).completed(given.config)
+        left_out = "name", "contexts", "kubeconfig", "delete"
+        keywords = {key: value for key, value in given.keywords.items() if key not in left_out}
+        config = config_for(given.config, given.contexts, given.kubeconfig)
+        options = Options(**keywords, ttl=self.ttl, lock_timeout=self.lock_timeout)
+        options = options.completed(config, by_contexts=bool(given.contexts))
         paths = [source for source in given.sources if isinstance(source, Path)]
         watcher = PushWatcher(paths, options, self.wait, self.timeout, self._show, self._report)
-        received = await _until_signal(partial(watcher.run, given.config, given.name))
+        received = await _until_signal(partial(watcher.run, config, given.name))
         if received and not watcher.has_result:
             self._report_stop(received, watcher.unfinished)
         if given.delete:

@@ -52,7 +52,7 @@ def list_all(output: str | None, **members: Any) -> None:
     """
     from karmadad.pusher.expiry import list_pushes
 
-    listed = anyio.run(partial(list_pushes, **members))
+    listed = anyio.run(partial(list_pushes, **members, on_unreachable=_left_out))
     if output:
         print_models(listed, output)
     elif listed:
@@ -78,12 +78,12 @@ def expire(timeout: float, dry_run: bool, **members: Any) -> None:
     from karmadad.pusher.expiry import expire_pushes, list_pushes
 
     if dry_run:
-        due = [push for push in anyio.run(partial(list_pushes, **members)) if push.expired]
+        due = [push for push in anyio.run(partial(list_pushes, **members, on_unreachable=_left_out)) if push.expired]
         for push in due:
             print_outcome(f"{_title(push)}: {push.problem or 'expired'}", dry_run=True)
         errors = []
     else:
-        expired = anyio.run(partial(expire_pushes, **members, timeout=timeout))
+        expired = anyio.run(partial(expire_pushes, **members, on_unreachable=_left_out, timeout=timeout))
         for each in (each for each in expired if each.result.ok):
             states = Counter(copy.state for copy in each.result.copies)
             print_line(f"{_title(each.push)}: expired", *(f", {count} {state}" for state, count in states.items()))
@@ -95,6 +95,10 @@ def expire(timeout: float, dry_run: bool, **members: Any) -> None:
         print_error(error)
     if errors:
         raise click.exceptions.Exit(1)
+
+
+def _left_out(member: str, reason: str) -> None:
+    print_warning(f"{member} is unreachable and is left out: {reason}")
 
 
 def _title(push: ListedPush) -> str:

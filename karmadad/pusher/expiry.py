@@ -1,6 +1,6 @@
 """`list_pushes` and `expire_pushes`: the pushes that the members have, and the removal of those whose time is up."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
@@ -18,6 +18,8 @@ from karmadad.pusher.results import PushError, PushResult
 from karmadad.pusher.runs import DEFAULT_NAME, DEFAULT_TIMEOUT, prepare
 from karmadad.pusher.session import open_session
 from karmadad.runtime.tasks import run_all
+
+OnUnreachable = Callable[[str, str], object]  # is given a member that is left out, and the reason
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -51,6 +53,7 @@ async def list_pushes(
     namespace: str | None = None,
     namespaced: bool = False,
     allow_unreachable: int = 0,
+    on_unreachable: OnUnreachable | None = None,
 ) -> list[ListedPush]:
     """The pushes on the members, by name. With `namespaced`, only those that are confined to the `namespace`."""
     config = config_for(config, contexts, kubeconfig)
@@ -62,13 +65,16 @@ async def list_pushes(
 
     async def read(member: str, client: Client) -> None:
         try:
-            for name, obj in await _inventories(client, options.namespace):
+            for name, obj in await _inventories(client, session.namespace):
                 found.setdefault((name, obj["metadata"]["namespace"]), {})[member] = obj
         except KarmadadError as error:
             problems.append(f"{member}: {error}")
 
     async with open_session(config, DEFAULT_NAME, options) as session:
         await session.connect()
+        for member, reason in session.unreachable.items():
+            if on_unreachable:
+                on_unreachable(member, reason)
         await run_all(*(partial(read, name, member.client) for name, member in session.members.items()))
     if problems:
         raise PushError(sorted(problems))
@@ -83,11 +89,18 @@ async def expire_pushes(
     namespace: str | None = None,
     namespaced: bool = False,
     allow_unreachable: int = 0,
+    on_unreachable: OnUnreachable | None = None,
     timeout: float = DEFAULT_TIMEOUT,
 ) -> list[ExpiredPush]:
     """Deletes each push whose time to live is over, within `timeout` seconds each. One's failure stops no other."""
     config, expired = config_for(config, contexts, kubeconfig), []
-    listed = await list_pushes(config, namespace=namespace, namespaced=namespaced, allow_unreachable=allow_unreachable)
+    listed = await list_pushes(
+        config,
+        namespace=namespace,
+        namespaced=namespaced,
+        allow_unreachable=allow_unreachable,
+        on_unreachable=on_unreachable,
+    )
     for push in (each for each in listed if each.expired):
         try:
             result = await _delete(config, push, allow_unreachable, timeout)
@@ -110,9 +123,9 @@ async def _delete(config: Config, push: ListedPush, allow_unreachable: int, time
         return await delivery.run(wait=False, timeout=timeout)
 
 
-async def _inventories(client: Client, namespace: str | None) -> list[tuple[str, Object]]:
+async def _inventories(client: Client, namespace: str) -> list[tuple[str, Object]]:
     try:
-        return await list_inventories(client, namespace or "")
+        return await list_inventories(client, namespace)
     except Forbidden:
         if namespace:
             raise

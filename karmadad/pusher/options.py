@@ -40,6 +40,7 @@ class Options:
     allow_unreachable: int = 0
     lock_timeout: float = 0.0
     ttl: float | None = None
+    context_namespace: str = "default"
     if_expired: bool = False  # delete only if the time to live is still over once the lock is free
 
     def __post_init__(self) -> None:
@@ -53,9 +54,8 @@ class Options:
             raise PushError([f"rerun must be one of {', '.join(RERUNS)}"])
         for name in self.allow_namespaces:
             require_name("namespace", name)
-        if self.namespace is not None:
-            require_name("namespace", self.namespace)
-        if self.namespaced and self.namespace == NAMESPACE:
+        require_name("namespace", self.default_namespace)
+        if self.namespaced and self.default_namespace == NAMESPACE:
             raise PushError([f"--namespaced is for a namespace other than {NAMESPACE}"])
         if not (isinstance(self.allow_unreachable, int) and self.allow_unreachable >= 0):
             raise PushError(["allow_unreachable is a number of members"])
@@ -67,17 +67,17 @@ class Options:
     @property
     def default_namespace(self) -> str:
         """For the objects that name none."""
-        return "default" if self.namespace is None else self.namespace
+        return self.context_namespace if self.namespace is None else self.namespace
 
-    def completed(self, config: Config, *, everywhere: bool = False) -> "Options":
-        """With the defaults that depend on the members. `everywhere` is for the objects that no policy selects."""
-        clusters = self.clusters or [member.name for member in config.members if everywhere]
-        if not self.namespaced or self.namespace is not None:
-            return replace(self, clusters=clusters)
-        found = {_namespace_of(config, member) for member in config.members}
-        if len(found) > 1:
-            raise PushError([f"the contexts are in the namespaces {', '.join(sorted(found))}; choose one with -n"])
-        return replace(self, clusters=clusters, namespace=min(found, default="default"))
+    def completed(self, config: Config, *, by_contexts: bool = False) -> "Options":
+        """With the defaults that depend on the members: as for kubectl, their contexts say where objects go."""
+        options = replace(self, clusters=self.clusters or [member.name for member in config.members if by_contexts])
+        if self.namespace is not None or not (self.namespaced or by_contexts):
+            return options
+        found = sorted({_namespace_of(config, member) for member in config.members}) or ["default"]
+        if len(found) > 1 and (self.namespaced or not self.delete):
+            raise PushError([f"the contexts are in the namespaces {', '.join(found)}; choose one with -n"])
+        return replace(options, context_namespace=found[0])
 
 
 def _namespace_of(config: Config, member: Member) -> str:

@@ -165,7 +165,7 @@ class _Preview:
         is_shared = live and ownership.is_shareable(live, self._fleet)
         if ref.group not in discovery.broken_groups and not (is_ours or is_shared):
             return None
-        if is_shared and not is_ours and order.removal is not Removal.DELETE:
+        if is_shared and not is_ours and order.removal is Removal.RELEASE:
             return None
         copy = PlannedCopy(ref=ref, member=order.member, action="keep")
         if order.stale and ref in self._skipped:

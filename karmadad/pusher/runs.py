@@ -92,7 +92,7 @@ async def push(
         allow_unreachable=allow_unreachable,
         lock_timeout=lock_timeout,
         ttl=ttl,
-    ).completed(config, everywhere=bool(contexts))
+    ).completed(config, by_contexts=bool(contexts))
     manifests = await _read(sources, options, name)
     async with awaiting(on_progress) as report, open_session(config, name, options, plugins) as session:
         delivery = await prepare(session, manifests, options, report)
@@ -140,7 +140,7 @@ async def plan(
         rerun,
         namespaced=namespaced,
         allow_unreachable=allow_unreachable,
-    ).completed(config, everywhere=bool(contexts))
+    ).completed(config, by_contexts=bool(contexts))
     manifests = await _read(sources, options, "" if live else name)
     if live:
         return await plan_live(manifests, config, options.default_namespace, plugins)

@@ -92,7 +92,9 @@ class PushOptions(NamedTuple):
     """The values of the options that `push` and `plan` share."""
 
     sources: list[Path | BinaryIO | Kustomization]
-    config: Config
+    config: Config | None
+    contexts: Sequence[str]
+    kubeconfig: Path | None
     name: str
     namespace: str | None
     clusters: list[str]
@@ -111,12 +113,11 @@ class PushOptions(NamedTuple):
 
 
 def member_options(command: Command) -> Command:
-    """Adds the options that say which the members are, and passes the command their `config`."""
+    """Adds the options that say which the members are, and loads the `config` if there is one."""
 
     @functools.wraps(command)
     def with_members(*, config: Path | None, contexts: Sequence[str], kubeconfig: Path | None, **rest: Any) -> None:
         from karmadad.config import Config
-        from karmadad.pusher.options import config_for
         from karmadad.runtime import logs
 
         is_typed = click.get_current_context().get_parameter_source("config") is ParameterSource.COMMANDLINE
@@ -126,10 +127,11 @@ def member_options(command: Command) -> Command:
             raise click.UsageError(
                 "--kubeconfig needs --context." if kubeconfig else "Missing option '--config' or '--context'."
             )
-        loaded = Config.load(config) if config and not contexts else config_for(None, contexts, kubeconfig)
+        loaded = Config.load(config) if config and not contexts else None
+        log = (loaded or Config()).log
         # Whatever goes wrong with a member or an object is in the result, and would be said twice.
-        logs.configure(loaded.log.format, "debug" if loaded.log.level == "debug" else "error")
-        command(config=loaded, **rest)
+        logs.configure(log.format, "debug" if log.level == "debug" else "error")
+        command(config=loaded, contexts=contexts, kubeconfig=kubeconfig, **rest)
 
     return with_options(with_members, *_MEMBER_OPTIONS)
 
@@ -149,7 +151,7 @@ def input_options(command: Command) -> Command:
             raise click.UsageError(f"{'-f' if '' in paths else '-k'} was given an empty path.")
         files = (sys.stdin.buffer if path == "-" else Path(path) for path in paths)
         rest["sources"] = [*files, *map(Kustomization, folders)]
-        if all_clusters or (click.get_current_context().params["contexts"] and not rest["clusters"]):
+        if all_clusters and rest["config"]:  # with contexts, it is the default
             rest["clusters"] = [member.name for member in rest["config"].members]
         command(given=PushOptions(*map(rest.pop, PushOptions._fields)), **rest)
 

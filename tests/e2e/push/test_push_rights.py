@@ -53,7 +53,7 @@ def test_a_kustomization_goes_to_two_contexts_with_rights_in_one_namespace(fleet
     members, config = fleet.members[:2], {"contexts": [], "clusters": [], "users": []}
     for member in members:
         member.create_namespace(namespace)
-        rules = rule("", ["configmaps"], [*PUSHING, "update"]), rule("apps", ["deployments"], PUSHING)
+        rules = rule("", ["configmaps"], ["get", "create", "update", "delete"]), rule("apps", ["deployments"], PUSHING)
         own = yaml.safe_load(grant(member, namespace, *rules).read_text())
         context = {"cluster": member.name, "user": member.name, "namespace": namespace}
         config["contexts"].append({"name": member.name, "context": context})

@@ -67,9 +67,9 @@ def test_contexts_are_named_as_init_names_them_and_give_the_namespace(tmp_path):
     clusters = [{"name": name, "cluster": {"server": f"https://{n}.invalid"}} for n, name in enumerate(names)]
     path.write_text(yaml.safe_dump({"contexts": contexts, "clusters": clusters}))
 
-    options = Options(namespaced=True).completed(config_for(None, ["kind-west", "admin@East"], path), everywhere=True)
+    options = Options(namespaced=True).completed(config_for(None, ["kind-west", "admin@East"], path), by_contexts=True)
 
-    assert (options.clusters, options.namespace) == (["east", "kind-west"], "shop")
+    assert (options.clusters, options.default_namespace) == (["east", "kind-west"], "shop")
     with pytest.raises(PushError, match="in the namespaces other, shop; choose one with -n"):
         Options(namespaced=True).completed(config_for(None, list(names), path))
     done = karmadad("plan", "-f", "-", "--kubeconfig", path, "--context", "kind-wets", code=1)

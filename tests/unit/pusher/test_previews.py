@@ -86,6 +86,7 @@ def test_a_push_with_a_dead_member_or_a_damaged_inventory_holds_up_no_other(flee
         done = pushes(pusher, "expire", "--allow-unreachable", "1", code=1)
 
     assert done.stdout.startswith("push b: expired") and "push a: member2 is unreachable" in done.stderr
+    assert done.stderr.startswith("warning: member2 is unreachable and is left out")
     assert fleet["member1"].find("v1", "ConfigMap", "a", namespace)
 
 
@@ -120,6 +121,18 @@ def test_rule_05_the_last_push_out_leaves_what_holds_anything_or_was_there_befor
 
     assert by_member(last, crd["kind"], "reason") == {"member1": "it still holds Widget default/theirs"}
     assert not is_gone(member, "v1", "Namespace", namespace)
+
+
+def test_a_crd_that_goes_while_its_namespace_is_searched_fails_nothing(fleet, pusher, namespace):
+    pusher.push(definition("example.io"), manifest("example.io/v1", "Widget", "one", namespace), **ONE)
+    (commands,) = (each for each in fleet.memory.processes if each.name == "commands")
+
+    with commands.delay(f"list widgets {namespace}", 1):
+        seen = []
+        pusher.push(delete=True, on_progress=seen.append)
+
+    assert [copy.state for copy in seen] == ["removed"] * 3
+    assert is_gone(fleet["member1"], "v1", "Namespace", namespace)
 
 
 def test_a_shared_crd_is_changed_only_by_its_owner_or_its_last_user(fleet, pusher):
