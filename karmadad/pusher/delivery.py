@@ -94,7 +94,8 @@ class PushDelivery:
 
     async def remember(self) -> list[str]:
         """Stores what the next run needs in order to write nothing, and to run no Job again."""
-        for order in self._writes:
+        # Under --watch, a later push may have left a member out.
+        for order in (each for each in self._writes if each.member in self._session.inventories):
             entries = self._session.inventories[order.member].entries
             for observed in self._status(order).manifest_statuses:
                 entries[order.ref] = self._short_lived.get(order.key, order).entry_after(observed)

@@ -44,6 +44,7 @@ class PushLock:
         self.name = f"{socket.gethostname()}/{os.getpid()}/{secrets.token_hex(4)}"
         self._tried: dict[str, Inventory] = {}
         self._renewed: dict[str, tuple[float, datetime]] = {}
+        self._dead: set[Holder] = set()  # others' locks that were seen to run out
         self._renewals = Tasks[str]()
         self._turn = anyio.Lock(fast_acquire=True)
 
@@ -82,6 +83,7 @@ class PushLock:
                     seen[member] = holder, now
             held = [each for name, each in others.items() if now - seen[name][1] < min(each.seconds, _LONGEST_LEASE)]
             if not held:
+                self._dead = set(others.values())
                 return
             if is_alive and now - began >= patience:
                 advice = "try again when it is done, or wait for it with --lock-timeout"
@@ -95,7 +97,7 @@ class PushLock:
         False if another run has written one since it was loaded. Raises PushError for other failures.
         """
         async with self._turn:
-            if self.lost.is_set():
+            if self.lost.is_set() or not self._dead.issuperset(self._others().values()):
                 return False
             in_use = (name for name, inventory in self._inventories.items() if inventory.stored)
             wanted = sorted({*members, *in_use}.difference(self._renewed))

@@ -1,7 +1,12 @@
 """`allow_unreachable`, in memory."""
 
+import json
+
+import anyio
 import pytest
 
+from karmadad.pusher.options import Options
+from karmadad.pusher.watching import PushWatcher
 from tests.harness.api import key_of
 from tests.harness.builders import config_map, deployment, job, policy
 from tests.harness.pushing import Pusher, by_member, hook
@@ -85,3 +90,22 @@ def test_what_cannot_go_on_without_the_dead_member_is_refused(fleet, pusher, nam
 def test_another_cluster_at_the_address_is_no_outage(fleet, pusher, namespace):
     pusher.configure(member2={"kubeconfig": str(fleet["member1"].daemon_kubeconfig)})
     assert "the same cluster as" in pusher.refusal(config_map("settings", namespace), **ALLOWED)
+
+
+def test_a_watch_catches_a_member_up_when_it_returns(fleet, pusher, namespace, tmp_path):
+    settings, file, results = config_map("settings", namespace), tmp_path / "settings.json", []
+    file.write_text(json.dumps(settings))
+    watcher = PushWatcher([file], Options(**ALLOWED), False, 60, None, results.append)
+
+    async def scenario():
+        async with anyio.create_task_group() as tasks:
+            with fleet["member2"].stopped():
+                tasks.start_soon(watcher.run, pusher.config(), namespace)
+                await anyio.sleep(15)
+            await anyio.sleep(30)
+            tasks.cancel_scope.cancel()
+
+    anyio.run(scenario)
+
+    assert results[0].unreachable == ("member2",)
+    assert len(fleet.copies(*key_of(settings))) == 2
