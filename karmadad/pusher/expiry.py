@@ -61,7 +61,7 @@ async def list_pushes(
         raise PushError(["a namespace narrows the list only with --namespaced"])
     options = Options(namespace, namespaced=namespaced, allow_unreachable=allow_unreachable).completed(config)
     found: dict[tuple[str, str], dict[str, Object]] = {}
-    problems = []
+    problems: list[str] = []
 
     async def read(member: str, client: Client) -> None:
         try:

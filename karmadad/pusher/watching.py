@@ -51,14 +51,14 @@ class PushWatcher:
 
     async def _keep(self, session: PushSession, name: str, files: list[File] | str) -> None:
         """Pushes one version of the files until that succeeds, and reports each new outcome."""
-        errors, self.has_result, self._underway = None, False, None
+        outcome, self.has_result, self._underway = None, False, None
         while True:
             result = await self._push(session, name, files)
             self.has_result = True
-            if result.errors != errors:
+            if (result.errors, result.unreachable) != outcome:
                 self.on_result(result)
-            errors = result.errors
-            with anyio.move_on_after(_RETRY if errors else math.inf):
+            outcome = result.errors, result.unreachable
+            with anyio.move_on_after(_RETRY if result.errors else math.inf):
                 await self._remember_repairs(session)
 
     async def _push(self, session: PushSession, name: str, files: list[File] | str) -> PushResult:

@@ -107,5 +107,5 @@ def test_a_watch_catches_a_member_up_when_it_returns(fleet, pusher, namespace, t
 
     anyio.run(scenario)
 
-    assert results[0].unreachable == ("member2",)
+    assert [each.unreachable for each in results] == [("member2",), ()]
     assert len(fleet.copies(*key_of(settings))) == 2
