@@ -62,6 +62,14 @@ scheduler:
   unschedulableThreshold: 5m    # that a pod must be unschedulable before its replica moves
   assumeFor: 5m                 # that room stays reserved for replicas whose pods have not appeared
 
+autoscaling:                    # FederatedHPAs
+  syncPeriod: 15s               # between readings of the members' metrics
+  timeout: 5s                   # for a member to answer
+  tolerance: 0.1                # the fraction by which a metric may miss its target
+  downscaleStabilization: 5m    # that fewer replicas must be called for before any goes
+  cpuInitializationPeriod: 5m   # after a pod starts, its CPU counts only once it is ready
+  initialReadinessDelay: 30s    # a pod that last turned unready this soon has never been ready
+
 skip:                           # never propagated
   namespaces: ["kube-.*"]       # regular expressions for the whole name
   apis: []                      # GROUP, GROUP/VERSION, GROUP/VERSION/Kind or v1/Kind

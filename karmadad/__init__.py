@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from karmadad.api.cluster import Cluster
     from karmadad.api.objects import Ref
     from karmadad.config import (
+        AutoscalingSettings,
         Backups,
         Concurrency,
         Config,
@@ -70,6 +71,7 @@ _MODULES = {
     "api.cluster": ("Cluster",),
     "api.objects": ("Ref",),
     "config": (
+        "AutoscalingSettings",
         "Backups",
         "Concurrency",
         "Config",
@@ -125,6 +127,7 @@ _MODULES = {
 __all__ = [
     "AggregatedStatusItem",
     "ApiError",
+    "AutoscalingSettings",
     "Backups",
     "Candidate",
     "Cluster",

@@ -172,6 +172,16 @@ groups:
           description: "The daemon's log says why."
 
   # Only a daemon with an embedded host serves these metrics.
+  - name: karmadad-autoscaling
+    rules:
+      - alert: KarmadadAutoscalerMetricsMissing
+        expr: karmadad_autoscalers_missing_metrics{job="karmadad"} > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} FederatedHPAs cannot scale down, as they lack the metrics of {{ $labels.member_cluster }}."
+          description: "`karmadad status -A` lists them, with what the member answered."
+
   - name: karmadad-embedded-host
     rules:
       - alert: KarmadadBackupTooOld

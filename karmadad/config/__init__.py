@@ -4,6 +4,7 @@ Each struct checks itself when it is made, so both ways get the same errors. Dur
 """
 
 from karmadad.config.agent import RenewalSettings, TunnelSettings
+from karmadad.config.autoscaling import AutoscalingSettings
 from karmadad.config.clusters import (
     ADMIN_KUBECONFIG,
     Backups,
@@ -37,6 +38,7 @@ __all__ = [
     "ADMIN_KUBECONFIG",
     "NOTIFIED_EVENTS",
     "WEBHOOK_URL_RULE",
+    "AutoscalingSettings",
     "Backups",
     "Concurrency",
     "Config",

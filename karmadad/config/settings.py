@@ -15,6 +15,7 @@ from msgspec.structs import fields
 from karmadad.api import syntax
 from karmadad.api.policy import DEFAULT_SCHEDULER
 from karmadad.config.agent import RenewalSettings, TunnelSettings
+from karmadad.config.autoscaling import AutoscalingSettings
 from karmadad.config.clusters import ConfiguredCredentials, Host, Member
 from karmadad.config.gateway import GatewaySettings
 from karmadad.config.section import LABEL_RULE, Section
@@ -226,6 +227,7 @@ class Config(Section, frozen=True, kw_only=True, dict=True):  # the dict holds t
     renewal: RenewalSettings | None = None
     gateway: GatewaySettings | None = None
     scheduler: SchedulerSettings = SchedulerSettings()
+    autoscaling: AutoscalingSettings = AutoscalingSettings()
     skip: Skip = field(default_factory=Skip)
     concurrency: Concurrency = Concurrency()
     timers: Timers = Timers()

@@ -1,6 +1,9 @@
 """Every controller, and who runs it. To add one, add a line here: the Manager builds whatever its fields name."""
 
 from karmadad.config import Config
+from karmadad.controllers.autoscaling.controller import FederatedHPAController
+from karmadad.controllers.autoscaling.reporter import MetricsReporter
+from karmadad.controllers.caches.autoscalers import FederatedHPAs
 from karmadad.controllers.caches.bindings import Bindings
 from karmadad.controllers.caches.clusters import Clusters
 from karmadad.controllers.caches.interpreters import HostInterpreters, InterpreterChanges
@@ -54,6 +57,7 @@ DAEMON = (
     FailoverController,
     Descheduler,
     Rebalancer,
+    FederatedHPAController,
     HandwrittenWorks,
     QuotaController,
     PolicyReviewer,
@@ -61,7 +65,7 @@ DAEMON = (
     JobExpiry,
     Census,
 )
-AGENT = (*_SHARED, PullController)
+AGENT = (*_SHARED, PullController, MetricsReporter)
 
 
 def configured(config: Config) -> list[type]:
@@ -118,6 +122,7 @@ def _scheduler(
     metrics: Metrics,
     clock: Clock,
     turns: Turns,
+    autoscalers: FederatedHPAs,
 ) -> Scheduler:
     scheduler = Scheduler(
         config,
@@ -130,6 +135,7 @@ def _scheduler(
         clock,
         turns,
         plugins.selection,
+        lambda key: bool(autoscalers.of_target(key)),
     )
     members.capacity_changed.connect(scheduler.capacity_changed)
     bindings.subscribe(lambda old, new, _: scheduler.binding_changed(old, new))

@@ -116,11 +116,15 @@ class SchedulingContext:
     gates: Gates
     clock: Clock
     selection: SelectionPlugins | None = None
+    is_autoscaled: Callable[[Ref], bool] = lambda _: False
     peers: PeerIndex = field(default_factory=PeerIndex)
 
     def request(self, template: Object, spec: BindingSpec, stored: Binding | None) -> Request:
-        versions = self.versions_of(spec.resource.ref.group_kind)
-        request = Request(template, spec, now=self.clock.precise(), versions=versions, selection=self.selection)
+        key = spec.resource.ref
+        versions, autoscaled = self.versions_of(key.group_kind), self.is_autoscaled(key)
+        request = Request(
+            template, spec, now=self.clock.precise(), versions=versions, selection=self.selection, autoscaled=autoscaled
+        )
         return with_stored_record(request, stored, self.clusters)
 
     def decide(self, key: Ref, request: Request, *, explain: bool = False) -> Decision:
@@ -145,7 +149,7 @@ def explain_division(request: Request) -> str:
     if request.whole:
         how = "all of it goes to one cluster"
     elif request.divided:
-        how = f"{replicas} replicas are divided by {request.strategy}"
+        how = f"{replicas} replicas are divided by {request.strategy}" + " as far as there is room" * request.spills
     else:
         how = f"each chosen cluster runs all {replicas} replicas" if request.has_replicas else "each gets a copy"
     return f"{how}, within the affinity {group}" if group else how

@@ -1,6 +1,6 @@
 """The planner's inputs for a command that runs once: the fleet as it was read at one moment. It writes nothing."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -57,6 +57,7 @@ class FleetSnapshot:
     explain: bool = False  # estimate every cluster's room, even where it makes no difference
     clock: Clock = field(default_factory=Clock)
     selection: SelectionPlugins | None = None
+    autoscaled: Set[Ref] = frozenset()  # the targets of FederatedHPAs
     ledger: Ledger = field(default_factory=Ledger)  # of the quotas to enforce
 
     def __post_init__(self) -> None:
@@ -69,7 +70,14 @@ class FleetSnapshot:
         for name, cluster in self.clusters.items():
             estimates.cluster_changed(name, cluster)
         self.scheduling = SchedulingContext(
-            self.clusters, estimates, self.strategies, self.versions_of, self.config.gates, self.clock, self.selection
+            self.clusters,
+            estimates,
+            self.strategies,
+            self.versions_of,
+            self.config.gates,
+            self.clock,
+            self.selection,
+            self.autoscaled.__contains__,
         )
         self.planner = Planner(self, self, QuotaSnapshot(self.ledger), self.interpreters, self.config, self.clock)
         self.copy_planner = CopyPlanner(self, self, self.interpreters, self.config, self.clock)

@@ -9,6 +9,7 @@ from typing import Any
 from karmadad.api import lint, resources
 from karmadad.api.defaults import with_defaults
 from karmadad.api.interpreter import INTERPRETER_CUSTOMIZATION, INTERPRETER_WEBHOOK_CONFIGURATION
+from karmadad.api.kinds import declared_kinds
 from karmadad.api.meta import InvalidObject, decode
 from karmadad.api.names import DNS_SUBDOMAIN
 from karmadad.api.objects import GroupKind, Object, Ref, Resource, dig, group_of, with_value, without
@@ -29,6 +30,8 @@ PROPAGATION = (PROPAGATION_POLICY, CLUSTER_PROPAGATION_POLICY)
 OVERRIDE = (OVERRIDE_POLICY, CLUSTER_OVERRIDE_POLICY)
 INTERPRETATION = (INTERPRETER_CUSTOMIZATION, INTERPRETER_WEBHOOK_CONFIGURATION)
 OWN_KINDS = {resource.group_kind: resource for resource in (*PROPAGATION, *OVERRIDE, *INTERPRETATION)}
+# Those that only a running daemon acts on, such as autoscalers.
+_DAEMON_KINDS = {kind.resource.group_kind: kind.resource for kind in declared_kinds() if kind.needed_for}
 
 # A bad name would otherwise be reported as one that no policy selects. Other groups, such as RBAC's, allow more.
 _STRICTLY_NAMED = ("", "apps", "batch")
@@ -43,6 +46,7 @@ class Bundle:
     policies: PolicyIndex[PropagationPolicy] = field(default_factory=PolicyIndex)
     overrides: PolicyIndex[OverridePolicy] = field(default_factory=PolicyIndex)
     interpreters: dict[Ref, Object] = field(default_factory=dict)
+    for_daemon: dict[Ref, Object] = field(default_factory=dict)  # of the kinds that only a live plan takes
     origins: dict[Ref, Manifest] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     skipped: dict[Ref, Skipped] = field(default_factory=dict)
@@ -120,7 +124,10 @@ def bundle_of(
     `hooks` are the Helm commands whose hooks were asked for, and `allowed` the namespaces that are not to be skipped.
     """
     defined = (resource for manifest in manifests for resource in defined_by(manifest.obj))
-    kinds = {(each.api_version, each.kind): each for each in (*served, *defined, *OWN_KINDS.values())}
+    kinds = {
+        (each.api_version, each.kind): each
+        for each in (*served, *defined, *OWN_KINDS.values(), *_DAEMON_KINDS.values())
+    }
     bundle, problems, unwanted_hooks = Bundle(), [], []
     for manifest in manifests:
         resource = kinds.get((manifest.obj["apiVersion"], manifest.obj["kind"]))
@@ -138,6 +145,11 @@ def bundle_of(
             problems.append(f"{manifest.where()}: {ref} is already defined at {first.where()}")
             continue
         bundle.origins[ref] = manifest
+        if ref.group_kind in _DAEMON_KINDS:
+            bundle.for_daemon[ref] = obj
+            if not for_daemon:
+                problems.append(f"{bundle.about(ref)}: only a running daemon can act on it; apply it to a host instead")
+            continue
         faults: Iterable[Fault] = (
             _add_own(bundle, obj) if ref.group_kind in OWN_KINDS else _add_template(bundle, obj, skips)
         )

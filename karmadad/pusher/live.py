@@ -10,7 +10,8 @@ import msgspec
 from karmadad.api import names, resources
 from karmadad.api.binding import CLUSTER_RESOURCE_BINDING, RESOURCE_BINDING, Binding
 from karmadad.api.cluster import CLUSTER, Cluster
-from karmadad.api.meta import InvalidObject, decode
+from karmadad.api.federated_hpa import FEDERATED_HPA, FederatedHPA
+from karmadad.api.meta import InvalidObject, M, decode
 from karmadad.api.objects import Object, Ref, Resource, annotations_of, labels_of, with_value
 from karmadad.api.policy import CLUSTER_PROPAGATION_POLICY, PROPAGATION_POLICY, PropagationPolicy
 from karmadad.api.work import WORK, Work, unpack
@@ -40,6 +41,7 @@ from karmadad.planner.forecast import Forecast
 from karmadad.planner.policy_forecast import forecast_with_rollouts
 from karmadad.planner.snapshot import FleetSnapshot
 from karmadad.plugins import Plugins, plugins_for
+from karmadad.pusher.autoscaled import scale_targets
 from karmadad.pusher.bundle import OWN_KINDS, PROPAGATION, Bundle, bundle_of
 from karmadad.pusher.preview import KEPT_FOR_DATA, PRESERVED, SUSPENDED, field_changes, shown
 from karmadad.pusher.results import Action, Plan, PlannedCopy, PushError
@@ -85,6 +87,8 @@ async def _preview(
         host = _HostObjects(client, config.skips)
         bundle = await host.read(manifests, namespace)
         await bundle.load_interpreters(interpreters)
+        autoscalers = await host.optional(bundle, FEDERATED_HPA, FederatedHPA)
+        await scale_targets(bundle, autoscalers, host.stored, interpreters.chain)
         fleet = FleetSnapshot(
             host.clusters,
             config,
@@ -94,6 +98,7 @@ async def _preview(
             stored_works=host.works,
             priority_classes=await host.priority_classes(bundle),
             versions_of=host.discovery.versions,
+            autoscaled={hpa.target for hpa in autoscalers.values()},
             clock=environment.clock,
             selection=plugins.selection,
             read_revision=partial(host.revision, bundle),
@@ -193,6 +198,21 @@ class _HostObjects:
         found = await self._client.list(resources.PRIORITY_CLASS) if named else []
         found += [obj for ref, obj in bundle.templates.items() if ref.group_kind == resources.PRIORITY_CLASS.group_kind]
         return {obj["metadata"]["name"]: int(obj.get("value", 0)) for obj in found}
+
+    async def optional(self, bundle: Bundle, resource: Resource, model: type[M]) -> dict[Ref, M]:
+        """The objects of a kind that the host may lack or hide, with those of the files in their places."""
+        found: dict[Ref, M] = {}
+        with suppress(Forbidden, NotFound):
+            for obj in await self._client.list(resource):
+                with suppress(InvalidObject):
+                    found[Ref.of(obj)] = decode(obj, model)
+        for ref, obj in bundle.for_daemon.items():
+            if ref.group_kind == resource.group_kind:
+                try:
+                    found[ref] = decode(await self._as_applied(bundle, obj), model)
+                except InvalidObject as error:
+                    raise PushError([f"{bundle.origins[ref].where()}: {error}"]) from None
+        return found
 
     async def revision(self, bundle: Bundle, binding: Binding, name: str) -> Revision | None:
         try:

@@ -26,6 +26,7 @@ from karmadad.member.capacity import Capacity
 from karmadad.planner.drain import UNDER_WAY, DrainForecast, ObjectMove, is_concerned
 from karmadad.planner.snapshot import FleetSnapshot
 from karmadad.query import records
+from karmadad.query.autoscalers import read_federated_hpas
 from karmadad.query.liveness import DaemonState, daemon_state, read_activity
 from karmadad.query.session import Session
 from karmadad.runtime.clock import Clock
@@ -136,6 +137,7 @@ class _DrainReader:
             selection=session.plugins.selection,
             capacities=await self._measure(list(clusters.values()), concerned),
             versions_of=session.discovery.versions,
+            autoscaled={hpa.target for hpa in await read_federated_hpas(session)},
         )
         observed = [ObservedCluster(each, 0, activity.paused or is_paused(each)) for each in clusters.values()]
         availability = dict.fromkeys(clusters, _NOT_PROBED) | outages.availabilities(

@@ -22,6 +22,7 @@ from karmadad.core.rollout.projection import LACKING, LACKING_REASON, lacks
 from karmadad.core.scheduling import summary
 from karmadad.core.scheduling.division import ShareBounds, bounds_of
 from karmadad.query.applications import ApplicationState, ObjectSummary, PolicyName, applications, policies_of
+from karmadad.query.autoscalers import AutoscalerState
 from karmadad.query.liveness import DaemonState, FleetActivity, daemon_state, last_heartbeat
 from karmadad.query.unpropagated import HostSearch
 
@@ -93,6 +94,7 @@ class FleetReport(Model, frozen=True, kw_only=True):
     need_attention: list[WorkloadState]
     applications: list[ApplicationState]
     unpropagated: HostSearch
+    autoscalers: list[AutoscalerState] = []  # noqa: RUF012
 
 
 class WorkloadReport(Model, frozen=True, kw_only=True):
@@ -101,6 +103,7 @@ class WorkloadReport(Model, frozen=True, kw_only=True):
     daemon: DaemonState
     paused: bool
     workload: WorkloadState
+    autoscalers: list[AutoscalerState] = []  # noqa: RUF012
 
 
 StatusReport = FleetReport | WorkloadReport

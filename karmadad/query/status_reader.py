@@ -10,14 +10,17 @@ from msgspec.structs import replace
 from karmadad.api import names
 from karmadad.api.binding import CLUSTER_RESOURCE_BINDING, RESOURCE_BINDING, Binding
 from karmadad.api.cluster import CLUSTER, Cluster
+from karmadad.api.federated_hpa import FEDERATED_HPA, FederatedHPA
 from karmadad.api.meta import decode
 from karmadad.api.objects import Ref, Resource
 from karmadad.api.resources import LEASE, NAMESPACE
+from karmadad.controllers.caches.optional import OptionalInformer
 from karmadad.core.bindings import resource_of
 from karmadad.errors import KarmadadError
 from karmadad.kube.errors import Forbidden, KubeError
 from karmadad.kube.wire import field_equals
 from karmadad.query import records, status
+from karmadad.query.autoscalers import autoscaler_states, read_autoscalers
 from karmadad.query.kinds import Wanted
 from karmadad.query.liveness import FleetActivity, by_address, read_activity
 from karmadad.query.session import Session
@@ -42,11 +45,12 @@ async def read_status(session: Session, wanted: Wanted | None = None, namespace:
     """The state of the wanted workload, or else of the fleet. It asks only the host."""
     clusters, activity = await session.visible_clusters(), await read_activity(session)
     sources, binding = await _subject(session, wanted, namespace, sees_clusters=clusters is not None)
+    autoscalers = await read_autoscalers(session, sources[0][1], binding.spec.resource.ref if binding else None)
     if binding:
-        return status.workload_report(activity, clusters, binding, Clock().now())
+        return replace(status.workload_report(activity, clusters, binding, Clock().now()), autoscalers=autoscalers)
     bound = [each for kind, scope in sources for each in await records.read_all(session, kind, Binding, scope)]
     unpropagated = await find_unpropagated(session, sources[0][1], {each.spec.resource.ref for each in bound})
-    return status.fleet_report(activity, clusters, bound, unpropagated, Clock().now())
+    return replace(status.fleet_report(activity, clusters, bound, unpropagated, Clock().now()), autoscalers=autoscalers)
 
 
 async def watch_status(
@@ -64,8 +68,13 @@ async def watch_status(
     informers: list[Informer[Any]] = [clusters, *bindings] if sees_clusters else [*bindings]
     if activity.leases is not None:
         informers += [system, *leases]
-    async with beside(*(informer.run for informer in informers)):
-        while not all(informer.synced.is_set() for informer in informers):
+    hpas = OptionalInformer(host, FEDERATED_HPA, lambda obj: decode(obj, FederatedHPA), namespace=sources[0][1])
+
+    def report(found: StatusReport) -> None:
+        on_report(replace(found, autoscalers=autoscaler_states(hpas.values(), one.spec.resource.ref if one else None)))
+
+    async with beside(hpas.run, *(informer.run for informer in informers)):
+        while not (all(informer.synced.is_set() for informer in informers) and (hpas.answered.is_set() or hpas.error)):
             if error := next((informer.error for informer in informers if informer.error), ""):
                 raise KarmadadError(f"cannot watch the host: {error}")
             await anyio.sleep(0.02)
@@ -85,9 +94,9 @@ async def watch_status(
                             found = await find_unpropagated(session, sources[0][1], templates)
                             search_at = anyio.current_time() + _SEARCH_INTERVAL
                     found = replace(found, objects=[each for each in found.objects if each.ref not in templates])
-                    on_report(status.fleet_report(activity, members, bound, found, Clock().now()))
+                    report(status.fleet_report(activity, members, bound, found, Clock().now()))
                 elif bound:
-                    on_report(status.workload_report(activity, members, bound[0], Clock().now()))
+                    report(status.workload_report(activity, members, bound[0], Clock().now()))
                 else:
                     return one.spec.resource.ref
             await anyio.sleep(_REFRESH)

@@ -41,6 +41,7 @@ from karmadad.planner.placement import explain_division, explain_outcome
 from karmadad.planner.planner import BindingPlan
 from karmadad.planner.snapshot import FleetSnapshot
 from karmadad.query import records, status
+from karmadad.query.autoscalers import read_autoscalers
 from karmadad.query.held_removals import how_to_take_back, namespace_under_hold
 from karmadad.query.kinds import Wanted
 from karmadad.query.liveness import DaemonState, FleetActivity, daemon_state, read_activity
@@ -119,6 +120,7 @@ async def explain(session: Session, wanted: Wanted, namespace: str = "") -> Expl
     facts = await _gather(session, template, binding)
     answers = await session.ask(_worth_measuring(facts), lambda cluster: _measure(session, cluster, facts.config))
     measured = {name: capacity for name, capacity in answers.values.items() if capacity}
+    autoscalers = await read_autoscalers(session, target=ref)
     fleet = FleetSnapshot(
         dict(facts.clusters),
         facts.config,
@@ -128,6 +130,7 @@ async def explain(session: Session, wanted: Wanted, namespace: str = "") -> Expl
         capacities=measured,
         stored_works={ref: facts.works},
         versions_of=session.discovery.versions,
+        autoscaled={each.target for each in autoscalers},
         explain=True,
     )
     for peer in facts.peers:
@@ -135,6 +138,7 @@ async def explain(session: Session, wanted: Wanted, namespace: str = "") -> Expl
     skipped = _why_skipped(facts)
     winner, policies = (None, []) if skipped else _policy_results(facts)
     notes = [*_why_stopped(facts), *_obstacles(facts, winner, skipped)]
+    notes += [note for each in autoscalers for note in (each.summary, *each.problems, *each.remarks)]
     if ref.group_kind == ownership.NAMESPACE:
         notes += await namespace_under_hold(session, template, facts.activity)
     elif binding and deletions.held_on(binding):

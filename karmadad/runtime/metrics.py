@@ -99,6 +99,15 @@ class GatewayMeters(NamedTuple):
     refused_connections: Counter
 
 
+class AutoscalingMeters(NamedTuple):
+    """What FederatedHPAs do."""
+
+    passes: Counter
+    rescales: Counter
+    read_duration: Histogram
+    missing: Gauge
+
+
 class Metrics:
     """An attribute is named after its metric, less any `karmada_` or `karmadad_` prefix, `_total` and `_seconds`."""
 
@@ -263,6 +272,16 @@ class Metrics:
     def notifications(self) -> Counter:
         """Likewise served only where there are receivers."""
         return self._counter("karmadad_notifications", "Attempts to post a message.", "receiver", "result")
+
+    @cached_property
+    def autoscaling(self) -> AutoscalingMeters:
+        """Likewise served only once there is a FederatedHPA."""
+        return AutoscalingMeters(
+            self._counter("karmadad_autoscaler_passes", "Passes of FederatedHPAs.", "result"),
+            self._counter("karmadad_autoscaler_rescales", "Changes of replicas by FederatedHPAs.", "direction"),
+            self._histogram("karmadad_autoscaler_read_duration_seconds", "Time to read all members' load.", _TO_16S),
+            self._gauge("karmadad_autoscalers_missing_metrics", "FederatedHPAs that lack a member's metrics.", _MEMBER),
+        )
 
     def track_queue(self, queue: Queue) -> QueueMeters:
         """Serve a queue's metrics for as long as it exists. Its gauges are read only when scraped."""

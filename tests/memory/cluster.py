@@ -20,6 +20,7 @@ class MemoryCluster(Api):
         self.running = True
         self.starts = 1
         self.workloads = None
+        self.metrics = None  # a MemoryMetrics, if it serves those APIs
         self.watches = []
         self._faults = []
         self._plurals = {}
@@ -88,6 +89,8 @@ class MemoryCluster(Api):
         for pattern, code in self._faults:
             if re.match(pattern, str(request)):
                 return MemoryResponse(code, {"kind": "Status", "message": "the test made this request fail"})
+        if self.metrics and "metrics.k8s.io" in request.path:
+            return self.metrics.respond(request)
         if request.path in ("/api", "/apis"):
             etag = str(self.server.storage.kinds_version)
             unchanged = request.headers.get("If-None-Match") == etag

@@ -51,6 +51,9 @@ class PodRunner:
             pod["spec"] = {**pod["spec"], "nodeName": node["metadata"]["name"]}
             state = {"waiting": {"reason": "CrashLoopBackOff"}} if _is_broken(pod) else {"running": {}}
             pod["status"] = {"phase": "Running", "containerStatuses": [{"name": "main", "state": state}]}
+            now = self._clock.now().isoformat()
+            ready = {"type": "Ready", "status": str(not _is_broken(pod)), "lastTransitionTime": now}
+            pod["status"] |= {"startTime": now, "conditions": [ready]}
         elif key not in self._pods:
             since = self._clock.now().isoformat()
             refused = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}

@@ -39,6 +39,20 @@ class Mutation(NamedTuple):
 
 MUTATIONS = (
     Mutation(
+        "an-autoscaler-forgets-its-window",
+        "karmadad/core/autoscaling/behavior.py",
+        "if _is_within(window, until, now))]",
+        "if False)]",
+        features=("autoscaling",),
+    ),
+    Mutation(
+        "a-scale-down-without-a-members-metrics",
+        "karmadad/core/autoscaling/decision.py",
+        "if missing or failures else wanted",
+        "if failures else wanted",
+        features=("autoscaling",),
+    ),
+    Mutation(
         "every-cluster-takes-a-policy-revision-at-once",
         "karmadad/core/rollout/projection.py",
         "self.revisions.get(self.progress.revision_of(cluster))",

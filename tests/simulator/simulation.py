@@ -249,7 +249,10 @@ class Simulation:
 
     def _take_writes(self):
         """Attempts count, even those that change nothing. A warning may be repeated for as long as its cause lasts."""
-        return [f"{cluster.name}: {each}" for cluster in self.fleet.clusters.values() for each in cluster.take_writes()]
+        writes = (
+            f"{cluster.name}: {each}" for cluster in self.fleet.clusters.values() for each in cluster.take_writes()
+        )
+        return [each for each in writes if " metricsreports/status " not in each]  # which is renewed like a lease
 
     def _divergence(self):
         for check in registry.END_STATES:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from karmadad.api.objects import Ref
 from karmadad.cli.common.output import Cell, Coloured, age, print_line, print_models, print_table
+from karmadad.cli.views.autoscalers import AUTOSCALER_HEADERS, autoscaler_row, print_autoscaler
 from karmadad.query.applications import ApplicationState
 from karmadad.query.liveness import DaemonState
 from karmadad.query.status import (
@@ -83,6 +84,9 @@ def _print_fleet(report: FleetReport, now: datetime) -> None:
         print_line()
         headers = ["APPLICATION", "HEALTHY", "REPLICAS", "ROLLOUT", "CLUSTERS"]
         _print_some(headers, report.applications, _application_row)
+    if report.autoscalers:
+        print_line()
+        _print_some(AUTOSCALER_HEADERS, sorted(report.autoscalers, key=lambda each: not each.problems), autoscaler_row)
     print_line()
     print_line(f"Propagated objects that need attention: {len(report.need_attention)} of {report.workloads}")
     troubled = sorted(report.need_attention, key=lambda each: each.policies)
@@ -168,6 +172,8 @@ def _print_workload(report: WorkloadReport, now: datetime) -> None:
     _print_if_halted(report.daemon, report.paused)
     for problem in state.problems:
         print_line(Coloured(problem, "yellow"))
+    for autoscaler in report.autoscalers:
+        print_autoscaler(autoscaler)
     if state.copies:
         print_line()
         print_table(["CLUSTER", "DESIRED", "READY", "STATE", "REASON"], [_copy_row(copy, now) for copy in state.copies])

@@ -93,6 +93,7 @@ class Scheduler:
         clock: Clock | None = None,
         turns: Turns | None = None,
         selection: SelectionPlugins | None = None,
+        is_autoscaled: Callable[[Ref], bool] = lambda _: False,
     ) -> None:
         self._versions_of = versions_of
         self._clock = clock or Clock()
@@ -104,7 +105,14 @@ class Scheduler:
         self._clusters: dict[str, Cluster] = {}
         self._estimates = Estimates(config, capacity_of, self._room_expected)
         self._context = SchedulingContext(
-            self._clusters, self._estimates, strategies, versions_of, config.gates, self._clock, selection
+            self._clusters,
+            self._estimates,
+            strategies,
+            versions_of,
+            config.gates,
+            self._clock,
+            selection,
+            is_autoscaled,
         )
         self.turns = turns or Turns()
         self._decided: dict[Ref, _Decided] = {}

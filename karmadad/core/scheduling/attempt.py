@@ -35,6 +35,7 @@ from karmadad.core.scheduling.request import (
     Request,
 )
 from karmadad.core.scheduling.selection import Scores, SelectionError, TemplateSelection
+from karmadad.core.scheduling.spill import static_weight_within_room
 from karmadad.core.scheduling.spread import SpreadError, select
 from karmadad.errors import KarmadadError
 
@@ -57,7 +58,7 @@ def needs_room(request: Request) -> bool:
     """Whether the outcome depends on capacity. If not, no cluster is asked."""
     if not request.spec.replicas and not request.spec.components:
         return False
-    return request.whole or spreads(request) or request.strategy not in ("", "StaticWeight")
+    return request.whole or request.spills or spreads(request) or request.strategy not in ("", "StaticWeight")
 
 
 def is_bounded(request: Request) -> bool:
@@ -258,7 +259,7 @@ class Attempt:
             holders = [candidate for candidate in selected if candidate.name in request.held]
             return {candidate.name: 0 for candidate in holders or selected}
 
-        strategy = strategy_named(request.strategy, strategies)
+        strategy = static_weight_within_room if request.spills else strategy_named(request.strategy, strategies)
         bounds = self._bounds(selected)
         division = Division(
             replicas=replicas,

@@ -82,6 +82,7 @@ class Request:
     versions: Sequence[str] = ()  # the apiVersions that the host can convert the template to
     may_await_nodes: bool = True  # whether replicas may go where nodes have yet to be added for them
     selection: SelectionPlugins | None = None
+    autoscaled: bool = False  # a FederatedHPA sets its replicas
 
     @cached_property
     def placement(self) -> Placement:
@@ -143,6 +144,11 @@ class Request:
     @cached_property
     def divided(self) -> bool:
         return bool(self.strategy) and self.has_replicas
+
+    @property
+    def spills(self) -> bool:
+        """Whether its static weights give way to the clusters' room."""
+        return self.autoscaled and self.strategy == "StaticWeight" and not self.whole
 
     @property
     def follows_clusters(self) -> bool:

@@ -71,7 +71,31 @@ def schedule(
         # With nowhere else to go, descheduled replicas may wait where they were.
         anywhere = replace(request, record=msgspec.structs.replace(request.record, stuck_on=()))
         return schedule(anywhere, clusters, estimator, strategies, now=now, explain=explain)
-    return _unplaced(request, clusters, *failures[0])
+    unplaced = _unplaced(request, clusters, *failures[0])
+    if shares := _as_many_as_fit(request, clusters, estimator, strategies):
+        return replace(unplaced, clusters=_targets(request, shares), graceful=False)
+    return unplaced
+
+
+def _as_many_as_fit(
+    request: Request, clusters: Mapping[str, Cluster], estimator: Estimator, strategies: Mapping[str, Strategy]
+) -> dict[str, int] | None:
+    """Part of an autoscaler's growth. It asks for what the load needs, and would otherwise leave the last room idle."""
+    held = request.held
+    if not (request.autoscaled and request.divided) or request.whole or request.placement_changed or request.outgrown:
+        return None
+
+    def tried(replicas: int) -> dict[str, int] | None:
+        fewer = replace(request, spec=msgspec.structs.replace(request.spec, replicas=replicas))
+        try:
+            shares = Attempt(fewer, request.groups[0], clusters, estimator, estimate=True).shares(strategies)
+        except PlacementFailed:
+            return None
+        return shares if all(shares.get(name, 0) >= share for name, share in held.items()) else None
+
+    counts = range(sum(held.values()) + 1, request.spec.replicas)
+    fitting = bisect_left(counts, True, key=lambda replicas: tried(replicas) is None)
+    return tried(counts[fitting - 1]) if fitting else None
 
 
 def _with_new_nodes(

@@ -5,6 +5,7 @@ It knows only the requests that the daemon makes for Deployments, and validates 
 
 import asyncio
 import itertools
+import random
 import subprocess
 import sys
 import urllib.request
@@ -31,6 +32,9 @@ class Cluster:
     def __init__(self):
         self.uid = str(uuid.uuid4())
         self.settings = {"nodes": 10, "pods": 0, "delay": 0, "throttled": False}
+        self.settings["usage"] = []  # with any, Deployments have pods, whose millicores are each of these in turn
+        self.running = {}  # by the name of the Deployment, its pods
+        self.scrapes = 0
         self.deployments = {}
         self.watches = defaultdict(set)
 
@@ -42,8 +46,32 @@ class Cluster:
     def page(self, plural, start, limit):
         if plural == "deployments":
             return list(self.deployments.values())[start : start + limit], len(self.deployments)
+        if plural == "pods" and self.running:
+            pods = [pod for pods in self.running.values() for pod in pods]
+            return pods[start : start + limit], len(pods)
         total, make = self.settings.get(plural, 0), {"nodes": node, "pods": self.pod}.get(plural)
         return [make(index) for index in range(start, min(total, start + limit))], total
+
+    def run_pods(self, deployment):
+        """Only a first delivery makes pods."""
+        name, began = deployment["metadata"]["name"], "2020-01-01T00:00:00Z"
+        place = {"namespace": deployment["metadata"]["namespace"], **deployment["spec"]["template"]["metadata"]}
+        for number in range(deployment["spec"]["replicas"]):
+            pod = self.pod(number)
+            pod["metadata"] |= identity(f"{name}-{number}", next(versions)) | place
+            pod["status"]["startTime"] = pod["status"]["conditions"][0]["lastTransitionTime"] = began
+            self.running.setdefault(name, []).append(pod)
+            self.publish("pods", "ADDED", pod)
+
+    def usage(self):
+        """As metrics-server lists it, with 2% of noise."""
+        self.scrapes += 1
+        nanocores = 1e6 * self.settings["usage"][self.scrapes % len(self.settings["usage"])]
+        for pod in itertools.chain(*self.running.values()):
+            used = {"cpu": f"{round(nanocores * random.uniform(0.98, 1.02))}n", "memory": "20480Ki"}
+            metadata = {key: pod["metadata"][key] for key in ("name", "namespace", "labels")}
+            times = {"timestamp": "2020-01-02T00:00:00Z", "window": "15.012s"}
+            yield {"metadata": metadata, **times, "containers": [{"name": "main", "usage": used}]}
 
     def pod(self, index, version=1, cpu="100m"):
         app = f"app-{index % 500}"
@@ -113,6 +141,8 @@ async def handle(request):
             return reply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace, "uid": cluster.uid}})
         case ["apis", "apps", "v1", "namespaces", _, "deployments", key]:
             return await deployment(request, cluster, key)
+        case ["apis", "metrics.k8s.io", *_, "pods"]:
+            return reply({"items": list(cluster.usage())})
         case [*_, plural] if request.query.get("watch"):
             return await watch(request, cluster.watches[plural])
         case [*_, plural]:
@@ -131,6 +161,8 @@ async def deployment(request, cluster, key):
     new = cluster.deployments[key] = orjson.loads(await request.read())
     new["metadata"] |= identity(key, next(versions)) | {"generation": old["metadata"]["generation"] + 1 if old else 1}
     cluster.publish("deployments", "MODIFIED" if old else "ADDED", new)
+    if cluster.settings["usage"] and not old:
+        cluster.run_pods(new)
     return reply(new)
 
 
