@@ -67,14 +67,13 @@ async def delete_token(host: Client, token_id: str) -> bool:
     return secret is not None
 
 
-async def revoke_agent(host: Client, cluster: str) -> bool:
-    """Ends the member's tokens, and the credentials of its registered agent. Returns whether it had any of those."""
+async def revoke_agent(host: Client, cluster: str) -> None:
+    """Ends the member's tokens, and the credentials of its registered agent."""
     for token in await list_tokens(host):
         if token.cluster == cluster:
             await delete_token(host, token.id)
     if found := await accounts.find_account(host, cluster):
         await accounts.revoke_account(host, found)
-    return found is not None
 
 
 async def redeem_token(host: Client, request: RegistrationRequest, fleet: str, now: datetime) -> RegistrationReply:

@@ -87,7 +87,11 @@ async def unjoin_member(session: Session, request: UnjoinRequest, *, dry_run: bo
     progress = _UnjoinProgress(cluster, set() if dry_run else {each.work for each in propagated.values()})
     if not dry_run:
         await _delete(host, cluster, delete_objects=request.delete_objects)
+        if not emptied:  # at once, or an agent could keep its rights by holding its Cluster with a finalizer
+            await _revoke_agent(host, cluster)
         progress = await _wait_until_gone(host, progress, request.wait)
+        if emptied and (progress.gone or request.force):
+            await _revoke_agent(host, cluster)
         if not progress.gone:
             if not request.force:
                 raise KarmadadError(
@@ -102,9 +106,6 @@ async def unjoin_member(session: Session, request: UnjoinRequest, *, dry_run: bo
     if cluster.spec.secret_ref and not dry_run and (problem := await _revoke(host, member, cluster)):
         result.warnings.append(problem)
     annotations = cluster.metadata.annotations
-    if cluster.spec.sync_mode == "Pull" and not dry_run:
-        with suppress(Forbidden):  # the account also goes with the execution namespace, a moment later
-            await tokens.revoke_agent(host, name)
     if wellknown.CREDENTIALS_EXPIRE in annotations:
         result.warnings.append(f"stop the agent of {name}, or take the member out of its config")
     elif wellknown.FROM_FILE in annotations and wellknown.UNLISTED not in annotations:
@@ -112,6 +113,12 @@ async def unjoin_member(session: Session, request: UnjoinRequest, *, dry_run: bo
             f"{name} is listed in a config file; take it out, or it comes back at the next restart or reload"
         )
     return result
+
+
+async def _revoke_agent(host: Client, cluster: Cluster) -> None:
+    if cluster.spec.sync_mode == "Pull":
+        with suppress(Forbidden):  # a registered agent's account also goes with the execution namespace
+            await tokens.revoke_agent(host, cluster.metadata.name)
 
 
 async def _revoke_unstarted_agent(host: Client, name: str, *, dry_run: bool) -> bool:

@@ -9,7 +9,7 @@ from karmadad.api.objects import Object, Resource
 from karmadad.api.work import WORK
 
 TUNNEL = "tunnel"  # the subresource of a Cluster at which its agent dials the gateway
-TUNNEL_USES = ("read", "logs", "exec", "portforward", "delete", "search", "proxy")
+TUNNEL_USES = ("read", "logs", "exec", "portforward", "search", "proxy")
 
 TOKEN_LIFETIME = 30 * 86400.0
 TOKEN_LIFETIME_RULE = "must be between 10m and 8760h"  # an API server issues none that is shorter

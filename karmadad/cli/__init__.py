@@ -42,6 +42,8 @@ SECTIONS = {
     "Steer": {
         "join": "Add a member.",
         "unjoin": "Remove a member.",
+        "token": "Make, list or delete the tokens with which Pull members register.",
+        "register": "Register a Pull member with such a token.",
         "cordon": "Keep new workloads away from a member.",
         "uncordon": "Let new workloads onto a member again.",
         "drain": "Move a member's workloads to the others, for maintenance.",

@@ -33,8 +33,7 @@ from karmadad.cli.common.output import print_line, print_warning
     "--allow",
     metavar="USE,...",
     **options.LIST,
-    help="What the gateway may do on the member: read, logs, exec, portforward, delete, search, proxy.  "
-    "[default: nothing]",
+    help="What the gateway may do on the member: read, logs, exec, portforward, search, proxy.  [default: nothing]",
 )
 @click.option(
     "--dir",

@@ -18,8 +18,6 @@ _ON_A_POD = {
     ("get", "log"): "logs",
     **{(verb, part): "exec" for verb in ("get", "create") for part in ("exec", "attach")},
     **{(verb, "portforward"): "portforward" for verb in ("get", "create")},
-    ("delete", ""): "delete",
-    ("create", "eviction"): "delete",
 }
 
 

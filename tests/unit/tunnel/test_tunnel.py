@@ -26,7 +26,7 @@ from karmadad.server.tunnel.forwarder import Forwarder
 
 pytestmark = pytest.mark.anyio
 PODS = "/api/v1/namespaces/shop/pods"
-USES = ("read", "logs", "exec", "portforward", "delete", "search", "proxy")
+USES = ("read", "logs", "exec", "portforward", "search", "proxy")
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,7 @@ USES = ("read", "logs", "exec", "portforward", "delete", "search", "proxy")
         (f"POST {PODS}/web/attach", ("exec",)),
         (f"GET {PODS}/web/log/../exec", ("exec",)),
         (f"POST {PODS}/web/portforward", ("portforward",)),
-        (f"DELETE {PODS}/web", ("delete",)),
+        (f"DELETE {PODS}/web", ()),
         (f"DELETE {PODS}", ()),
         (f"POST {PODS}", ()),
         (f"PATCH {PODS}/web/ephemeralcontainers", ()),
