@@ -94,6 +94,7 @@ class _PushCommand:
 
     async def watch(self) -> None:
         from karmadad.pusher.options import Options, config_for
+        from karmadad.pusher.results import PushError, PushResult
         from karmadad.pusher.watching import PushWatcher
 
         given = self.given
@@ -105,7 +106,11 @@ class _PushCommand:
         options = options.completed(config, by_contexts=bool(given.contexts))
         paths = [source for source in given.sources if isinstance(source, Path)]
         watcher = PushWatcher(paths, options, self.wait, self.timeout, self._show, self._report)
-        received = await _until_signal(partial(watcher.run, config, given.name))
+        try:
+            received = await _until_signal(partial(watcher.run, config, given.name))
+        except PushError as error:  # the report must not go on showing the passes of an earlier push
+            self._report(PushResult(errors=error.problems))
+            return
         if received and not watcher.has_result:
             self._report_stop(received, watcher.unfinished)
         if given.delete:
