@@ -2,6 +2,7 @@
 
 import base64
 import re
+from dataclasses import replace
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -20,6 +21,7 @@ from karmadad.query.session import Session
 from karmadad.runtime.settings import Address
 
 ROLE = "karmadad:tenant"
+EXEC_ROLE = "karmadad:tenant-exec"
 
 _RBAC = "rbac.authorization.k8s.io"
 _ACCOUNT = Resource("", "v1", "ServiceAccount", "serviceaccounts", True)
@@ -40,10 +42,16 @@ _WRITABLE = {
 _READABLE = {
     "": ["events", "limitranges", "resourcequotas"],
     "events.k8s.io": ["events"],
+    "metrics.k8s.io": ["pods"],
     "work.karmada.io": ["resourcebindings"],
 }
 _READ = ["get", "list", "watch"]
 _WRITE = [*_READ, "create", "update", "patch", "delete", "deletecollection"]
+_EXEC_RULE = {
+    "apiGroups": [""],
+    "resources": ["pods/attach", "pods/exec", "pods/portforward"],
+    "verbs": ["get", "create"],
+}
 
 
 class TenantAccess(NamedTuple):
@@ -67,10 +75,9 @@ class Tenant:
         self.namespace = namespace
         # The account is kept where the namespace's other users cannot touch it, and no policy can propagate it.
         self._account = {"namespace": names.SYSTEM_NAMESPACE, "name": f"{namespace}.{user}"}
-        self._binding = {"namespace": namespace, "name": f"{ROLE}:{user}"}
 
-    async def grant(self, host: Client, seconds: float, server: str = "") -> TenantAccess:
-        """`server` is the URL at which the user reaches the host, if not the one that we use."""
+    async def grant(self, host: Client, seconds: float, endpoint: Login, *, may_exec: bool = False) -> TenantAccess:
+        """`endpoint` is where the user is to connect. Without `may_exec`, they lose that right if they had it."""
         for cluster in await _clusters(host):
             if dig(cluster, "spec", "secretRef", "namespace") == self.namespace:
                 raise KarmadadError(
@@ -81,57 +88,88 @@ class Tenant:
         await host.apply(_CLUSTER_ROLE, {"metadata": {"name": ROLE}, "rules": _rules()})
         if not await host.find(NAMESPACE, "", self.namespace):
             await host.create(NAMESPACE, {"metadata": {"name": self.namespace}})
-        binding = {
-            "metadata": self._binding,
-            "roleRef": {"apiGroup": _RBAC, "kind": _CLUSTER_ROLE.kind, "name": ROLE},
-            "subjects": [{"kind": _ACCOUNT.kind, **self._account}],
-        }
-        await host.apply(_ROLE_BINDING, binding)
+        await self._bind(host, ROLE)
+        if may_exec:
+            await host.apply(_CLUSTER_ROLE, {"metadata": {"name": EXEC_ROLE}, "rules": [_EXEC_RULE]})
+            await self._bind(host, EXEC_ROLE)
+        else:
+            await _delete(host, _ROLE_BINDING, **self._binding(EXEC_ROLE))
         path = wire.object_path(_ACCOUNT, self._account["namespace"], self._account["name"], "token")
         reply = await host.request("POST", path, body={"spec": {"expirationSeconds": int(seconds)}})
         status = orjson.loads(reply)["status"]
-        login = (await host.credentials.access()).login
-        return TenantAccess(
-            self._kubeconfig(login, server or login.server, status["token"]), status["expirationTimestamp"]
-        )
+        user = {"token": status["token"]}
+        kubeconfig = _kubeconfig(endpoint, f"{self.user}@{self.namespace}", user, {"namespace": self.namespace})
+        return TenantAccess(kubeconfig, status["expirationTimestamp"])
 
     async def revoke(self, host: Client) -> bool:
         """Ends every token that was given out. False if there was no access."""
-        revoked = False
-        for resource, address in ((_ROLE_BINDING, self._binding), (_ACCOUNT, self._account)):
-            if found := await host.find(resource, **address):
-                await host.delete(resource, address["namespace"], address["name"], uid=found["metadata"]["uid"])
-                revoked = True
-        return revoked
+        deleted = [await _delete(host, _ROLE_BINDING, **self._binding(role)) for role in (EXEC_ROLE, ROLE)]
+        return await _delete(host, _ACCOUNT, **self._account) or any(deleted)
 
-    def _kubeconfig(self, login: Login, server: str, token: str) -> Object:
-        """Of the administrator's login, only what identifies the server is passed on."""
-        cluster: Object = {"server": server}
-        if login.tls.ca:
-            cluster["certificate-authority-data"] = base64.b64encode(login.tls.ca).decode()
-        if login.tls.insecure:
-            cluster["insecure-skip-tls-verify"] = True
-        if login.server_name:
-            cluster["tls-server-name"] = login.server_name
-        name = f"{self.user}@{self.namespace}"
-        return {
-            "apiVersion": "v1",
-            "kind": "Config",
-            "clusters": [{"name": "karmadad", "cluster": cluster}],
-            "users": [{"name": name, "user": {"token": token}}],
-            "contexts": [{"name": name, "context": {"cluster": "karmadad", "user": name, "namespace": self.namespace}}],
-            "current-context": name,
+    def _binding(self, role: str) -> dict[str, str]:
+        return {"namespace": self.namespace, "name": f"{role}:{self.user}"}
+
+    async def _bind(self, host: Client, role: str) -> None:
+        binding = {
+            "metadata": self._binding(role),
+            "roleRef": {"apiGroup": _RBAC, "kind": _CLUSTER_ROLE.kind, "name": role},
+            "subjects": [{"kind": _ACCOUNT.kind, **self._account}],
         }
+        await host.apply(_ROLE_BINDING, binding)
+
+
+async def own_kubeconfig(host: Client, endpoint: Login) -> Object:
+    """A kubeconfig for that endpoint, with the token or the certificate that we are using on the host."""
+    login = (await host.credentials.access()).login
+    if login.impersonation or not (login.token or login.tls.certificate):
+        raise KarmadadError("the gateway takes a token or a client certificate, and no impersonation; give --user")
+    pair = {"client-certificate-data": _inline(login.tls.certificate), "client-key-data": _inline(login.tls.key)}
+    return _kubeconfig(endpoint, "karmadad", pair if login.tls.certificate else {"token": login.token}, {})
+
+
+def _kubeconfig(endpoint: Login, name: str, user: Object, context: Object) -> Object:
+    """Of the endpoint, which may be the administrator's login, only what identifies the server is passed on."""
+    cluster: Object = {"server": endpoint.server}
+    if endpoint.tls.ca:
+        cluster["certificate-authority-data"] = _inline(endpoint.tls.ca)
+    if endpoint.tls.insecure:
+        cluster["insecure-skip-tls-verify"] = True
+    if endpoint.server_name:
+        cluster["tls-server-name"] = endpoint.server_name
+    return {
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{"name": "karmadad", "cluster": cluster}],
+        "users": [{"name": name, "user": user}],
+        "contexts": [{"name": name, "context": {"cluster": "karmadad", "user": name, **context}}],
+        "current-context": name,
+    }
+
+
+def _inline(data: bytes) -> str:
+    return base64.b64encode(data).decode()
+
+
+async def _delete(host: Client, resource: Resource, namespace: str, name: str) -> bool:
+    if found := await host.find(resource, namespace, name):
+        await host.delete(resource, namespace, name, uid=found["metadata"]["uid"])
+    return found is not None
 
 
 def _rules() -> list[Object]:
     # Bound in a namespace, "get" on namespaces reaches that one alone.
-    tables = ((_WRITABLE, _WRITE), (_READABLE, _READ), ({"": ["namespaces"]}, ["get"]))
+    tables = ((_WRITABLE, _WRITE), (_READABLE, _READ), ({"": ["namespaces", "pods/log"]}, ["get"]))
     return [
         {"apiGroups": [group], "resources": kinds, "verbs": verbs}
         for table, verbs in tables
         for group, kinds in table.items()
     ]
+
+
+async def host_endpoint(session: Session, url: str = "") -> Login:
+    """The host as we reach it, at `url` if that is given."""
+    login = (await session.host.credentials.access()).login
+    return replace(login, server=url or login.server)
 
 
 async def public_url(session: Session) -> str:

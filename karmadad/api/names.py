@@ -16,6 +16,7 @@ EMBEDDED_LEADER = "embedded-host"  # the holder of that Lease, where the daemon 
 EMBEDDED_LEASE_SLACK = 600.0
 # No member's name has a dot, so this is never the name of a heartbeat.
 AGENT_LEASE_PREFIX = "karmadad-agent."
+HOST_AUTHENTICATION = "kube-system", "extension-apiserver-authentication"  # the ConfigMap with the client CA
 
 MAX_NAME_LENGTH = 253
 MAX_CLUSTER_NAME_LENGTH = 48

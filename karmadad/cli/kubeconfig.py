@@ -11,20 +11,36 @@ _SHORTEST, _LONGEST = 600, 2**32
 
 
 @click.command()
-@click.option("--user", metavar="NAME", required=True, help="Who it is for.")
-@click.option("-n", "--namespace", metavar="NAME", required=True, help="What they may use. It is created if need be.")
+@click.option("--user", metavar="NAME", help="Who it is for.")
+@click.option("-n", "--namespace", metavar="NAME", help="What they may use. It is created if need be.")
+@click.option(
+    "--gateway", is_flag=True, help="Reach the gateway, which also shows pods and logs. Alone, it is for you."
+)
+@click.option("--exec", "may_exec", is_flag=True, help="They may also exec, attach, copy and forward ports.")
 @click.option("--valid-for", type=DURATION, default="2160h", show_default=True, help="How long it lasts.")
-@click.option("--server", metavar="URL", default="", help="Where they reach the host, if not where you do.")
+@click.option("--server", metavar="URL", default="", help="Where they reach the host or gateway, if not as usual.")
 @click.option("--revoke", is_flag=True, help="End this user's access to the namespace instead.")
 @connection_options
-def kubeconfig(target: Target, user: str, namespace: str, valid_for: float, server: str, revoke: bool) -> None:
+def kubeconfig(
+    target: Target,
+    user: str | None,
+    namespace: str | None,
+    gateway: bool,
+    may_exec: bool,
+    valid_for: float,
+    server: str,
+    revoke: bool,
+) -> None:
     """Print a kubeconfig that reaches one namespace of the host.
 
     \b
-    Example:
+    Examples:
       karmadad kubeconfig --config karmadad.yaml --user ci --namespace shop > ci.kubeconfig
+      karmadad kubeconfig --config karmadad.yaml --user ada --namespace shop --gateway --exec > ada.kubeconfig
     """
-    from karmadad.actions.tenants import Tenant, TenantAccess, public_url
+    from karmadad.actions.gateway import gateway_endpoint
+    from karmadad.actions.tenants import Tenant, TenantAccess, host_endpoint, own_kubeconfig, public_url
+    from karmadad.api.objects import Object
     from karmadad.query.session import Session
     from karmadad.util.documents import dump_yaml
 
@@ -32,6 +48,16 @@ def kubeconfig(target: Target, user: str, namespace: str, valid_for: float, serv
         raise click.BadParameter("must be between 10m and 136 years", param_hint="--valid-for")
     if server and not server.startswith("https://"):
         raise click.BadParameter("must start with https://", param_hint="--server")
+
+    async def own(session: Session) -> Object:
+        return await own_kubeconfig(session.host, await gateway_endpoint(session, server))
+
+    if gateway and user is None and namespace is None and not (revoke or may_exec):
+        click.echo(dump_yaml(target.run(own)), nl=False)
+        click.echo("This holds your own credentials for the host. For a colleague, give --user and -n.", err=True)
+        return
+    if user is None or namespace is None:
+        raise click.UsageError(f"Missing option '{'--user' if user is None else '--namespace'}'.")
     tenant = Tenant(user, namespace)
     if revoke:
         if not target.run(lambda session: tenant.revoke(session.host)):
@@ -40,9 +66,11 @@ def kubeconfig(target: Target, user: str, namespace: str, valid_for: float, serv
         return
 
     async def grant(session: Session) -> TenantAccess:
-        # With --kubeconfig, the host need not be the one that the config describes.
-        url = server or ("" if target.kubeconfig else await public_url(session))
-        return await tenant.grant(session.host, valid_for, url)
+        if gateway:
+            endpoint = await gateway_endpoint(session, server)
+        else:  # with --kubeconfig, the host need not be the one that the config describes
+            endpoint = await host_endpoint(session, server or ("" if target.kubeconfig else await public_url(session)))
+        return await tenant.grant(session.host, valid_for, endpoint, may_exec=may_exec)
 
     access = target.run(grant)
     click.echo(dump_yaml(access.kubeconfig), nl=False)

@@ -23,7 +23,8 @@ from karmadad.errors import KarmadadError
 from karmadad.kube import wire
 from karmadad.kube.client import Client
 from karmadad.kube.discovery import Discovery, kinds_in_reach
-from karmadad.kube.errors import Forbidden, NotFound
+from karmadad.kube.errors import CredentialsError, Forbidden, NotFound
+from karmadad.kube.serving import serving_context
 from karmadad.member.identity import WrongCluster, cluster_id
 from karmadad.plugins import plugins_for
 from karmadad.query import permissions
@@ -60,6 +61,7 @@ class _ConfigCheck:
         self._clusters: dict[str, Cluster] = {}
         self._kinds: set[GroupKind] = set()  # those that policies select or that have bindings
         self._ids: dict[str, str] = {}
+        self._has_gateway = False
 
     async def run(self) -> list[Finding]:
         try:
@@ -71,6 +73,7 @@ class _ConfigCheck:
         if config.host and config.deletion_guard is None:
             message = "one mistaken deletion could empty the fleet; add `deletionGuard: {}` to hold mass removals"
             self._note("config", "warning", message)
+        self._check_gateway(config)
         async with AsyncExitStack() as stack:
             members = {
                 each.name: await stack.enter_async_context(
@@ -102,6 +105,14 @@ class _ConfigCheck:
     def _note(self, subject: str, result: CheckResult, message: str) -> None:
         self._findings.setdefault(subject, []).append(Finding(subject=subject, result=result, message=message))
 
+    def _check_gateway(self, config: Config) -> None:
+        self._has_gateway = config.gateway is not None
+        if config.gateway and config.gateway.cert_file:
+            try:
+                serving_context(*config.gateway_pair())
+            except CredentialsError as error:
+                self._note("config", "failed", str(error))
+
     async def _check_host(self, session: Session, config: Config) -> None:
         host, discovery = session.host, session.discovery
         await self._check_connection("host", host, discovery)
@@ -114,6 +125,7 @@ class _ConfigCheck:
             async for effect in _effects_on_host(host, discovery):
                 self._note("host", "warning", effect)
         rights = list(permissions.on_host(installed=installed, electing=config.leader_election.enabled))
+        rights += permissions.on_host_for_gateway() if self._has_gateway else ()
         for kind in filter(None, map(discovery.preferred, sorted(self._kinds))):
             served = discovery.details(kind)
             rights += permissions.on_templates(kind, has_status=served is not None and "status" in served.subresources)
@@ -157,9 +169,9 @@ class _ConfigCheck:
         subject, discovery = f"cluster/{name}", Discovery(client)
         try:
             await self._check_connection(subject, client, discovery)
-            await self._review(
-                subject, client, permissions.on_member(filter(None, map(discovery.preferred, self._kinds)))
-            )
+            rights = list(permissions.on_member(filter(None, map(discovery.preferred, self._kinds))))
+            rights += permissions.on_member_for_gateway() if self._has_gateway else ()
+            await self._review(subject, client, rights)
             found = self._ids[subject] = await cluster_id(client)
             if name in self._clusters and recorded_id(self._clusters[name]) not in ("", found):
                 raise WrongCluster(f"{client.server} is not the cluster that {name} was at first contact")

@@ -70,6 +70,26 @@ def _on_definitions(without_it: str) -> Iterator[Right]:
             yield from _rights(kind, "update", name=name, without_it=without_it)
 
 
+def on_host_for_gateway() -> Iterator[Right]:
+    yield Right("create", "authentication.k8s.io", "tokenreviews")
+    yield Right("create", "authorization.k8s.io", "subjectaccessreviews")
+    namespace, name = names.HOST_AUTHENTICATION
+    loss = "the gateway takes no client certificates"
+    yield from _rights(resources.CONFIG_MAP, *READ, namespace=namespace, name=name, without_it=loss)
+    for kind in ("users", "groups"):
+        yield Right("impersonate", "", kind, without_it="only callers with tokens reach the host through the gateway")
+
+
+def on_member_for_gateway() -> Iterator[Right]:
+    loss = "the gateway's callers cannot either"
+    for group, plural in (("", "pods"), ("", "events"), ("events.k8s.io", "events"), ("apps", "replicasets")):
+        yield from (Right(verb, group, plural, without_it=loss) for verb in ("get", *READ))
+    yield from (Right(verb, "metrics.k8s.io", "pods", without_it=loss) for verb in ("get", "list"))
+    yield Right("get", "", "pods/log", without_it=loss)
+    for stream in ("exec", "attach", "portforward"):
+        yield from (Right(verb, "", f"pods/{stream}", without_it=loss) for verb in ("get", "create"))
+
+
 def on_templates(kind: Resource, *, has_status: bool) -> Iterator[Right]:
     yield from _rights(kind, "get", *READ, "patch")
     if has_status:

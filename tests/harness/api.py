@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import threading
 from contextlib import contextmanager
 from urllib.parse import quote, urlencode
 
@@ -89,13 +90,28 @@ class Api:
 
     def kubectl(self, *args, stdin=None, check=True):
         """What kubectl prints. With `check=False`, its CompletedProcess, however it ended."""
-        cache = ["--cache-dir", self._kubectl.parent / "state" / ".kubectl"] if self._cluster else []
-        argv = [self._kubectl, "--kubeconfig", self.kubeconfig, *cache, *map(str, args)]
+        argv = [self._kubectl, "--kubeconfig", self.kubeconfig, *self._kubectl_cache(), *map(str, args)]
         result = subprocess.run(argv, input=stdin, capture_output=True, text=True, timeout=150)
         if not check:
             return result
         assert result.returncode == 0, f"{self.name}: kubectl {' '.join(map(str, args))}: {result.stderr}"
         return result.stdout
+
+    @contextmanager
+    def kubectl_running(self, *args):
+        """The process of a kubectl that goes on until the block ends. Its `stdout` has both its outputs, as text."""
+        argv = [self._kubectl, "--kubeconfig", self.kubeconfig, *self._kubectl_cache(), *map(str, args)]
+        with subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
+            watchdog = threading.Timer(60, process.kill)  # so that a test which waits for a line fails, and never hangs
+            watchdog.start()
+            try:
+                yield process
+            finally:
+                watchdog.cancel()
+                process.kill()
+
+    def _kubectl_cache(self):
+        return ["--cache-dir", self._kubectl.parent / "state" / ".kubectl"] if self._cluster else []
 
     def create_namespace(self, name):
         return self.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})

@@ -1,10 +1,14 @@
 """A daemon's gateway, as its administrator and its tenants reach it."""
 
+import http.client
+from contextlib import closing
+
 import yaml
 
 from karmadad.local.processes import free_ports
 from tests.harness.api import Api
 from tests.harness.command_line import karmadad
+from tests.harness.waiting import eventually
 
 
 def gateway_settings(fleet, **settings):
@@ -28,12 +32,42 @@ class Gateway:
         """An Api with the credentials in this text of a kubeconfig for the host."""
         config = yaml.safe_load(kubeconfig)
         config["clusters"][0]["cluster"]["server"] = self.url
+        return self._api(yaml.safe_dump(config))
+
+    def _api(self, kubeconfig):
         self._made += 1
         path = self.daemon.config_path.with_name(f"gateway-{id(self)}-{self._made}.kubeconfig")
-        path.write_text(yaml.safe_dump(config))
+        path.write_text(kubeconfig)
         return Api("gateway", path, self.fleet.host._kubectl, cluster=self.fleet.host._cluster)
 
     def tenant(self, namespace, *flags, user="ada"):
         """An Api with a token from `karmadad kubeconfig`, which also makes the namespace."""
-        made = karmadad("kubeconfig", "--config", self.daemon.config_path, "--user", user, "-n", namespace, *flags)
-        return self.using(made.stdout)
+        return self._api(self.kubeconfig("--gateway", "--user", user, "-n", namespace, *flags))
+
+    def kubeconfig(self, *args):
+        """What `karmadad kubeconfig` prints."""
+        return karmadad("kubeconfig", "--config", self.daemon.config_path, *args).stdout
+
+
+def cluster_of(obj):
+    return obj["metadata"]["annotations"]["karmadad.io/cluster"]
+
+
+def running_pods(api, namespace, count):
+    """Waits for that many, and gives them."""
+
+    def check():
+        pods = [pod for pod in api.list("v1", "Pod", namespace) if pod["status"]["phase"] == "Running"]
+        return len(pods) == count and pods
+
+    return eventually(check, timeout=60)
+
+
+def forwarded_page(api, pod):
+    """What the pod answers on its port 80, by way of `kubectl port-forward`."""
+    with api.kubectl_running("port-forward", "--address=127.0.0.1", pod, ":80") as forwarding:
+        line = forwarding.stdout.readline()
+        assert line.startswith("Forwarding from "), line
+        with closing(http.client.HTTPConnection(line.split()[2], timeout=30)) as connection:
+            connection.request("GET", "/")
+            return connection.getresponse().read().decode()

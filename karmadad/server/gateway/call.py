@@ -68,7 +68,9 @@ class Call:
     def upgrade(self) -> str:
         """The protocol that the caller asks to switch to, if any."""
         asks = "upgrade" in ",".join(self.request.headers.getall("Connection", ())).lower()
-        return self.request.headers.get("Upgrade", "") if asks else ""
+        protocol = self.request.headers.get("Upgrade", "")
+        # With another, such as HTTP/2, the caller could go on to send requests that nobody judges.
+        return protocol if asks and protocol.lower() in ("websocket", "spdy/3.1") else ""
 
     async def body(self) -> bytes:
         too_large = refusal(413, f"the request's body is larger than {MAX_BODY >> 20} MiB")

@@ -12,6 +12,7 @@ import anyio
 import orjson
 from aiohttp import web
 
+from karmadad.api.resources import LEASE
 from karmadad.config import GatewaySettings
 from karmadad.controllers.members.running import Members
 from karmadad.core.gateway.limits import RateLimiter
@@ -92,8 +93,8 @@ class Gateway(Cache):
     def __post_init__(self) -> None:
         self.listener.context()  # an unusable certificate stops the start
         self._routes: list[Route] = [self.manager.get(route) for route in ROUTES]
-        self._rates = RateLimiter[str](self.settings.limits.rate, self.settings.limits.burst)
-        self._open = Counter[str]()  # calls, by caller
+        self._rates = RateLimiter[tuple[str, bool]](self.settings.limits.rate, self.settings.limits.burst)
+        self._open = Counter[tuple[str, bool]]()  # calls, by caller
         self.metrics.gateway.open_requests.set_function(self._open.total)
 
     async def run(self) -> None:
@@ -128,7 +129,7 @@ class Gateway(Cache):
         call.caller = await self.reviews.authenticate(call)
         if "Impersonate-User" in call.request.headers:
             call.warn(f"the gateway ignores impersonation, and takes this request as {call.caller.name}'s")
-        with self._admitted(call.caller.name):
+        with self._admitted(call):
             for right in route.rights(call):
                 await self.reviews.authorize(call, right)
             if route.is_long_running(call):  # its last line may be days away
@@ -137,19 +138,21 @@ class Gateway(Cache):
                 return await _answer(route, call)
 
     @contextmanager
-    def _admitted(self, caller: str) -> Iterator[None]:
-        limits = self.settings.limits
-        if self._open[caller] >= limits.requests_per_caller:
+    def _admitted(self, call: Call) -> Iterator[None]:
+        limits, caller = self.settings.limits, call.caller.name
+        # An agent's heartbeats have an allowance of their own, so that its backlog cannot make it look dead (rule 15).
+        key = caller, call.attributes.resource == LEASE.plural
+        if self._open[key] >= limits.requests_per_caller:
             raise refusal(429, f"{caller} has {limits.requests_per_caller} requests open, which is the gateway's limit")
-        if not self._rates.admit(caller, anyio.current_time()):
+        if not self._rates.admit(key, anyio.current_time()):
             raise refusal(429, f"{caller} is past the gateway's limit of {limits.rate:g} requests a second")
-        self._open[caller] += 1
+        self._open[key] += 1
         try:
             yield
         finally:
-            self._open[caller] -= 1
-            if not self._open[caller]:
-                del self._open[caller]
+            self._open[key] -= 1
+            if not self._open[key]:
+                del self._open[key]
 
     def _record(self, request: _Request, error: ApiError | None, seconds: float) -> None:
         call = request.call
@@ -158,7 +161,8 @@ class Gateway(Cache):
         self.metrics.gateway.requests.labels(verb, code).inc()
         fields = _described(call) if call else {"address": request.remote}
         if error:
-            fields["error"] = truncated(error.message, _MAX_LOGGED)
+            cause = f": {error.__cause__}" if error.__cause__ else ""
+            fields["error"] = truncated(error.message + cause, _MAX_LOGGED)
         # Anyone can make these, and would fill the disk with them.
         log = _log.debug if code == 429 or call is None else _log.info
         log("gateway request", **fields, code=code, seconds=round(seconds, 3))
@@ -180,7 +184,9 @@ def _as_refusal(error: Exception) -> ApiError:
     if isinstance(error, ApiError):
         return error
     if isinstance(error, KubeError | ConnectionError):
-        return refusal(503, str(error))
+        unavailable = refusal(503, str(error))
+        unavailable.__cause__ = error.__cause__
+        return unavailable
     _log.error("the gateway failed on a request", exc_info=error)
     return refusal(500, "the gateway failed; see karmadad's log")
 

@@ -14,12 +14,15 @@ from typing import Any
 import anyio
 from aiohttp import web
 
+from karmadad.api.names import HOST_AUTHENTICATION
 from karmadad.api.objects import dig
 from karmadad.api.resources import CONFIG_MAP
 from karmadad.config import Config, GatewayLimits
 from karmadad.controllers.host import HostApi
 from karmadad.core.gateway import callers
 from karmadad.core.gateway.limits import RateLimiter
+from karmadad.kube.errors import CredentialsError
+from karmadad.kube.serving import serving_context
 from karmadad.kube.wire import field_equals
 from karmadad.runtime.clock import Clock
 from karmadad.runtime.controller import Cache
@@ -29,7 +32,6 @@ from karmadad.runtime.metrics import GatewayMeters
 from karmadad.runtime.settings import Address, ListenError
 
 HANDSHAKE_TIMEOUT = 10.0
-AUTHENTICATION = "kube-system", "extension-apiserver-authentication"  # where an API server publishes its client CA
 
 _ACCEPT_RETRY = 0.5
 _MOST_FILES = 1 << 20
@@ -37,17 +39,11 @@ _MOST_FILES = 1 << 20
 _log = get_logger(__name__)
 
 
-class _ServingContext(ssl.SSLContext):
-    """Remembers which CAs it trusts, so that a connection can be told from one that older CAs let in."""
-
-    client_ca = ""
-
-
 class ClientAuthority(Cache):
     """The CAs whose client certificates the host accepts."""
 
     def __init__(self, host: HostApi, clock: Clock) -> None:
-        namespace, name = AUTHENTICATION
+        namespace, name = HOST_AUTHENTICATION
         only_it = field_equals("metadata.name", name)
         self._published = host.informer_with(CONFIG_MAP, as_object, namespace=namespace, fields=only_it)
         self._clock = clock
@@ -64,7 +60,7 @@ class ClientAuthority(Cache):
 
     @property
     def pem(self) -> str:
-        return str(dig(self._published.get(*AUTHENTICATION) or {}, "data", "client-ca-file", default=""))
+        return str(dig(self._published.get(*HOST_AUTHENTICATION) or {}, "data", "client-ca-file", default=""))
 
     def caller_of(self, request: web.BaseRequest) -> callers.Caller | None:
         """The handshake has checked the certificate. A connection can outlast both the certificate and its CA."""
@@ -84,26 +80,22 @@ class Listener:
         self._socket = bound
         self._files = certificate, key
         self._limits = limits
-        self._loaded: tuple[object, _ServingContext] | None = None
+        self._loaded: tuple[object, ssl.SSLContext] | None = None
         self._outage = Outage(_log, "reloading the gateway's certificate")
         self._open = Counter[str]()  # connections, by the address that they come from
         self._handshakes = RateLimiter[str](limits.rate, limits.burst)
 
     def context(self, client_ca: str = "") -> ssl.SSLContext:
         """Follows the files. While they are unusable, as between the writes of a renewal, the last good pair serves."""
+        version = client_ca, list(map(_version_of, self._files))
         try:
-            version = client_ca, [(stat.st_ino, stat.st_mtime_ns) for stat in map(os.stat, self._files)]
             if self._loaded is None or self._loaded[0] != version:
-                self._loaded = version, _load(*self._files, client_ca)
+                self._loaded = version, serving_context(*self._files, client_ca)
                 self._outage.recovered()
-        except OSError as error:
-            cause = (
-                "they are not a matching, unencrypted PEM pair" if isinstance(error, ssl.SSLError) else error.strerror
-            )
-            problem = f"the gateway cannot use {self._files[0]} and {self._files[1]}: {cause}"
+        except CredentialsError as error:
             if self._loaded is None:
-                raise ListenError(problem) from None
-            self._outage.failed(problem)
+                raise
+            self._outage.failed(error)
         return self._loaded[1]
 
     async def accept(
@@ -181,18 +173,10 @@ def listening(config: Config) -> Iterator[Listener]:
         yield Listener(bound, *config.gateway_pair(), config.gateway.limits)
 
 
-def _load(certificate: Path, key: Path, client_ca: str) -> _ServingContext:
-    context = _ServingContext(ssl.PROTOCOL_TLS_SERVER)
-    context.minimum_version = ssl.TLSVersion.TLSv1_2
-    context.options |= ssl.OP_NO_RENEGOTIATION
-    context.set_alpn_protocols(["http/1.1"])
-    context.load_cert_chain(certificate, key, password=lambda: b"")  # OpenSSL would ask at the terminal
-    with suppress(ssl.SSLError, ValueError, TypeError):  # with no usable CA, no client certificate is asked for
-        context.load_verify_locations(cadata=client_ca)
-        context.verify_mode = ssl.CERT_OPTIONAL
-        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-        context.client_ca = client_ca
-    return context
+def _version_of(path: Path) -> object:
+    with suppress(OSError):
+        return (stat := path.stat()).st_ino, stat.st_mtime_ns
+    return None
 
 
 def _allow_more_files() -> None:

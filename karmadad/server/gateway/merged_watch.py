@@ -6,7 +6,7 @@ lost, the watch ends with 410: only a new list can tell the client which objects
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 
@@ -25,11 +25,14 @@ PAGE = 100  # a page is decoded in one step, which this keeps to a few milliseco
 
 _INITIAL_EVENTS_END = {"k8s.io/initial-events-end": "true"}
 
+Rewrite = Callable[[str, Object], tuple[str, Object]]  # has the last word on an event's type and object
+
 
 class MergedWatch:
     """One watch request."""
 
-    def __init__(self, fan: FanOut, request: web.BaseRequest) -> None:
+    def __init__(self, fan: FanOut, request: web.BaseRequest, rewrite: Rewrite = lambda *event: event) -> None:
+        self._rewrite = rewrite
         self._fan = fan
         self._request = request
         self._members: Mapping[str, Reader | str] = fan.members()
@@ -162,7 +165,7 @@ class MergedWatch:
                 self._versions[cluster] = version
             if shown := await self._shown(cluster, obj, merging.merged_version(self._versions)):
                 self._announced.add(cluster)
-                await self._write(kind, shown)
+                await self._write(*self._rewrite(kind, shown))
 
     async def _shown(self, cluster: str, obj: Object, version: str) -> Object | None:
         if not merging.is_table(obj):

@@ -5,6 +5,8 @@ After an upgrade, the bytes of WebSocket or SPDY are copied as they are, and no 
 
 import asyncio
 from collections import deque
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Any
 
 import aiohttp
@@ -25,10 +27,18 @@ BUFFER = 64 << 10  # reading pauses once this much waits to be written
 
 async def relay(call: Call, upstream: Upstream, target: Target, headers: Headers = ()) -> web.StreamResponse:
     """`headers` are sent beside the caller's own. Once the reply has begun, an error can only cut it."""
+    async with forwarded(call, upstream, target, headers) as reply:
+        return await pass_back(call, reply)
+
+
+@asynccontextmanager
+async def forwarded(
+    call: Call, upstream: Upstream, target: Target, headers: Headers = ()
+) -> AsyncIterator[aiohttp.ClientResponse]:
     if call.upgrade:
         headers = (*headers, ("Connection", "Upgrade"), ("Upgrade", call.upgrade))
     async with upstream.forward(call.method, str(target), (*call.headers, *headers), await call.body()) as reply:
-        return await pass_back(call, reply)
+        yield reply
 
 
 async def pass_back(call: Call, reply: aiohttp.ClientResponse) -> web.StreamResponse:
@@ -42,6 +52,13 @@ async def pass_back(call: Call, reply: aiohttp.ClientResponse) -> web.StreamResp
         await response.write(chunk)
         await anyio.lowlevel.checkpoint()  # neither of those waits while both sides are fast
     return response
+
+
+async def read_whole(reply: aiohttp.ClientResponse) -> bytes:
+    data = bytearray()
+    while chunk := await _read(reply):
+        data += chunk
+    return bytes(data)
 
 
 async def _read(reply: aiohttp.ClientResponse) -> bytes:

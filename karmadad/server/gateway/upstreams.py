@@ -4,6 +4,8 @@ import copy
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
+from weakref import WeakSet
 
 import aiohttp
 import anyio
@@ -36,22 +38,30 @@ class Upstream(Client):
     async def hold_open(self) -> None:
         """Keeps it usable until this is cancelled."""
         async with self:
-            await anyio.sleep_forever()
+            try:
+                await anyio.sleep_forever()
+            finally:
+                for response in self._responses:  # aiohttp would leave whoever reads one waiting for ever
+                    if response.connection:
+                        response.content.set_exception(aiohttp.ClientConnectionError())
+
+    @cached_property
+    def _responses(self) -> WeakSet[aiohttp.ClientResponse]:
+        return WeakSet()
 
     @asynccontextmanager
     async def forward(
         self, method: str, target: str, headers: Headers = (), body: bytes | None = None
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """The server's reply, whatever its code, with its body still to be read."""
-        if self.expected_id and (method != "GET" or any(name == "Upgrade" for name, _ in headers)):
-            await self._confirm_identity()
-        access, response = await self.credentials.access(), None
+        response = None
         with anyio.move_on_after(REQUEST_TIMEOUT):
-            response = await self._begin(access, method, target, body, CIMultiDict(headers))
+            try:
+                response = await self._begin(method, target, body, CIMultiDict(headers))
+            except KubeError as error:  # its address and the place of its credentials are for the log, not for callers
+                raise Unreachable(f"the gateway cannot reach {self.name}") from error
         if response is None:
             raise Unreachable(f"{self.name} did not answer in {REQUEST_TIMEOUT:g}s")
-        if response.status == 401:
-            self.credentials.reject(access)
         try:
             yield response
         finally:
@@ -59,21 +69,22 @@ class Upstream(Client):
                 response.connection.transport.abort()
             response.close()
 
-    async def _confirm_identity(self) -> None:
-        """Safety rule 7: nothing is done on a cluster that has taken the member's address."""
-        if await cluster_id(self) != self.expected_id:
+    async def _begin(self, method: str, target: str, body: bytes | None, headers: Params) -> aiohttp.ClientResponse:
+        only_reads = method == "GET" and "Upgrade" not in headers  # an exec is a GET too
+        # Safety rule 7: nothing is done on a cluster that has taken the member's address since it was last probed.
+        if self.expected_id and not only_reads and await cluster_id(self) != self.expected_id:
             raise Unreachable(f"the server is not the cluster that {self.name} was at first contact")
-
-    async def _begin(
-        self, access: Access, method: str, target: str, body: bytes | None, headers: Params
-    ) -> aiohttp.ClientResponse:
-        repeatable = method == "GET" and "Upgrade" not in headers  # an exec is a GET too
-        for _ in range(1 + MAX_RECONNECTS if repeatable else 1):
+        access = await self.credentials.access()
+        for _ in range(1 + MAX_RECONNECTS if only_reads else 1):
             try:
-                return await self._attempt(access, method, target, body, headers)
+                response = await self._attempt(access, method, target, body, headers)
             except Dropped:
                 self.discard_connections()
-        raise Unreachable(f"{self.name} closed the connection without an answer")
+            else:
+                if response.status == 401:
+                    self.credentials.reject(access)
+                return response
+        raise Unreachable("it closed the connection without an answer")
 
     async def _attempt(
         self, access: Access, method: str, target: str, body: bytes | None, headers: Params | None
@@ -86,7 +97,9 @@ class Upstream(Client):
             access.headers = tuple(
                 pair for pair in access.headers if not ((name := pair[0].lower()) in given or name.startswith(replaced))
             )
-        return await super()._attempt(access, method, target, body, headers)
+        response = await super()._attempt(access, method, target, body, headers)
+        self._responses.add(response)
+        return response
 
     def _pass_on_warnings(self, request: HttpRequest, response: aiohttp.ClientResponse) -> None:
         """Callers drew them, so they do not belong in the daemon's log."""
@@ -111,6 +124,9 @@ class MemberUpstreams(Cache):
 
     async def run(self) -> None:
         await self._tasks.run()
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and self.clusters.get(name) is not None
 
     def names(self) -> list[str]:
         return sorted(cluster.metadata.name for cluster in self.clusters.values() if not is_released(cluster))

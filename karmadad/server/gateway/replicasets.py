@@ -1,0 +1,106 @@
+"""Serves the members' ReplicaSets with those of one name folded into one. A table has a row for each member instead."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import anyio.lowlevel
+from aiohttp import web
+
+from karmadad.api.objects import Object, dig, without
+from karmadad.controllers.caches.templates import Templates
+from karmadad.core.gateway import merging, replicasets
+from karmadad.core.gateway.discovery import REPLICA_SET
+from karmadad.core.gateway.replicasets import ReplicaShare, cluster_of, key_of
+from karmadad.kube import wire
+from karmadad.kube.errors import KubeError
+from karmadad.runtime.tasks import for_each
+from karmadad.server.gateway.call import Call, refusal
+from karmadad.server.gateway.fanout import FanOut, json_headers
+from karmadad.server.gateway.merged import MergedView
+from karmadad.server.gateway.merged_list import AT_ONCE
+from karmadad.server.gateway.merged_watch import PAGE, MergedWatch
+
+
+@dataclass
+class FoldedReplicaSets:
+    """A list has no pages, since any member may add to any item."""
+
+    templates: Templates
+
+    async def serve(self, call: Call, view: MergedView, query: Mapping[str, str]) -> web.StreamResponse:
+        asked = call.attributes
+        if asked.verb == "get":
+            query = {"fieldSelector": wire.field_equals("metadata.name", asked.name)}
+        if asked.verb == "watch":
+            return await _watch(call, view, query)
+        fan = FanOut(view, query)
+        objects, version = await _read_all(fan)
+        headers = json_headers(fan.warnings())
+        if asked.verb == "get":
+            if not objects:
+                details = {"name": asked.name, "group": REPLICA_SET.group, "kind": REPLICA_SET.plural}
+                raise refusal(404, f'replicasets.apps "{asked.name}" not found', details)
+            (folded,) = replicasets.folded_by_name(objects)
+            obj = {"apiVersion": REPLICA_SET.api_version, "kind": REPLICA_SET.kind, **folded}
+            return web.Response(body=wire.encode(obj), headers=headers)
+        # A client looks for a Deployment's ReplicaSets by its selector. Caches, which go on to watch, have none.
+        selector = query.get("labelSelector", "")
+        if selector and merging.CLUSTER not in selector:
+            items = replicasets.folded_for_deployments(objects, self.templates.get)
+        else:
+            items = replicasets.folded_by_name(objects)
+        kind = {"apiVersion": REPLICA_SET.api_version, "kind": f"{REPLICA_SET.kind}List"}
+        body = wire.encode({**kind, "metadata": {"resourceVersion": version}, "items": items})
+        return web.Response(body=body, headers=headers)
+
+
+async def _read_all(fan: FanOut) -> tuple[list[Object], str]:
+    """Every member's ReplicaSets as they are now, and the merged version."""
+    members, objects, versions = fan.members(), list[Object](), dict[str, str]()
+
+    async def read(cluster: str) -> None:
+        found, params = [], {"limit": str(PAGE)}
+        try:
+            while True:
+                page = await fan.read_object(members[cluster], params)
+                version = dig(page, "metadata", "resourceVersion", default="")
+                for item in page.get("items") or ():
+                    own = merging.merged_version({cluster: item["metadata"]["resourceVersion"]})
+                    if shown := await fan.shown(cluster, without(item, "metadata", "managedFields"), own):
+                        found.append(shown)
+                if not (token := dig(page, "metadata", "continue")):
+                    break
+                params["continue"] = token
+                await anyio.lowlevel.checkpoint()
+        except KubeError as error:
+            fan.failed(cluster, error)
+        else:
+            objects.extend(found)
+            versions[cluster] = version
+
+    await for_each(members, read, at_once=AT_ONCE)
+    fan.require_an_answer(len(members))
+    return objects, merging.merged_version(versions)
+
+
+async def _watch(call: Call, view: MergedView, query: Mapping[str, str]) -> web.StreamResponse:
+    shares = defaultdict[tuple[str, str], dict[str, ReplicaShare]](dict)
+    # A watch that resumes hears only of changes, so it has to be told what the other members have.
+    if merging.member_versions(query.get("resourceVersion", "")):
+        for obj in (await _read_all(FanOut(view, query)))[0]:
+            shares[key_of(obj)][cluster_of(obj)] = ReplicaShare.of(obj)
+
+    def fold(event: str, obj: Object) -> tuple[str, Object]:
+        key, cluster = key_of(obj), cluster_of(obj)
+        if event != "DELETED":
+            shares[key][cluster] = ReplicaShare.of(obj)
+            is_new = event == "ADDED" and len(shares[key]) == 1
+            return "ADDED" if is_new else "MODIFIED", replicasets.folded(obj, shares[key])
+        shares[key].pop(cluster, None)
+        if shares[key]:
+            return "MODIFIED", replicasets.folded(without(obj, "metadata", "deletionTimestamp"), shares[key])
+        del shares[key]
+        return event, obj
+
+    return await MergedWatch(FanOut(view, query), call.request, fold).serve()
