@@ -7,7 +7,7 @@ import re
 from collections.abc import Container
 from typing import NamedTuple
 
-from karmadad.core.gateway.requests import Attributes, Target
+from karmadad.core.gateway.requests import Attributes, RequestTarget
 
 _NAME_TERM = re.compile(r"((?:metadata|involvedObject|regarding)\.name==?)([^=!]+)")
 _ABOUT_A_REPLICA_SET = re.compile(r"(involvedObject|regarding)\.kind==?ReplicaSet")
@@ -22,7 +22,7 @@ class Named(NamedTuple):
     member: str  # empty if it names none
 
 
-def named(attributes: Attributes, target: Target, members: Container[str]) -> Named:
+def named(attributes: Attributes, target: RequestTarget, members: Container[str]) -> Named:
     """Takes the member out of the name, whether that is in the path or in a field selector."""
     query = dict(reversed(target.query))  # the first value counts
     name, member = _split(attributes.name, members)

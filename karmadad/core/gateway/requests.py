@@ -1,6 +1,6 @@
 """What a request asks for, read as an API server reads it.
 
-A request is judged by its `Target`, and that same Target is what is passed on. The caller's own spelling goes no
+A request is judged by its `RequestTarget`, and that is also what is passed on. The caller's own spelling goes no
 further, so no server behind the gateway can read it in another way.
 """
 
@@ -24,7 +24,7 @@ class InvalidTarget(KarmadadError):
     """A request's path or query cannot be read."""
 
 
-class Target(NamedTuple):
+class RequestTarget(NamedTuple):
     """A path and a query, unescaped. No step of the path is empty, `.` or `..`, or has a slash in it."""
 
     parts: tuple[str, ...] = ()
@@ -113,7 +113,7 @@ class Attributes(NamedTuple):
         return f'{subject} is forbidden: User "{user}" cannot {act} {scope}'
 
 
-def attributes_of(method: str, target: Target) -> Attributes:
+def attributes_of(method: str, target: RequestTarget) -> Attributes:
     """Follows `RequestInfoFactory` in k8s.io/apiserver."""
     match target.parts:
         case ("api", version, *rest) if rest:

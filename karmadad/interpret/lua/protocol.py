@@ -13,7 +13,7 @@ RESULT_BYTES = 8 * 2**20
 READY = b"ready"
 
 
-class Call(msgspec.Struct, frozen=True):
+class LuaCall(msgspec.Struct, frozen=True):
     """A request to run one function of a script."""
 
     script: str

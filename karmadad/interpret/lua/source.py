@@ -11,7 +11,7 @@ from karmadad.api.objects import Object
 from karmadad.core.apply.secrets import is_secret
 from karmadad.interpret import answers
 from karmadad.interpret.hooks import Interpreter, Operation, Replicas
-from karmadad.interpret.lua.protocol import Call
+from karmadad.interpret.lua.protocol import LuaCall
 from karmadad.interpret.lua.supervisor import ScriptHistory, Supervisor
 
 T = TypeVar("T")
@@ -85,7 +85,7 @@ class LuaSource:
 
     async def check(self, script: LoadedScript) -> str:
         """Why the script does not load, or nothing if it does."""
-        outcome = await self.supervisor.call(Call(script.text, script.function), script.history)
+        outcome = await self.supervisor.call(LuaCall(script.text, script.function), script.history)
         if not outcome.failure:
             return ""
         return str(answers.Failure(outcome.failure, outcome.detail).blame(str(script), about_secret=False))
@@ -145,7 +145,7 @@ class _LuaHooks:
         return await self._run(self.scripts[operation][0], read, obj, *more)
 
     async def _run(self, script: LoadedScript, read: Callable[..., T], obj: Object, *more: Any) -> T:
-        call = Call(
+        call = LuaCall(
             script.text,
             script.function,
             [obj, *more],

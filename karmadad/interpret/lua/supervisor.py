@@ -12,7 +12,7 @@ import msgspec
 from anyio.abc import Process
 from anyio.streams.buffered import BufferedByteReceiveStream
 
-from karmadad.interpret.lua.protocol import CPU_SECONDS, READY, RESULT_BYTES, Call, CallResult
+from karmadad.interpret.lua.protocol import CPU_SECONDS, READY, RESULT_BYTES, CallResult, LuaCall
 
 # The worker limits its own CPU time. This is for one that is stopped or stuck without using any.
 SILENCE_SECONDS = 30.0
@@ -48,7 +48,7 @@ class Worker:
     def pid(self) -> int | None:
         return self._process.pid if self._process else None
 
-    async def call(self, call: Call) -> CallResult:
+    async def call(self, call: LuaCall) -> CallResult:
         async with self._turn:
             outcome = None
             try:
@@ -72,7 +72,7 @@ class Worker:
             with anyio.CancelScope(shield=True):
                 await process.aclose()
 
-    async def _exchange(self, call: Call) -> CallResult:
+    async def _exchange(self, call: LuaCall) -> CallResult:
         process = await self._running()
         assert process.stdin is not None
         with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError, ConnectionError):
@@ -119,7 +119,7 @@ class Supervisor:
     def pids(self) -> list[int]:
         return [worker.pid for worker in (self._quick, self._slow) if worker.pid is not None]
 
-    async def call(self, call: Call, history: ScriptHistory) -> CallResult:
+    async def call(self, call: LuaCall, history: ScriptHistory) -> CallResult:
         async with history.turn:
             outcome = await (self._slow if history.slow else self._quick).call(call)
             history.slow |= outcome.runaway or outcome.cpu_seconds > SLOW_CPU_SECONDS

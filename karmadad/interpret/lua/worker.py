@@ -21,7 +21,7 @@ from lupa.lua51 import LuaRuntime
 from karmadad.api.meta import to_object
 from karmadad.api.objects import Object
 from karmadad.core.scheduling.pod_requests import requirements_of
-from karmadad.interpret.lua.protocol import CPU_SECONDS, MEMORY_BYTES, READY, Call, CallResult
+from karmadad.interpret.lua.protocol import CPU_SECONDS, MEMORY_BYTES, READY, CallResult, LuaCall
 from karmadad.interpret.lua.tables import NotJson, TableReader, to_lua
 from karmadad.interpret.native.dependencies import pod_dependencies
 from karmadad.util import quantity
@@ -46,7 +46,7 @@ def main() -> None:
         started = time.process_time()
         try:
             with closing(LuaState(sandbox)) as state:
-                outcome = state.run(msgspec.json.decode(line, type=Call))
+                outcome = state.run(msgspec.json.decode(line, type=LuaCall))
         except MemoryError:
             outcome = OUT_OF_MEMORY
         except RecursionError:
@@ -67,7 +67,7 @@ class LuaState:
         # The state refers back to this object, in a cycle that Python's collector cannot see.
         del self._lua, self._run
 
-    def run(self, call: Call) -> CallResult:
+    def run(self, call: LuaCall) -> CallResult:
         arguments = call.arguments or []
         table = None if call.arguments is None else self._lua.table(*(to_lua(self._lua, item) for item in arguments))
         with _cpu_limit(), self._memory_limit(MEMORY_BYTES):

@@ -9,7 +9,7 @@ from aiohttp import web
 
 from karmadad.api.objects import Object
 from karmadad.core.gateway.callers import ANONYMOUS, request_headers
-from karmadad.core.gateway.requests import Attributes, InvalidTarget, Target, attributes_of, is_long_running
+from karmadad.core.gateway.requests import Attributes, InvalidTarget, RequestTarget, attributes_of, is_long_running
 from karmadad.kube.errors import ApiError, error_from_status, one_line
 
 MAX_BODY = 3 << 20  # the API server's own limit
@@ -50,11 +50,11 @@ class Call:
         self.granted: list[Attributes] = []  # the rights that it relies on for as long as it is open
         self.warnings: list[str] = []
         try:
-            self.redirect(Target.parse(request.raw_path))
+            self.redirect(RequestTarget.parse(request.raw_path))
         except InvalidTarget as error:
             raise refusal(400, str(error)) from None
 
-    def redirect(self, target: Target) -> None:
+    def redirect(self, target: RequestTarget) -> None:
         """Makes this the call for another target, such as the one within a proxy's URL. That is not yet authorised."""
         self.target = target
         self.attributes = attributes_of(self.method, target)

@@ -9,7 +9,7 @@ from aiohttp import web
 from multidict import CIMultiDict
 
 from karmadad.core.gateway.callers import Headers, impersonation
-from karmadad.core.gateway.requests import Target
+from karmadad.core.gateway.requests import RequestTarget
 from karmadad.kube.access import Access
 from karmadad.kube.client import Client
 from karmadad.kube.credentials import Credentials
@@ -84,7 +84,7 @@ class HostRoute(Route):
     async def serve(self, call: Call) -> web.StreamResponse:
         return await self.relay(call, call.target)
 
-    async def relay(self, call: Call, target: Target) -> web.StreamResponse:
+    async def relay(self, call: Call, target: RequestTarget) -> web.StreamResponse:
         upstream, headers = self.upstream_for(call)
         return await relay(call, upstream, target, headers)
 

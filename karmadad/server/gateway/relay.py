@@ -17,7 +17,7 @@ from aiohttp.base_protocol import BaseProtocol
 from aiohttp.http import StreamWriter
 
 from karmadad.core.gateway.callers import Headers, reply_headers
-from karmadad.core.gateway.requests import Target
+from karmadad.core.gateway.requests import RequestTarget
 from karmadad.kube.errors import ConnectionCut, Unreachable
 from karmadad.server.gateway.call import Call
 from karmadad.server.gateway.upstreams import Upstream
@@ -25,7 +25,7 @@ from karmadad.server.gateway.upstreams import Upstream
 BUFFER = 64 << 10  # reading pauses once this much waits to be written
 
 
-async def relay(call: Call, upstream: Upstream, target: Target, headers: Headers = ()) -> web.StreamResponse:
+async def relay(call: Call, upstream: Upstream, target: RequestTarget, headers: Headers = ()) -> web.StreamResponse:
     """`headers` are sent beside the caller's own. Once the reply has begun, an error can only cut it."""
     async with forwarded(call, upstream, target, headers) as reply:
         return await pass_back(call, reply)
@@ -33,7 +33,7 @@ async def relay(call: Call, upstream: Upstream, target: Target, headers: Headers
 
 @asynccontextmanager
 async def forwarded(
-    call: Call, upstream: Upstream, target: Target, headers: Headers = ()
+    call: Call, upstream: Upstream, target: RequestTarget, headers: Headers = ()
 ) -> AsyncIterator[aiohttp.ClientResponse]:
     if call.upgrade:
         headers = (*headers, ("Connection", "Upgrade"), ("Upgrade", call.upgrade))

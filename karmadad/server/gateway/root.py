@@ -9,7 +9,7 @@ from karmadad.api.objects import Resource
 from karmadad.api.resources import POD
 from karmadad.config import Config
 from karmadad.core.gateway.discovery import MERGED, POD_METRICS, POD_STREAMS, REPLICA_SET
-from karmadad.core.gateway.requests import Attributes, Target
+from karmadad.core.gateway.requests import Attributes, RequestTarget
 from karmadad.kube.errors import Unreachable
 from karmadad.server.gateway.call import Call, Route, refusal
 from karmadad.server.gateway.host import HostRoute
@@ -99,8 +99,8 @@ def _resource(asked: Attributes) -> Resource | None:
     return _MERGED.get((asked.group, asked.version, asked.resource))
 
 
-def _target(resource: Resource, asked: Attributes) -> Target:
+def _target(resource: Resource, asked: Attributes) -> RequestTarget:
     """Is built from what was authorised, so nothing else in the caller's path goes along."""
     root = ("apis", resource.group) if resource.group else ("api",)
     steps = *root, resource.version, "namespaces", asked.namespace, resource.plural, asked.name, asked.subresource
-    return Target(tuple(filter(None, steps)))
+    return RequestTarget(tuple(filter(None, steps)))

@@ -319,14 +319,14 @@ async def test_the_worker_has_no_environment_and_cannot_open_files(monkeypatch):
 async def test_the_worker_ends_with_its_parent(script):
     parent = """
 import os, sys, anyio, msgspec
-from karmadad.interpret.lua.protocol import Call
+from karmadad.interpret.lua.protocol import LuaCall
 from karmadad.interpret.lua.supervisor import start_worker
 
 async def main():
     worker = await start_worker()
     await worker.stdout.receive()
     if sys.argv[1]:
-        await worker.stdin.send(msgspec.json.encode(Call(sys.argv[1], "F")) + b"\\n")
+        await worker.stdin.send(msgspec.json.encode(LuaCall(sys.argv[1], "F")) + b"\\n")
     print(worker.pid, flush=True)
     os._exit(0)
 

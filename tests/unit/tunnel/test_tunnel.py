@@ -10,16 +10,16 @@ import pytest
 from aiohttp import web
 
 from karmadad.config import Config, TunnelSettings
-from karmadad.core.gateway.requests import Target, attributes_of
+from karmadad.core.gateway.requests import RequestTarget, attributes_of
 from karmadad.core.gateway.uses import why_not_allowed
 from karmadad.kube.access import Login
 from karmadad.kube.client import Client
 from karmadad.kube.credentials import TokenCredentials
 from karmadad.kube.errors import ApiError, ConnectionCut, Forbidden, Unreachable
+from karmadad.kube.serving import serving_context
 from karmadad.local.pki import Authority
 from karmadad.runtime.tasks import beside
 from karmadad.server.gateway.call import Call
-from karmadad.server.gateway.listener import _load
 from karmadad.server.gateway.tunnels import TunnelRoute
 from karmadad.server.tunnel import dialer
 from karmadad.server.tunnel.forwarder import Forwarder
@@ -58,7 +58,7 @@ USES = ("read", "logs", "exec", "portforward", "search", "proxy")
 )
 def test_which_uses_admit_a_request(request_line, uses):
     method, url = request_line.split()
-    asked = attributes_of(method, Target.parse(url))
+    asked = attributes_of(method, RequestTarget.parse(url))
     assert tuple(use for use in USES if not why_not_allowed(asked, [use], impersonates=False)) == uses
     assert [use for use in USES if not why_not_allowed(asked, [use], impersonates=True)] == ["proxy"]
 
@@ -136,7 +136,7 @@ def running(tmp_path, monkeypatch):
         site = Site(processes)
         site.refusal = refusal
         async with AsyncExitStack() as stack:
-            address = await serve(stack, site.gateway, ssl_context=_load(pair.certificate, pair.key, ""))
+            address = await serve(stack, site.gateway, ssl_context=serving_context(pair.certificate, pair.key, ""))
             login = Login(f"http://{await serve(stack, site.member)}", token="of-the-member")
             client, site.health = Client(TokenCredentials(login), name="edge"), SimpleNamespace(answering=True)
             forwarder = Forwarder(SimpleNamespace(name="edge", client=client, health=site.health), allow)
