@@ -125,6 +125,12 @@ rules:
   - apiGroups: [apps.karmada.io]
     resources: [workloadrebalancers/status]
     verbs: [update, patch]
+  - apiGroups: [search.karmada.io]
+    resources: [resourceregistries]
+    verbs: [get, list, watch]
+  - apiGroups: [search.karmada.io]
+    resources: [resourceregistries/status]
+    verbs: [update, patch]
   - apiGroups: [work.karmada.io]
     resources: [works]
     verbs: [get, list, watch, create, update, patch, delete]
@@ -180,6 +186,7 @@ rules:
       - resourcebindings.work.karmada.io
       - resourceinterpretercustomizations.config.karmada.io
       - resourceinterpreterwebhookconfigurations.config.karmada.io
+      - resourceregistries.search.karmada.io
       - workloadrebalancers.apps.karmada.io
       - works.work.karmada.io
   - apiGroups: [admissionregistration.k8s.io]

@@ -25,6 +25,7 @@ SECTIONS = {
     },
     "See": {
         "get": "List objects on every member at once.",
+        "search": "Find objects on any member by a part of their name or image.",
         "status": "Show the fleet at a glance, or one workload on each member.",
         "why": "Explain where an object runs, or why it does not.",
         "diff": "Compare what members should run with what they do.",

@@ -1,0 +1,101 @@
+"""`proxying/karmada/proxy/PATH`: the host's API, in which the registered kinds are the members'."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import orjson
+from aiohttp import web
+
+from karmadad.api.objects import Resource
+from karmadad.api.resources import SECRET
+from karmadad.api.search import RESOURCE_REGISTRY
+from karmadad.controllers.host import HostApi
+from karmadad.core.gateway import merging
+from karmadad.core.gateway.registries import Slice
+from karmadad.core.gateway.requests import Attributes, attributes_of, is_long_running
+from karmadad.kube import wire
+from karmadad.server.gateway.call import Call, Route, refusal
+from karmadad.server.gateway.fanout import Reader
+from karmadad.server.gateway.host import HostRoute
+from karmadad.server.gateway.karmada.inner import check_scope, host_resource, is_merged_read, serve_merged, take_member
+from karmadad.server.gateway.karmada.rights import ProxyRights
+from karmadad.server.gateway.karmada.search_cache import ORIGIN, SearchCache
+from karmadad.server.gateway.merged import MergedView
+from karmadad.server.gateway.relay import pass_back, relay
+from karmadad.server.gateway.reviews import Reviews
+from karmadad.server.gateway.upstreams import MemberUpstreams
+
+_PREFIX = ("apis", RESOURCE_REGISTRY.group, RESOURCE_REGISTRY.version, "proxying")
+_STEPS = len(_PREFIX) + 2
+
+
+@dataclass
+class GlobalProxyRoute(Route):
+    """The caller needs the proxy and also the request within it. All but a plain read needs the member's consent."""
+
+    cache: SearchCache
+    upstreams: MemberUpstreams
+    reviews: Reviews
+    proxy_rights: ProxyRights
+    host: HostApi
+    host_route: HostRoute
+
+    def matches(self, call: Call) -> bool:
+        return call.target.parts[: len(_PREFIX)] == _PREFIX and call.attributes.subresource == "proxy"
+
+    def is_long_running(self, call: Call) -> bool:
+        return is_long_running(attributes_of(call.method, call.target.after(_STEPS)))
+
+    async def serve(self, call: Call) -> web.StreamResponse:
+        grant = call.attributes
+        call.redirect(call.target.after(_STEPS))
+        await self.cache.loaded()
+        resource = host_resource(self.host.discovery, call.attributes)
+        if resource is None or not self.cache.is_followed(resource):
+            await self.reviews.authorize(call, call.attributes)
+            if resource == SECRET and not await self.proxy_rights.is_administrator(call):
+                raise refusal(403, "Secrets are not served through the global proxy")
+            return await self.host_route.relay(call, call.target)
+
+        check_scope(resource, call.attributes)
+        member = take_member(call, self.upstreams.names())
+        await self.reviews.authorize(call, call.attributes)
+        view = await self._view(call, resource, member)
+        if is_merged_read(call):
+            return await serve_merged(call, view)
+        call.member, _ = await view.find(call.attributes.name)
+        return await self._relay(call, grant)
+
+    async def _view(self, call: Call, resource: Resource, member: str) -> MergedView:
+        wanted = Slice(resource, call.attributes.namespace if resource.namespaced else "")
+        may_see = await self.proxy_rights.visibility(call)
+
+        def members() -> Mapping[str, Reader | str]:
+            known = self.upstreams.readers()
+            return {name: known[name] for name in self.cache.members(wanted) if name in known and member in ("", name)}
+
+        async def visible(cluster: str, namespace: str) -> bool:
+            return self.cache.is_registered(cluster, Slice(resource, namespace)) and await may_see(cluster, namespace)
+
+        path = wire.collection_path(resource, wanted.namespace)
+        return MergedView(members, path, resource, visible, "write NAME@CLUSTER", ORIGIN)
+
+    async def _relay(self, call: Call, grant: Attributes) -> web.StreamResponse:
+        await self.proxy_rights.check_account(call.caller, grant, call.member)
+        headers = await self.proxy_rights.impersonation(call.caller, grant)
+        upstream = self.upstreams.get(call.member)
+        if call.method not in ("PUT", "PATCH"):
+            return await relay(call, upstream, call.target, headers)
+        body = _for_member(await call.body(), call.member)
+        async with upstream.forward(call.method, str(call.target), (*call.headers, *headers), body) as reply:
+            return await pass_back(call, reply)
+
+
+def _for_member(body: bytes, member: str) -> bytes:
+    """Only an object in JSON can be given its member's own version back."""
+    try:
+        obj = orjson.loads(body)
+    except orjson.JSONDecodeError:
+        return body
+    restored = merging.for_member(obj, member) if isinstance(obj, dict) else obj
+    return body if restored is obj else wire.encode_for_apply(restored)

@@ -1,0 +1,39 @@
+"""The members' nodes in `metrics.k8s.io`. Pods' metrics are served with the pods, at the gateway's root."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from aiohttp import web
+
+from karmadad.api.objects import Resource
+from karmadad.kube import wire
+from karmadad.server.gateway.call import Call, Route, refusal
+from karmadad.server.gateway.fanout import Reader
+from karmadad.server.gateway.karmada.inner import check_scope, serve_merged, take_member
+from karmadad.server.gateway.merged import MergedView
+from karmadad.server.gateway.upstreams import MemberUpstreams
+
+NODE_METRICS = Resource("metrics.k8s.io", "v1beta1", "NodeMetrics", "nodes", namespaced=False)
+
+
+@dataclass
+class NodeMetricsRoute(Route):
+    """Asks the members at each request, and stores nothing. The right to it is cluster-wide, so no tenant's."""
+
+    upstreams: MemberUpstreams
+
+    def matches(self, call: Call) -> bool:
+        asked = call.attributes
+        return (asked.group, asked.version, asked.resource) == (*NODE_METRICS[:2], NODE_METRICS.plural)
+
+    async def serve(self, call: Call) -> web.StreamResponse:
+        check_scope(NODE_METRICS, call.attributes)
+        member = take_member(call, self.upstreams.names())
+
+        def members() -> Mapping[str, Reader | str]:
+            return {name: upstream for name, upstream in self.upstreams.readers().items() if member in ("", name)}
+
+        view = MergedView(members, wire.collection_path(NODE_METRICS), NODE_METRICS, hint="write NAME@CLUSTER")
+        if call.attributes.verb not in ("get", "list") or call.attributes.subresource:
+            raise refusal(405, "metrics can only be read, by get and list")
+        return await serve_merged(call, view)
