@@ -101,7 +101,8 @@ def test_rule_10_a_push_does_not_run_a_job_that_was_cleaned_up(fleet, pusher, na
     pusher.push(*jobs, clusters=["member1"])
     for each, status in ((done, SUCCEEDED), (pod, {"phase": "Succeeded"}), (failed, {"phase": "Failed"})):
         member.patch(*key_of(each), {"status": status}, subresource="status")
-    pusher.push(*jobs, clusters=["member1"])
+    seen = pusher.push(*jobs, clusters=["member1"], ok=False)
+    assert seen.errors == (f"Pod {namespace}/failed on member1: the Pod failed",)
     for each in (done, pod, failed):
         member.delete(*key_of(each))
     clean_up(member, unseen, SUCCEEDED)
