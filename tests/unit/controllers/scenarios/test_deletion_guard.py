@@ -195,11 +195,13 @@ def test_rule_14_kept_copies_outlive_their_namespace_and_are_taken_back(fleet, s
 
     assert shop.host.find("v1", "Namespace", "shop") is None
     assert (shop.copies(), shop.is_holding()) == (shop.before, False)
-    assert [write for write in audit.writes() if write.cluster != "host"] == []
+    # Ties may leave a member with no share. Its namespace is empty, and goes.
+    with_copies = {member for member, _, _ in shop.before}
+    assert [write for write in audit.writes() if write.cluster in with_copies] == []
 
     shop.apply()
     assert shop.copies() == shop.before
-    assert [write for write in audit.writes() if write.cluster != "host" and write.verb != "patch"] == []
+    assert [write for write in audit.writes() if write.cluster in with_copies and write.verb != "patch"] == []
     assert "need attention: 0 of 8" in shop.run("status").stdout
     shop.delete(shop.apps[0])
     assert shop.copies().keys() == {key for key in shop.before if key[2] != "web0"}
