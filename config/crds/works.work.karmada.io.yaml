@@ -4,7 +4,7 @@ kind: CustomResourceDefinition
 metadata:
   name: works.work.karmada.io
   annotations:
-    karmadad.io/hash: 8eda8fda5c7403798c92a6ec
+    karmadad.io/hash: a00526b9d3d916ce218e1954
     karmadad.io/definitions-version: '2'
 spec:
   group: work.karmada.io
@@ -163,6 +163,10 @@ spec:
                       type: integer
                       format: int32
                       description: How many of its pods have long been refused a node. karmadad's own field.
+                    replicas:
+                      type: integer
+                      format: int32
+                      description: Its own replica count, if it keeps that. karmadad's own field.
                     digest:
                       type: string
                       description: A hash of the applied fields as the member stored them. karmadad's own field.

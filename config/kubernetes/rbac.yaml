@@ -87,8 +87,14 @@ rules:
     resources: [clustertaintpolicies]
     verbs: [get, list, watch]
   - apiGroups: [autoscaling.karmada.io]
-    resources: [federatedhpas]
+    resources: [cronfederatedhpas]
     verbs: [get, list, watch]
+  - apiGroups: [autoscaling.karmada.io]
+    resources: [cronfederatedhpas/status]
+    verbs: [update, patch]
+  - apiGroups: [autoscaling.karmada.io]
+    resources: [federatedhpas]
+    verbs: [get, list, watch, patch]
   - apiGroups: [autoscaling.karmada.io]
     resources: [federatedhpas/status]
     verbs: [update, patch]
@@ -178,6 +184,7 @@ rules:
       - clusterresourcebindings.work.karmada.io
       - clusters.cluster.karmada.io
       - clustertaintpolicies.policy.karmada.io
+      - cronfederatedhpas.autoscaling.karmada.io
       - federatedhpas.autoscaling.karmada.io
       - federatedresourcequotas.policy.karmada.io
       - metricsreports.autoscaling.karmada.io

@@ -1,6 +1,7 @@
 """Makes a template of a member's object, after checking that adopting it changes nothing on the member."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -16,13 +17,14 @@ from karmadad.api.override import CLUSTER_OVERRIDE_POLICY, OVERRIDE_POLICY, Over
 from karmadad.api.policy import CLUSTER_PROPAGATION_POLICY, PROPAGATION_POLICY, PropagationPolicy
 from karmadad.api.resources import NAMESPACE
 from karmadad.config import Config
-from karmadad.core.adoption import helm_release_of, own_labels
+from karmadad.core.adoption import helm_release_of, own_labels, with_autoscaling
 from karmadad.core.apply import drift, ownership
 from karmadad.core.apply.contents import is_contents
 from karmadad.core.matching.claims import Claim
 from karmadad.core.matching.dependencies import within
 from karmadad.core.matching.label_query import label_query
 from karmadad.core.matching.precedence import P, PolicyIndex, choose
+from karmadad.core.member_autoscaling import HPA
 from karmadad.core.overrides.apply import apply_overrides
 from karmadad.core.render.pruning import prune, without_allocations
 from karmadad.errors import KarmadadError
@@ -110,12 +112,22 @@ async def plan_promotion(session: Session, request: PromoteRequest) -> list[NewO
     if reason := why_not_promotable(session, live):
         raise KarmadadError(f"{Ref.of(live)} cannot be promoted: {reason}")
     template = NewObject.of(resource, live)
+    (body,) = with_autoscaling([template.body], await _autoscalers(member, served, template.ref.namespace))
+    template = template._replace(body=body)
     if await session.host.find(resource, template.ref.namespace, template.ref.name):
         raise KarmadadError(f"{template.ref} is already on the host; select it with a policy instead")
     needed = await _dependencies(session, member, served, live) if request.dependencies else []
     policies = [_policy(template, request)] if request.auto_create_policy else []
     # The policy goes first, or a broader one would claim the template. The workload goes after all that it needs.
     return [*policies, *needed, template]
+
+
+async def _autoscalers(member: Client, served: Discovery, namespace: str) -> list[Object]:
+    """They go on scaling the object, whether or not they are promoted too."""
+    with suppress(Forbidden):
+        if namespace and (resource := served.preferred(HPA)):
+            return await member.list(resource, namespace)
+    return []
 
 
 def why_not_promotable(session: Session, live: Object) -> str:

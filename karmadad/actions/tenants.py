@@ -34,6 +34,7 @@ _WRITABLE = {
     "": ["configmaps", "persistentvolumeclaims", "pods", "secrets", "serviceaccounts", "services"],
     "apps": ["daemonsets", *_SCALABLE, *(f"{kind}/scale" for kind in _SCALABLE)],
     "autoscaling": ["horizontalpodautoscalers"],
+    "autoscaling.karmada.io": ["cronfederatedhpas", "federatedhpas"],
     "batch": ["cronjobs", "jobs"],
     "networking.k8s.io": ["ingresses", "networkpolicies"],
     "policy": ["poddisruptionbudgets"],
@@ -43,6 +44,7 @@ _READABLE = {
     "": ["events", "limitranges", "resourcequotas"],
     "events.k8s.io": ["events"],
     "metrics.k8s.io": ["pods"],
+    "policy.karmada.io": ["federatedresourcequotas"],
     "work.karmada.io": ["resourcebindings"],
 }
 _READ = ["get", "list", "watch"]

@@ -393,7 +393,7 @@ KINDS = [
             PrinterColumn("Replicas", ".status.currentReplicas"),
             PrinterColumn("Missing", ".status.missingClusters[*].name", wide=True),
         ],
-        daemon=Verbs(READ, on_status=["update"]),
+        daemon=Verbs((*READ, "patch"), on_status=["update"]),  # a CronFederatedHPA sets its bounds
         needed_for="FederatedHPAs",
     ),
     Kind(

@@ -57,6 +57,7 @@ class ManifestStatus(Model, frozen=True, kw_only=True):
     health: Annotated[Literal[Health, ""], "The object's health."] = ""
     reason: Annotated[str, "Why the object is not healthy. karmadad's own field."] = ""
     unschedulable: Annotated[int, "How many of its pods have long been refused a node. karmadad's own field."] = 0
+    replicas: Annotated[int | None, "Its own replica count, if it keeps that. karmadad's own field."] = None
     digest: Annotated[str, "A hash of the applied fields as the member stored them. karmadad's own field."] = ""
 
 

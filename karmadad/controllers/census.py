@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from karmadad.controllers.caches.bindings import Bindings
 from karmadad.controllers.caches.policy_rollouts import PolicyRollouts
+from karmadad.controllers.quota.book import Quotas
 from karmadad.core import census
 from karmadad.core.rollout.progress import read_own_progress
 from karmadad.runtime.metrics import Counts, Metrics
@@ -19,13 +20,14 @@ class Census:
 
     bindings: Bindings
     rollouts: PolicyRollouts
+    quotas: Quotas
     metrics: Metrics
 
     def __post_init__(self) -> None:
         self.metrics.census = self._count
 
     def _count(self) -> Iterator[Counts]:
-        counts: Counts = defaultdict(Counter)
+        counts: defaultdict[str, Counter[tuple[str, ...]]] = defaultdict(Counter)
         for namespace, record in self.rollouts.records():
             for series in census.rollout_series(namespace, record.as_told):
                 census.add_bounded(counts, series)
@@ -41,4 +43,5 @@ class Census:
             if effort >= _SLICE:
                 effort = 0
                 yield counts
-        yield counts
+        amounts = (series for quota in self.quotas.informer.values() for series in census.quota_series(quota))
+        yield {**counts, "karmadad_quota_resources": dict(amounts)}

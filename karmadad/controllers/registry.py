@@ -12,6 +12,7 @@ from karmadad.controllers.census import Census
 from karmadad.controllers.cluster.lifecycle import ClusterLifecycle
 from karmadad.controllers.cluster.registration import Registration
 from karmadad.controllers.cluster.status import ClusterStatusController, HeartbeatController
+from karmadad.controllers.cron.controller import CronController
 from karmadad.controllers.deletions.controller import DeletionHoldController
 from karmadad.controllers.descheduler import Descheduler
 from karmadad.controllers.extensions import ExtensionReviewer
@@ -26,6 +27,7 @@ from karmadad.controllers.propagation.controller import PropagationController
 from karmadad.controllers.propagation.dispatch import Requeue
 from karmadad.controllers.quota.controller import QuotaController
 from karmadad.controllers.rebalancer import Rebalancer
+from karmadad.controllers.replica_syncer import ReplicaSyncer
 from karmadad.controllers.role import Role
 from karmadad.controllers.rollouts.controller import PolicyRolloutController
 from karmadad.controllers.scheduling.scheduler import Scheduler
@@ -60,6 +62,8 @@ DAEMON = (
     FederatedHPAController,
     HandwrittenWorks,
     QuotaController,
+    CronController,
+    ReplicaSyncer,
     PolicyReviewer,
     ExtensionReviewer,
     JobExpiry,

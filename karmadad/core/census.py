@@ -6,8 +6,12 @@ from typing import NamedTuple
 
 from karmadad.api import conditions
 from karmadad.api.binding import Binding
+from karmadad.api.quota import FederatedResourceQuota
 from karmadad.core import bindings
 from karmadad.core.apply.ownership import NAMESPACE
+from karmadad.core.member_autoscaling import scaling_of
+from karmadad.core.quota.grants import QUOTA_EXCEEDED
+from karmadad.core.quota.ledger import amounts_of
 from karmadad.core.rollout.progress import Progress
 from karmadad.core.rollout.projection import without_copy
 
@@ -31,6 +35,10 @@ def workload_series(binding: Binding) -> Iterator[Series]:
         return
     if scheduled and scheduled.status == "False":
         yield Series("karmadad_unplaced_workloads", (resource.namespace,))
+    if scheduled and scheduled.reason == QUOTA_EXCEEDED:
+        yield Series("karmadad_quota_refused_workloads", (resource.namespace,))
+    if scaling := scaling_of(binding):
+        yield Series("karmadad_member_autoscaled_workloads", (resource.namespace, str(bool(scaling.federated)).lower()))
     if conditions.is_true(status.conditions, conditions.READY):
         return
     items = {item.cluster_name: item for item in status.aggregated_status}
@@ -40,6 +48,13 @@ def workload_series(binding: Binding) -> Iterator[Series]:
             yield Series("karmadad_out_of_sync_workloads", (resource.namespace, cluster))
         if item and (item.health == "Unhealthy" or (item.applied and item.health != "Healthy")):  # rule 6
             yield Series("karmadad_unhealthy_workloads", (resource.namespace, cluster))
+
+
+def quota_series(quota: FederatedResourceQuota) -> Iterator[tuple[tuple[str, ...], float]]:
+    """The labels and the value of each, in cores, bytes and counts."""
+    for kind, quantities in (("hard", quota.spec.overall), ("used", quota.status.overall_used)):
+        for resource, amount in amounts_of(quantities).items():
+            yield (quota.metadata.namespace, quota.metadata.name, resource, kind), amount / 1000
 
 
 def rollout_series(namespace: str, progress: Progress) -> Iterator[Series]:

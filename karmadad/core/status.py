@@ -12,6 +12,7 @@ from karmadad.api.binding import AggregatedStatusItem, Binding, BindingStatus
 from karmadad.api.meta import Condition
 from karmadad.api.objects import Object, without
 from karmadad.api.work import WorkStatus
+from karmadad.core.member_autoscaling import with_conflict
 from karmadad.core.own_trouble import THROTTLED
 from karmadad.core.rollout.progress import Progress, read_progress
 from karmadad.core.works import Outcome, contest_of, is_healthy, with_contest
@@ -88,7 +89,8 @@ def binding_status(
     """The new status. `items` has every copy; `wanted` leaves out those being evicted."""
     status = _with_schedule(binding, scheduled, now) if scheduled else binding.status
     updated = _with_ready(_with_fully_applied(status.conditions, wanted, now), wanted, now)
-    return replace(status, conditions=_with_rolled_out(updated, binding, now), aggregated_status=list(items))
+    updated = with_conflict(_with_rolled_out(updated, binding, now), binding, now)
+    return replace(status, conditions=updated, aggregated_status=list(items))
 
 
 def with_contests(status: BindingStatus, copies: Sequence[CopyState], now: datetime) -> BindingStatus:

@@ -18,6 +18,7 @@ from karmadad.core.apply.contests import Contest, Contests, describe
 from karmadad.core.apply.drift import differences
 from karmadad.core.apply.replacement import divergence
 from karmadad.core.completion import CLEANED_UP, LOST, has_run, was_cleaned_up
+from karmadad.core.member_autoscaling import is_retaining
 from karmadad.core.own_trouble import THROTTLED
 from karmadad.core.refusals import refusal_in_status
 from karmadad.core.render.pruning import prune
@@ -304,16 +305,17 @@ class Applier:
         try:
             status = await self.interpreters.reflect_status(live)
             healthy = await self.interpreters.health(live)
+            own = await self.interpreters.replicas(live) if is_retaining(step.manifest) else None
         except InterpreterError as error:
             return ManifestStatus(identifier=identifier, health="Unknown", reason=str(error)), error
+        report = ManifestStatus(identifier=identifier, status=status, replicas=own.total if own else None)
         # A hook that only counts ready replicas would pass a rollout's stage on the old revision's status.
         if healthy and wellknown.ROLLOUT_REVISION in step.work.metadata.annotations and is_unobserved(live):
-            return ManifestStatus(identifier=identifier, status=status, health="Unknown"), None
+            return replace(report, health="Unknown"), None
         if healthy:
-            return ManifestStatus(identifier=identifier, status=status, health="Healthy"), None
-        unhealthy = ManifestStatus(identifier=identifier, status=status, health="Unhealthy")
+            return replace(report, health="Healthy"), None
         reason = "; ".join(filter(None, (self.pods.trouble(live), refusal_in_status(live))))
-        return replace(unhealthy, reason=reason, unschedulable=self.pods.unschedulable(live)), None
+        return replace(report, health="Unhealthy", reason=reason, unschedulable=self.pods.unschedulable(live)), None
 
 
 def is_transient(error: KarmadadError) -> bool:

@@ -17,6 +17,7 @@ from karmadad.core.deletions import is_kept
 from karmadad.core.failover import departures
 from karmadad.core.failover.failback import with_surge
 from karmadad.core.matching.precedence import PolicyIndex
+from karmadad.core.member_autoscaling import is_left_to_members, retaining, with_least_share
 from karmadad.core.overrides.apply import OverrideError, apply_overrides
 from karmadad.core.render import host_defaults
 from karmadad.core.render.rendering import render_work
@@ -31,6 +32,7 @@ from karmadad.interpret.chain import Interpreters
 from karmadad.interpret.hooks import InterpreterError, Operation
 from karmadad.interpret.workload import share_of
 from karmadad.planner.inputs import FleetState, Unconvertible, VersionAdapter
+from karmadad.planner.member_autoscaling import MemberScalingPlanner
 from karmadad.planner.planner import BindingPlan
 from karmadad.planner.quotas import OVER_QUOTA
 from karmadad.planner.restarts import AwaitsConfiguration, RestartPlanner
@@ -222,7 +224,9 @@ class CopyPlanner:
     async def _render(self, source: _Source, plan: BindingPlan, cluster: str, previous: Work | None) -> Work:
         binding, target = plan.binding, self.fleet.cluster(cluster)
         assert target is not None
-        share = await share_of(source.template, with_surge(binding), cluster, self.interpreters)
+        share = await share_of(
+            source.template, with_least_share(with_surge(binding), binding), cluster, self.interpreters
+        )
         obj, annotations = apply_overrides(share, target, source.overrides)
         if previous:
 
@@ -232,6 +236,9 @@ class CopyPlanner:
             omitted = await self.versions.defaults_to_omit(share, cluster, previous, override)
             obj = reduce(host_defaults.without_field, omitted, obj)
             annotations = annotations | host_defaults.annotations_for(omitted)
+        scaling = MemberScalingPlanner(self.fleet, self.interpreters)
+        if is_left_to_members(binding) and await scaling.keeps_its_count(binding, cluster, previous):
+            obj = retaining(obj)
         if source.revision:
             annotations = {**annotations, wellknown.ROLLOUT_REVISION: source.revision}
         if self.config.gates.stateful_failover_injection and (state := departures.preserved_labels(binding.spec)):

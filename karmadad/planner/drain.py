@@ -18,6 +18,7 @@ from karmadad.core.failover.drain import Prospects
 from karmadad.core.failover.eviction import CannotEvict
 from karmadad.core.failover.failback import DrainPhase
 from karmadad.core.failover.outages import Availability
+from karmadad.core.quota.grants import as_granted, is_refused
 from karmadad.planner.planner import BindingPlan
 from karmadad.planner.snapshot import FleetSnapshot
 
@@ -138,7 +139,8 @@ class DrainForecast:
         if bindings.is_suspended(spec, member):
             return _Step(stuck, "its policy suspends dispatching")
         scheduled = conditions.find(binding.status.conditions, conditions.SCHEDULED)
-        if task and scheduled and scheduled.status == "False":
+        has_its_grant = is_refused(binding) and spec.clusters and departures.is_covered(as_granted(spec, binding))
+        if task and scheduled and scheduled.status == "False" and not has_its_grant:
             return _Step(stuck, f"it has nowhere to go: {scheduled.message}")
         if task and (awaited := _first_unhealthy(binding)):
             return _Step("Moving", awaited)
@@ -209,6 +211,7 @@ class DrainForecast:
         )
 
     async def _place(self, binding: Binding, template: Object, spec: BindingSpec) -> list[TargetCluster]:
+        spec = as_granted(spec, binding)
         return (await self.fleet.planner.schedule(BindingPlan(binding), spec, template, binding)).clusters
 
 

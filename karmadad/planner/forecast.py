@@ -11,10 +11,11 @@ from karmadad.api.binding import Binding
 from karmadad.api.objects import Object, Ref
 from karmadad.api.policy import PropagationPolicy
 from karmadad.api.work import WorkStatus
-from karmadad.core import bindings, works
+from karmadad.core import bindings, member_autoscaling, works
 from karmadad.core.apply.ownership import NAMESPACE
 from karmadad.core.clusters import unready_reason
 from karmadad.core.matching import dependencies
+from karmadad.core.quota.grants import QUOTA_EXCEEDED
 from karmadad.core.rollout.progress import read_progress
 from karmadad.core.status import CopyState
 from karmadad.core.works import Outcome
@@ -39,6 +40,9 @@ async def forecast(
     for binding in stored.values():
         fleet.add_placement(binding.spec)
     fleet.templates = {ref: claimed.template for ref, claimed in claims.items()}
+    autoscalers = {ref: member_autoscaling.target_of(binding) for ref, binding in stored.items()}
+    autoscalers |= {ref: member_autoscaling.target_in(each.template) for ref, each in claims.items() if each.active}
+    fleet.member_autoscalers = member_autoscaling.by_target(autoscalers.items())
 
     def may_be_parent(ref: Ref) -> bool:
         policy = claims[ref].policy
@@ -50,6 +54,7 @@ async def forecast(
 
     results: dict[Ref, Forecast] = {}
     restarting: dict[Ref, tuple[BindingPlan, Needs]] = {}
+    refused: dict[Ref, Needs] = {}
     # Workloads go first, since their dependencies follow them.
     for is_parent in (True, False):
         parents = _by_dependency({**stored, **{ref: each.plan.binding for ref, each in results.items()}}.values())
@@ -63,9 +68,17 @@ async def forecast(
                 needs = Needs.of_parents(template, needing, is_following)
             if ref in stored or claims[ref].active or needs.required_by:
                 plan = await _through_stages(fleet, claims[ref], needs, stored.get(ref))
+                if plan.scheduled and plan.scheduled.reason == QUOTA_EXCEEDED:
+                    refused[ref] = needs
                 if plan.binding.spec.restart_on_dependency_change:
                     restarting[ref] = dataclasses.replace(plan), needs
                 results[ref] = await _delivered(fleet, plan, template, needs, stored.get(ref))
+    # What was planned after a workload that a quota refused may have made room for it.
+    for ref, needs in refused.items():
+        plan = await _through_stages(fleet, claims[ref], needs, stored.get(ref))
+        if ref in restarting:
+            restarting[ref] = dataclasses.replace(plan), needs
+        results[ref] = await _delivered(fleet, plan, claims[ref].template, needs, stored.get(ref))
     # A restart follows the dependencies in turn.
     for ref, (plan, needs) in restarting.items():
         results[ref] = await _delivered(fleet, plan, claims[ref].template, needs, stored.get(ref))

@@ -10,6 +10,7 @@ from karmadad.api.override import OverridePolicy
 from karmadad.api.policy import PropagationPolicy
 from karmadad.api.work import Work
 from karmadad.core.matching.precedence import PolicyIndex
+from karmadad.core.member_autoscaling import MemberScaling
 from karmadad.core.quota.grants import Charge
 from karmadad.core.quota.ledger import Excess
 from karmadad.core.rollout.progress import RevisionHealth
@@ -62,6 +63,9 @@ class FleetState(Protocol):
         """A name for a new Work."""
 
     def copy_states(self, key: Ref) -> Mapping[str, CopyState]: ...
+
+    def member_scaling(self, key: Ref) -> MemberScaling | None:
+        """The propagated HorizontalPodAutoscalers that name the template, if there are any."""
 
     def configuration(self, user: Ref, key: Ref) -> Object | None:
         """The template of a ConfigMap or Secret. `user` is the workload to plan again when that has changed."""

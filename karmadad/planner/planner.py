@@ -43,8 +43,9 @@ from karmadad.interpret.workload import dependencies_as_overridden, with_demand
 from karmadad.kube.errors import Forbidden, Invalid
 from karmadad.planner.claims import Claimed, Needs
 from karmadad.planner.inputs import ClusterScheduler, FleetState, QuotaBook
+from karmadad.planner.member_autoscaling import MemberScalingPlanner
 from karmadad.planner.policy_rollouts import PolicyRolloutPlanner
-from karmadad.planner.quotas import Admission
+from karmadad.planner.quotas import Admission, QuotaPlanner
 from karmadad.planner.restarts import RestartPlanner, StagedRestarts
 from karmadad.planner.rollouts import RolloutPlanner
 from karmadad.runtime.clock import Clock
@@ -103,6 +104,8 @@ class Planner:
     def __post_init__(self) -> None:
         self.rollouts = RolloutPlanner(self.fleet, self.interpreters, self.config, self.clock)
         self.restarts = RestartPlanner(self.fleet, self.interpreters)
+        self.admissions = QuotaPlanner(self.quotas, self.scheduler, self.fleet, self.interpreters, self.config)
+        self.member_scaling = MemberScalingPlanner(self.fleet, self.interpreters)
         self.policy_rollouts = PolicyRolloutPlanner(
             self.fleet, self.rollouts, self.interpreters, self.config, self.clock
         )
@@ -198,9 +201,12 @@ class Planner:
         except InterpreterError as error:
             several = self.interpreters.handles(template, Operation.COMPONENTS)
             raise Unbindable("GetComponentsFailed" if several else "GetReplicasFailed", str(error)) from None
-        was_placed = RECORD_ANNOTATION in plan.binding.metadata.annotations  # a new binding may have inherited it
-        last = plan.binding if was_placed else stored
-        asked, admission = spec, await self._admission(plan, spec, template, stored)
+        plan.annotations |= self.member_scaling.annotations(plan.binding, spec, template)
+        followed, spec = self.member_scaling.follow(plan.binding, spec, template)
+        was_placed = RECORD_ANNOTATION in followed.metadata.annotations  # a new binding may have inherited it
+        last = followed if was_placed else stored
+        asked, is_ours = spec, not self._why_left_alone(spec)
+        admission = await self.admissions.begin(plan.binding, spec, template, plan.since, is_scheduled=is_ours)
         if admission and admission.holds_copies:  # so its new dependencies are not needed, and no rollout begins
             return await self._schedule_within(admission, plan, admission.with_old_size(spec), asked, template, last)
         plan.named = needed = await self._dependencies(spec, template)
@@ -222,23 +228,6 @@ class Planner:
             progress, plan.replan_after = await self.rollouts.advance(plan.binding, spec, template, progress)
         plan.annotations[wellknown.ROLLOUT] = annotation_for(progress) if progress else None
         return spec
-
-    async def _admission(
-        self, plan: BindingPlan, spec: BindingSpec, template: Object, stored: Binding | None
-    ) -> Admission | None:
-        """Asks the namespace's quotas about the size of the pods. None if no quota concerns the template."""
-        key, before = spec.resource.ref, replace(plan.binding.spec, clusters=spec.clusters)
-        if not (self.config.gates.federated_quota_enforcement and key.namespace and grants.may_run_pods(spec)):
-            return None
-        if stored is None or before != spec:
-            await self.quotas.sync(plan.since)  # a quota that was applied just before the workload holds for it
-        if not self.quotas.is_limited(key.namespace):
-            return None
-        can_resize = self.interpreters.handles(template, Operation.REVISE_REPLICAS) and not bindings.runs_once(key)
-        grant = grants.grant_of(plan.binding.metadata.annotations, before)
-        admission = Admission(self.quotas, self.scheduler, self.fleet, before, grant, can_resize)
-        admission.admit_size(spec, is_scheduled=not self._why_left_alone(spec))
-        return admission
 
     async def _schedule_within(
         self,

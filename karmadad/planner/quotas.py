@@ -11,10 +11,14 @@ from msgspec.structs import replace
 
 from karmadad.api.binding import Binding, BindingSpec
 from karmadad.api.objects import Object, Ref
+from karmadad.config import Config
+from karmadad.core.bindings import runs_once
 from karmadad.core.quota import grants
 from karmadad.core.quota.grants import QUOTA_EXCEEDED, Charge, QuotaGrant
-from karmadad.core.quota.ledger import Excess, Ledger
+from karmadad.core.quota.ledger import Excess, QuotaLedger
 from karmadad.core.status import Scheduled
+from karmadad.interpret.chain import Interpreters
+from karmadad.interpret.hooks import Operation
 from karmadad.planner.inputs import ClusterScheduler, FleetState, QuotaBook
 from karmadad.planner.placement import Verdict
 
@@ -114,10 +118,39 @@ class Admission:
 
 
 @dataclass
+class QuotaPlanner:
+    """The part of the planner that finds out whether a quota concerns a template."""
+
+    book: QuotaBook
+    scheduler: ClusterScheduler
+    fleet: FleetState
+    interpreters: Interpreters
+    config: Config
+
+    async def begin(
+        self, binding: Binding, spec: BindingSpec, template: Object, since: float, *, is_scheduled: bool
+    ) -> Admission | None:
+        """Its admission, with the size of its pods decided. `binding` is the earlier one."""
+        key = spec.resource.ref
+        if not (self.config.gates.federated_quota_enforcement and key.namespace and grants.may_run_pods(spec)):
+            return None
+        before = replace(binding.spec, clusters=spec.clusters)
+        if before != spec:
+            await self.book.sync(since)  # a quota that was applied just before the workload holds for it
+        if not self.book.is_limited(key.namespace):
+            return None
+        can_resize = self.interpreters.handles(template, Operation.REVISE_REPLICAS) and not runs_once(key)
+        grant = grants.grant_of(binding.metadata.annotations, before)
+        admission = Admission(self.book, self.scheduler, self.fleet, before, grant, can_resize)
+        admission.admit_size(spec, is_scheduled=is_scheduled)
+        return admission
+
+
+@dataclass
 class QuotaSnapshot:
     """A `QuotaBook` for a preview. With an empty ledger it limits nothing."""
 
-    ledger: Ledger = field(default_factory=Ledger)
+    ledger: QuotaLedger = field(default_factory=QuotaLedger)
 
     async def sync(self, since: float) -> None:
         """A snapshot does not change."""

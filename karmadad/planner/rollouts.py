@@ -16,6 +16,7 @@ from karmadad.core import bindings, restarts
 from karmadad.core.clusters import unready_reason
 from karmadad.core.failover.failback import awaited_clusters
 from karmadad.core.matching.claims import user_digest
+from karmadad.core.member_autoscaling import is_left_to_members, retaining, with_least_share
 from karmadad.core.overrides.apply import OverrideError, apply_overrides
 from karmadad.core.render.rendering import render_work
 from karmadad.core.rollout import revisions, stages
@@ -157,10 +158,11 @@ class RolloutPlanner:
             if work is None or cluster is None:
                 return False
             try:
-                share = await share_of(template, binding.spec, name, self.interpreters)
+                share = await share_of(template, with_least_share(binding.spec, binding), name, self.interpreters)
                 obj, _ = apply_overrides(share, cluster, self.fleet.override_index())
             except OverrideError:
                 return False
+            obj = retaining(obj) if is_left_to_members(binding) else obj
             obj = restarts.marked(obj, restarts.read_restarts(work.metadata.annotations).mark)
             fresh = render_work(
                 obj, binding, name, work.metadata.name, annotations={}, previous=work, now=self.clock.now()

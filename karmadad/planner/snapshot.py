@@ -1,6 +1,6 @@
 """The planner's inputs for a command that runs once: the fleet as it was read at one moment. It writes nothing."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence, Set
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +14,8 @@ from karmadad.api.work import Work
 from karmadad.config import Config
 from karmadad.core.clusters import is_released
 from karmadad.core.matching.precedence import PolicyIndex
-from karmadad.core.quota.ledger import Ledger
+from karmadad.core.member_autoscaling import MemberScaling, ScaleTarget, scaling_by
+from karmadad.core.quota.ledger import QuotaLedger
 from karmadad.core.render import host_defaults
 from karmadad.core.rollout.history import RolloutRecord
 from karmadad.core.rollout.policy_revisions import policy_name
@@ -57,13 +58,14 @@ class FleetSnapshot:
     explain: bool = False  # estimate every cluster's room, even where it makes no difference
     clock: Clock = field(default_factory=Clock)
     selection: SelectionPlugins | None = None
-    autoscaled: Set[Ref] = frozenset()  # the targets of FederatedHPAs
-    ledger: Ledger = field(default_factory=Ledger)  # of the quotas to enforce
+    autoscaled: Mapping[Ref, str] = field(default_factory=dict)  # by their targets, the names of FederatedHPAs
+    ledger: QuotaLedger = field(default_factory=QuotaLedger)  # of the quotas to enforce
 
     def __post_init__(self) -> None:
         self.decisions: dict[Ref, Decision] = {}
         self.states: dict[Ref, dict[str, CopyState]] = {}  # how each copy is assumed to be doing
         self.templates: dict[Ref, Object] = {}
+        self.member_autoscalers: dict[Ref, dict[str, ScaleTarget]] = {}  # by their target, then by name
         self.deliveries: dict[tuple[Ref, str], Delivery] = {}  # by template and cluster, what is assumed to be sent
         self._revisions: dict[tuple[Ref, str], Revision] = {}
         estimates = Estimates(self.config, self.capacities.get, lambda *_: None)
@@ -125,6 +127,11 @@ class FleetSnapshot:
 
     def copy_states(self, key: Ref) -> Mapping[str, CopyState]:
         return self.states.get(key, {})
+
+    def member_scaling(self, key: Ref) -> MemberScaling | None:
+        return scaling_by(
+            self.member_autoscalers.get(key, {}), [self.autoscaled[key]] if key in self.autoscaled else []
+        )
 
     def configuration(self, user: Ref, key: Ref) -> Object | None:
         return self.templates.get(key)

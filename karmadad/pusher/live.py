@@ -10,10 +10,12 @@ import msgspec
 from karmadad.api import names, resources
 from karmadad.api.binding import CLUSTER_RESOURCE_BINDING, RESOURCE_BINDING, Binding
 from karmadad.api.cluster import CLUSTER, Cluster
+from karmadad.api.cron_hpa import CRON_FEDERATED_HPA, CronFederatedHPA
 from karmadad.api.federated_hpa import FEDERATED_HPA, FederatedHPA
 from karmadad.api.meta import InvalidObject, M, decode
 from karmadad.api.objects import Object, Ref, Resource, annotations_of, labels_of, with_value
 from karmadad.api.policy import CLUSTER_PROPAGATION_POLICY, PROPAGATION_POLICY, PropagationPolicy
+from karmadad.api.quota import FEDERATED_RESOURCE_QUOTA, FederatedResourceQuota
 from karmadad.api.work import WORK, Work, unpack
 from karmadad.config import Config
 from karmadad.controllers.caches.policy_revisions import PolicyRevisions
@@ -23,6 +25,7 @@ from karmadad.core.apply.ownership import HOLDS_DATA, NAMESPACE, release_patch
 from karmadad.core.failover.failback import with_surge
 from karmadad.core.matching.claims import Claim, is_active
 from karmadad.core.matching.skipping import Skips
+from karmadad.core.member_autoscaling import scaling_of
 from karmadad.core.render.extensions import restored
 from karmadad.core.render.pruning import without_allocations
 from karmadad.core.rollout.history import RolloutRecord, read_record
@@ -43,6 +46,7 @@ from karmadad.planner.snapshot import FleetSnapshot
 from karmadad.plugins import Plugins, plugins_for
 from karmadad.pusher.autoscaled import scale_targets
 from karmadad.pusher.bundle import OWN_KINDS, PROPAGATION, Bundle, bundle_of
+from karmadad.pusher.limits import ledger_for, review_schedules
 from karmadad.pusher.preview import KEPT_FOR_DATA, PRESERVED, SUSPENDED, field_changes, shown
 from karmadad.pusher.results import Action, Plan, PlannedCopy, PushError
 from karmadad.pusher.sources import Manifest
@@ -89,6 +93,9 @@ async def _preview(
         await bundle.load_interpreters(interpreters)
         autoscalers = await host.optional(bundle, FEDERATED_HPA, FederatedHPA)
         await scale_targets(bundle, autoscalers, host.stored, interpreters.chain)
+        crons = await host.optional(bundle, CRON_FEDERATED_HPA, CronFederatedHPA)
+        review_schedules(bundle, crons, autoscalers, environment.clock.now())
+        quotas = await host.optional(bundle, FEDERATED_RESOURCE_QUOTA, FederatedResourceQuota)
         fleet = FleetSnapshot(
             host.clusters,
             config,
@@ -98,7 +105,8 @@ async def _preview(
             stored_works=host.works,
             priority_classes=await host.priority_classes(bundle),
             versions_of=host.discovery.versions,
-            autoscaled={hpa.target for hpa in autoscalers.values()},
+            autoscaled={hpa.target: key.name for key, hpa in autoscalers.items()},
+            ledger=ledger_for(bundle, quotas, host.bindings, enforced=config.gates.federated_quota_enforcement),
             clock=environment.clock,
             selection=plugins.selection,
             read_revision=partial(host.revision, bundle),
@@ -129,6 +137,9 @@ async def _preview(
         if policy is None and Claim.on(template):
             bundle.warnings.append(f"{about}: no policy would select it; its copies would be held")
         bundle.warnings += [f"{about}: {note}" for note in result.plan.notes]
+        if ref in bundle.origins and (scaling := scaling_of(result.plan.binding)):
+            kept = f"members keep the replicas that HorizontalPodAutoscaler {', '.join(scaling.autoscalers)} sets"
+            bundle.warnings.append(f"{about}: {scaling.conflict or kept}")
         copies += _copies(fleet, template, host.bindings.get(ref), result)
     bundle.warnings += [
         f"{bundle.about(ref)}: no policy selects it"

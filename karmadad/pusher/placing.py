@@ -18,6 +18,7 @@ from karmadad.core.apply.ownership import DEFINITION, NAMESPACE
 from karmadad.core.clusters import api_enablements
 from karmadad.core.matching import dependencies, precedence
 from karmadad.core.matching.claims import Claim, is_lazy
+from karmadad.core.member_autoscaling import by_target, target_in
 from karmadad.core.render.pruning import prune
 from karmadad.core.scheduling.attempt import needs_room
 from karmadad.core.scheduling.filters import tier_of
@@ -79,6 +80,8 @@ class Placer:
         fallback = _fallback(session, options.clusters)
         chosen = {ref: self._policy_of(template) for ref, template in templates.items()}
         bundle.warnings += () if options.delete else _policy_warnings(bundle)
+
+        self._fleet.member_autoscalers = by_target((ref, target_in(obj)) for ref, obj in templates.items())
 
         # CRDs are placed first, as they decide which members can take their objects.
         await self._place({ref: policy or fallback for ref, policy in chosen.items() if ref.group_kind == DEFINITION})

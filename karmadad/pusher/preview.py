@@ -4,6 +4,7 @@ The executor's own applier says whether a write is due. Only then is the member 
 """
 
 from collections.abc import Container, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import anyio
@@ -38,6 +39,7 @@ PRESERVED = "its policy preserves it"
 KEPT_FOR_DATA = "a change of placement never deletes what holds data"
 KEPT_BY_CHART = "its helm.sh/resource-policy is keep"
 
+_RETRIES = 5
 _STAND_IN_NAMESPACE = "default"
 _STAND_IN_NAME = "karmadad-dry-run"
 _MALFORMED = (400, 422, 500)  # a field that the schema lacks gets an apply a 500
@@ -81,6 +83,12 @@ class _Preview:
         self._writer = ObjectWriter(member.client, dry_run=True)
 
     async def write(self, order: Order) -> PlannedCopy:
+        for _ in range(_RETRIES):
+            with suppress(Conflict):  # the member's autoscaler or controllers have written the copy since it was read
+                return await self._compare(order)
+        return await self._compare(order)
+
+    async def _compare(self, order: Order) -> PlannedCopy:
         manifest, ref = order.manifest, order.ref
         copy = PlannedCopy(
             ref=ref, member=order.member, action="create", replicas=order.replicas, manifest=shown(manifest)

@@ -71,13 +71,6 @@ async def read_federated_hpas(session: Session, namespace: str = "") -> list[Fed
     return []
 
 
-async def read_autoscalers(session: Session, namespace: str = "", target: Ref | None = None) -> list[AutoscalerState]:
-    """Those of a namespace, of all, or of one template."""
-    if target and not target.namespace:
-        return []
-    return autoscaler_states(await read_federated_hpas(session, target.namespace if target else namespace), target)
-
-
 def autoscaler_states(hpas: Iterable[FederatedHPA], target: Ref | None = None) -> list[AutoscalerState]:
     states = [_state(hpa) for hpa in hpas if target in (None, hpa.target)]
     return sorted(states, key=lambda state: (state.namespace, state.name))

@@ -137,7 +137,7 @@ class _DrainReader:
             selection=session.plugins.selection,
             capacities=await self._measure(list(clusters.values()), concerned),
             versions_of=session.discovery.versions,
-            autoscaled={hpa.target for hpa in await read_federated_hpas(session)},
+            autoscaled={hpa.target: hpa.metadata.name for hpa in await read_federated_hpas(session)},
         )
         observed = [ObservedCluster(each, 0, activity.paused or is_paused(each)) for each in clusters.values()]
         availability = dict.fromkeys(clusters, _NOT_PROBED) | outages.availabilities(

@@ -1,7 +1,6 @@
 """Each FederatedResourceQuota's limits and usage, and the workloads that it holds back."""
 
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 
 from karmadad.api import conditions
 from karmadad.api.binding import Binding
@@ -9,15 +8,11 @@ from karmadad.api.meta import Model
 from karmadad.api.quota import (
     ASSIGNED,
     ENFORCED,
-    FEDERATED_RESOURCE_QUOTA,
     ClusterQuotaStatus,
     FederatedResourceQuota,
 )
 from karmadad.core.quota import grants
 from karmadad.core.quota.ledger import amounts_of, charged_as, quantity_of
-from karmadad.kube.errors import Forbidden, NotFound
-from karmadad.query import records
-from karmadad.query.session import Session
 
 
 class QuotaUsage(Model, frozen=True, kw_only=True):
@@ -47,13 +42,6 @@ class QuotaState(Model, frozen=True, kw_only=True):
     members: list[ClusterQuotaStatus]
     refused: list[RefusedWorkload]
     problems: list[str]
-
-
-async def read_quotas(session: Session, namespace: str = "") -> list[FederatedResourceQuota]:
-    """None, if the host does not serve them or the caller may not read them."""
-    with suppress(Forbidden, NotFound):
-        return await records.read_all(session, FEDERATED_RESOURCE_QUOTA, FederatedResourceQuota, namespace)
-    return []
 
 
 def quota_states(quotas: Iterable[FederatedResourceQuota], bound: Sequence[Binding]) -> list[QuotaState]:

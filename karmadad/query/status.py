@@ -11,7 +11,7 @@ from karmadad.api.binding import AggregatedStatusItem, Binding, BindingSpec
 from karmadad.api.cluster import Cluster
 from karmadad.api.meta import Model
 from karmadad.api.objects import dig
-from karmadad.core import bindings, own_trouble
+from karmadad.core import bindings, member_autoscaling, own_trouble
 from karmadad.core.clusters import is_paused, unready_reason
 from karmadad.core.completion import may_complete
 from karmadad.core.deletions import DeletionHold, held_on, hold_of
@@ -24,6 +24,9 @@ from karmadad.core.scheduling.division import ShareBounds, bounds_of
 from karmadad.query.applications import ApplicationState, ObjectSummary, PolicyName, applications, policies_of
 from karmadad.query.autoscalers import AutoscalerState
 from karmadad.query.liveness import DaemonState, FleetActivity, daemon_state, last_heartbeat
+from karmadad.query.quotas import QuotaState
+from karmadad.query.scaling import scaling_notes
+from karmadad.query.schedules import ScheduleState
 from karmadad.query.unpropagated import HostSearch
 
 HEALTHY = "Healthy"
@@ -95,6 +98,8 @@ class FleetReport(Model, frozen=True, kw_only=True):
     applications: list[ApplicationState]
     unpropagated: HostSearch
     autoscalers: list[AutoscalerState] = []  # noqa: RUF012
+    schedules: list[ScheduleState] = []  # noqa: RUF012
+    quotas: list[QuotaState] = []  # noqa: RUF012
 
 
 class WorkloadReport(Model, frozen=True, kw_only=True):
@@ -104,6 +109,9 @@ class WorkloadReport(Model, frozen=True, kw_only=True):
     paused: bool
     workload: WorkloadState
     autoscalers: list[AutoscalerState] = []  # noqa: RUF012
+    schedules: list[ScheduleState] = []  # noqa: RUF012
+    quotas: list[QuotaState] = []  # noqa: RUF012 - those of its namespace
+    notes: list[str] = []  # noqa: RUF012 - on members' own autoscalers, and what it is charged
 
 
 StatusReport = FleetReport | WorkloadReport
@@ -149,7 +157,8 @@ def workload_report(
     activity: FleetActivity, clusters: Sequence[Cluster] | None, binding: Binding, now: datetime
 ) -> WorkloadReport:
     state = workload_state(binding, _by_name(clusters), activity.paused)
-    return WorkloadReport(daemon=daemon_state(activity, clusters or (), now), paused=activity.paused, workload=state)
+    daemon = daemon_state(activity, clusters or (), now)
+    return WorkloadReport(daemon=daemon, paused=activity.paused, workload=state, notes=scaling_notes(binding))
 
 
 def _by_name(clusters: Sequence[Cluster] | None) -> dict[str, Cluster] | None:
@@ -226,6 +235,8 @@ def _problems(binding: Binding) -> list[str]:
         problems.append(f"rollout {rollout.reason}: {rollout.message}")
     if contested := conditions.find(binding.status.conditions, conditions.CONTESTED):
         problems.append(_CONTESTED + contested.message)
+    if conflict := conditions.find(binding.status.conditions, member_autoscaling.CONFLICT):
+        problems.append(conflict.message)
     if failback.SURGE in binding.metadata.annotations:
         problems.append("its shares are moving, and its old replicas stay until the new ones are healthy")
     return problems or ([] if bindings.footprint(binding.spec) else ["it is placed on no cluster"])

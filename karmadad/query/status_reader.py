@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import anyio
@@ -10,7 +11,6 @@ from msgspec.structs import replace
 from karmadad.api import names
 from karmadad.api.binding import CLUSTER_RESOURCE_BINDING, RESOURCE_BINDING, Binding
 from karmadad.api.cluster import CLUSTER, Cluster
-from karmadad.api.federated_hpa import FEDERATED_HPA, FederatedHPA
 from karmadad.api.meta import decode
 from karmadad.api.objects import Ref, Resource
 from karmadad.api.resources import LEASE, NAMESPACE
@@ -20,9 +20,9 @@ from karmadad.errors import KarmadadError
 from karmadad.kube.errors import Forbidden, KubeError
 from karmadad.kube.wire import field_equals
 from karmadad.query import records, status
-from karmadad.query.autoscalers import autoscaler_states, read_autoscalers
 from karmadad.query.kinds import Wanted
 from karmadad.query.liveness import FleetActivity, by_address, read_activity
+from karmadad.query.scaling import SCALING_KINDS, ScalingStates, read_scaling
 from karmadad.query.session import Session
 from karmadad.query.status import StatusReport
 from karmadad.query.unpropagated import HostSearch, find_unpropagated
@@ -45,12 +45,13 @@ async def read_status(session: Session, wanted: Wanted | None = None, namespace:
     """The state of the wanted workload, or else of the fleet. It asks only the host."""
     clusters, activity = await session.visible_clusters(), await read_activity(session)
     sources, binding = await _subject(session, wanted, namespace, sees_clusters=clusters is not None)
-    autoscalers = await read_autoscalers(session, sources[0][1], binding.spec.resource.ref if binding else None)
     if binding:
-        return replace(status.workload_report(activity, clusters, binding, Clock().now()), autoscalers=autoscalers)
+        scaling = await read_scaling(session, sources[0][1], [binding], binding.spec.resource.ref)
+        return replace(status.workload_report(activity, clusters, binding, Clock().now()), **scaling._asdict())
     bound = [each for kind, scope in sources for each in await records.read_all(session, kind, Binding, scope)]
     unpropagated = await find_unpropagated(session, sources[0][1], {each.spec.resource.ref for each in bound})
-    return replace(status.fleet_report(activity, clusters, bound, unpropagated, Clock().now()), autoscalers=autoscalers)
+    scaling = await read_scaling(session, sources[0][1], bound)
+    return replace(status.fleet_report(activity, clusters, bound, unpropagated, Clock().now()), **scaling._asdict())
 
 
 async def watch_status(
@@ -68,13 +69,21 @@ async def watch_status(
     informers: list[Informer[Any]] = [clusters, *bindings] if sees_clusters else [*bindings]
     if activity.leases is not None:
         informers += [system, *leases]
-    hpas = OptionalInformer(host, FEDERATED_HPA, lambda obj: decode(obj, FederatedHPA), namespace=sources[0][1])
+    optional = [
+        OptionalInformer(host, kind, partial(decode, model=model), namespace=sources[0][1])
+        for kind, model in SCALING_KINDS
+    ]
 
     def report(found: StatusReport) -> None:
-        on_report(replace(found, autoscalers=autoscaler_states(hpas.values(), one.spec.resource.ref if one else None)))
+        scaling = ScalingStates.of([each.values() for each in optional], bound, one.spec.resource.ref if one else None)
+        on_report(replace(found, **scaling._asdict()))
 
-    async with beside(hpas.run, *(informer.run for informer in informers)):
-        while not (all(informer.synced.is_set() for informer in informers) and (hpas.answered.is_set() or hpas.error)):
+    def has_loaded() -> bool:
+        answered = (each.answered.is_set() or each.error for each in optional)
+        return all(informer.synced.is_set() for informer in informers) and all(answered)
+
+    async with beside(*(informer.run for informer in (*informers, *optional))):
+        while not has_loaded():
             if error := next((informer.error for informer in informers if informer.error), ""):
                 raise KarmadadError(f"cannot watch the host: {error}")
             await anyio.sleep(0.02)

@@ -26,6 +26,7 @@ from karmadad.core.failover import failback
 from karmadad.core.matching import claims
 from karmadad.core.matching.claims import Claim
 from karmadad.core.matching.precedence import PolicyIndex
+from karmadad.core.quota.grants import is_refused
 from karmadad.core.render.extensions import restored
 from karmadad.core.render.pruning import without_allocations
 from karmadad.core.restarts import read_restarts
@@ -41,10 +42,10 @@ from karmadad.planner.placement import explain_division, explain_outcome
 from karmadad.planner.planner import BindingPlan
 from karmadad.planner.snapshot import FleetSnapshot
 from karmadad.query import records, status
-from karmadad.query.autoscalers import read_autoscalers
 from karmadad.query.held_removals import how_to_take_back, namespace_under_hold
 from karmadad.query.kinds import Wanted
 from karmadad.query.liveness import DaemonState, FleetActivity, daemon_state, read_activity
+from karmadad.query.scaling import read_scaling, scaling_notes
 from karmadad.query.session import Session
 from karmadad.runtime.clock import Clock
 from karmadad.runtime.informer import as_object
@@ -120,7 +121,7 @@ async def explain(session: Session, wanted: Wanted, namespace: str = "") -> Expl
     facts = await _gather(session, template, binding)
     answers = await session.ask(_worth_measuring(facts), lambda cluster: _measure(session, cluster, facts.config))
     measured = {name: capacity for name, capacity in answers.values.items() if capacity}
-    autoscalers = await read_autoscalers(session, target=ref)
+    autoscalers, schedules, _ = await read_scaling(session, ref.namespace, [], ref)
     fleet = FleetSnapshot(
         dict(facts.clusters),
         facts.config,
@@ -130,7 +131,7 @@ async def explain(session: Session, wanted: Wanted, namespace: str = "") -> Expl
         capacities=measured,
         stored_works={ref: facts.works},
         versions_of=session.discovery.versions,
-        autoscaled={each.target for each in autoscalers},
+        autoscaled={each.target: each.name for each in autoscalers},
         explain=True,
     )
     for peer in facts.peers:
@@ -139,6 +140,8 @@ async def explain(session: Session, wanted: Wanted, namespace: str = "") -> Expl
     winner, policies = (None, []) if skipped else _policy_results(facts)
     notes = [*_why_stopped(facts), *_obstacles(facts, winner, skipped)]
     notes += [note for each in autoscalers for note in (each.summary, *each.problems, *each.remarks)]
+    notes += [note for each in schedules for note in (each.summary, *each.problems)]
+    notes += scaling_notes(binding) if binding else []
     if ref.group_kind == ownership.NAMESPACE:
         notes += await namespace_under_hold(session, template, facts.activity)
     elif binding and deletions.held_on(binding):
@@ -343,7 +346,7 @@ async def _scheduling_notes(fleet: FleetSnapshot, template: Object, binding: Bin
     plan = BindingPlan(binding)
     spec = await fleet.planner.schedule(plan, binding.spec, template, binding)
     notes = [plan.unscheduled] if plan.unscheduled else []
-    if plan.moved and not plan.problem:
+    if plan.moved and not (plan.problem or is_refused(binding)):
         shares = (f"{each.name} ({each.replicas})" if each.replicas else each.name for each in spec.clusters)
         notes.append(f"if it were scheduled now, it would go to {', '.join(shares)}")
     notes += plan.notes

@@ -4,7 +4,6 @@ Where Karmada or client-go has the metric, its name, labels and buckets are thei
 No label names a workload.
 """
 
-import collections
 import platform
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -22,7 +21,7 @@ from prometheus_client.metrics import MetricWrapperBase
 from prometheus_client.metrics_core import GaugeMetricFamily
 
 M = TypeVar("M", bound=MetricWrapperBase)
-Counts = Mapping[str, collections.Counter[tuple[str, ...]]]  # by gauge, then by the values of its labels
+Counts = Mapping[str, Mapping[tuple[str, ...], float]]  # by gauge, then by the values of its labels
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -36,6 +35,9 @@ _CENSUS = {
     "karmadad_unplaced_workloads": ("Templates that cannot be placed as their policies ask.", "namespace"),
     "karmadad_failed_rollouts": ("Rollouts that have failed or were rolled back.", "namespace"),
     "karmadad_waiting_rollouts": ("Rollouts that wait for an operator or for a member.", "namespace", "reason"),
+    "karmadad_member_autoscaled_workloads": ("Templates that members' own autoscalers scale.", "namespace", "conflict"),
+    "karmadad_quota_refused_workloads": ("Templates that a quota refuses more.", "namespace"),
+    "karmadad_quota_resources": ("Limits of quotas, and their use.", "namespace", "quota", "resource", "type"),
 }
 
 
@@ -282,6 +284,11 @@ class Metrics:
             self._histogram("karmadad_autoscaler_read_duration_seconds", "Time to read all members' load.", _TO_16S),
             self._gauge("karmadad_autoscalers_missing_metrics", "FederatedHPAs that lack a member's metrics.", _MEMBER),
         )
+
+    @cached_property
+    def cron_firings(self) -> Counter:
+        """Likewise served only once a CronFederatedHPA has fired."""
+        return self._counter("karmadad_cron_firings", "Attempts to fire the rules of a CronFederatedHPA.", "result")
 
     def track_queue(self, queue: Queue) -> QueueMeters:
         """Serve a queue's metrics for as long as it exists. Its gauges are read only when scraped."""

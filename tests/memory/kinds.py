@@ -9,6 +9,7 @@ _KINDS_BY_VERSION = {
     "v1": """Namespace:!s Node:!s Pod:sg Service:s ConfigMap Secret ServiceAccount Event ResourceQuota:s
              PersistentVolumeClaim:s PersistentVolume:!s""",
     "apps/v1": "Deployment:sg StatefulSet:sg DaemonSet:sg ReplicaSet:sg",
+    "autoscaling/v2": "HorizontalPodAutoscaler:s",
     "batch/v1": "Job:sg CronJob:sg",
     "coordination.k8s.io/v1": "Lease",
     "scheduling.k8s.io/v1": "PriorityClass:!g",

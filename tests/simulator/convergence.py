@@ -2,7 +2,7 @@
 
 from copy import deepcopy
 
-from tests.simulator.model import APPLICATION_NAMESPACE, DEPENDENCIES, NAMESPACES, WORKLOADS, dependency
+from tests.simulator.model import DEPENDENCIES, NAMESPACES, SEPARATE_NAMESPACES, WORKLOADS, dependency
 from tests.simulator.registry import converged
 from tests.simulator.steps import condition, footprint, is_managed, is_running, is_terminating, shares_of
 
@@ -124,7 +124,7 @@ def works_match_the_copies(sim):
         for (namespace, _), work in sim.stored(sim.host, "Work").items()
         for manifest in work["spec"]["workload"]["manifests"]
         if manifest["kind"] not in ("Namespace", "ResourceQuota")
-        and manifest["metadata"]["namespace"] != APPLICATION_NAMESPACE
+        and manifest["metadata"]["namespace"] not in SEPARATE_NAMESPACES
     )
     wanted = wanted_copies(sim).keys()
     differing = (wanted ^ set(manifests)) - sim.model.exempt - (sim.history.late_works.keys() - wanted)

@@ -8,10 +8,10 @@ from collections import defaultdict
 import orjson
 
 from tests.simulator.model import (
-    APPLICATION_NAMESPACE,
     DEPENDENCIES,
     NAMESPACES,
     SECRET_VALUE,
+    SEPARATE_NAMESPACES,
     SERVICES,
     WORKLOADS,
     used_by,
@@ -168,7 +168,7 @@ def forget_the_deleted_records(sim, _history):
 @invariant
 def rule_12_only_what_a_policy_names_is_sent(sim, step):
     if step.process and not step.on_host and step.old is None and step.kind not in ("Namespace", "ResourceQuota"):
-        if step.namespace == APPLICATION_NAMESPACE:
+        if step.namespace in SEPARATE_NAMESPACES:
             return
         assert step.is_copy and step.namespace in NAMESPACES, "no policy in its namespace selects it"
         if step.name not in DEPENDENCIES | SERVICES:

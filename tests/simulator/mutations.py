@@ -104,6 +104,13 @@ MUTATIONS = (
         features=("quotas",),
     ),
     Mutation(
+        "members-do-not-keep-their-counts",
+        "karmadad/planner/copies.py",
+        "obj = retaining(obj)",
+        "pass",
+        features=("member_autoscalers",),
+    ),
+    Mutation(
         "no-wait-for-its-health",
         "karmadad/core/failover/departures.py",
         "healthy = [copy.healthy for",

@@ -25,7 +25,7 @@ QUERIES = [target["expr"] for panel in PANELS for target in panel.get("targets",
 
 def test_every_metric_of_our_own_has_a_panel_and_no_query_names_another():
     metrics = Metrics()
-    assert metrics.autoscaling
+    assert metrics.autoscaling and metrics.cron_firings
     assert metrics.etcd and metrics.backups and metrics.notifications
     served = set(re.findall(r"^# TYPE (karmadad_\w+)", metrics.render().decode(), re.MULTILINE))
 
@@ -72,7 +72,7 @@ async def test_other_tasks_run_and_change_the_cache_during_a_scrape():
     resource = ObjectReference(api_version="v1", kind="ConfigMap", namespace="shop", name="settings")
     binding = Binding(spec=BindingSpec(resource=resource, clusters=[TargetCluster(name="a")]))
     cache, metrics = dict.fromkeys(range(5000), binding), Metrics()
-    Census(SimpleNamespace(values=cache.values), SimpleNamespace(records=list), metrics)
+    Census(SimpleNamespace(values=cache.values), SimpleNamespace(records=list), SimpleNamespace(informer={}), metrics)
 
     async def delete_one_each_turn():
         while True:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from karmadad.api.objects import Ref
 from karmadad.cli.common.output import Cell, Coloured, age, print_line, print_models, print_table
 from karmadad.cli.views.autoscalers import AUTOSCALER_HEADERS, autoscaler_row, print_autoscaler
+from karmadad.cli.views.scaling import QUOTA_HEADERS, SCHEDULE_HEADERS, quota_row, schedule_row
 from karmadad.query.applications import ApplicationState
 from karmadad.query.liveness import DaemonState
 from karmadad.query.status import (
@@ -87,6 +88,14 @@ def _print_fleet(report: FleetReport, now: datetime) -> None:
     if report.autoscalers:
         print_line()
         _print_some(AUTOSCALER_HEADERS, sorted(report.autoscalers, key=lambda each: not each.problems), autoscaler_row)
+    if report.schedules:
+        print_line()
+        _print_some(SCHEDULE_HEADERS, sorted(report.schedules, key=lambda each: not each.problems), schedule_row)
+    if report.quotas:
+        print_line()
+        _print_some(
+            QUOTA_HEADERS, sorted(report.quotas, key=lambda each: not (each.refused or each.problems)), quota_row
+        )
     print_line()
     print_line(f"Propagated objects that need attention: {len(report.need_attention)} of {report.workloads}")
     troubled = sorted(report.need_attention, key=lambda each: each.policies)
@@ -174,6 +183,8 @@ def _print_workload(report: WorkloadReport, now: datetime) -> None:
         print_line(Coloured(problem, "yellow"))
     for autoscaler in report.autoscalers:
         print_autoscaler(autoscaler)
+    for note in (*report.notes, *(text for each in report.schedules for text in (each.summary, *each.problems))):
+        print_line(note)
     if state.copies:
         print_line()
         print_table(["CLUSTER", "DESIRED", "READY", "STATE", "REASON"], [_copy_row(copy, now) for copy in state.copies])

@@ -13,6 +13,7 @@ from karmadad.api.objects import Object, labels_of
 from karmadad.config import Config
 from karmadad.controllers.autoscaling.rounds import MetricsRounds, ObservedLoad
 from karmadad.controllers.caches.autoscalers import FederatedHPAs
+from karmadad.controllers.caches.member_autoscalers import MemberAutoscalers
 from karmadad.controllers.host import HostApi
 from karmadad.controllers.scaler import TemplateScaler, Unscalable
 from karmadad.core.autoscaling.behavior import ScalingHistory
@@ -52,6 +53,7 @@ class FederatedHPAController(Controller[Key]):
     name = "federated-hpa"
 
     autoscalers: FederatedHPAs
+    member_autoscalers: MemberAutoscalers
     rounds: MetricsRounds
     scaler: TemplateScaler
     host: HostApi
@@ -112,6 +114,9 @@ class FederatedHPAController(Controller[Key]):
         """Why the target's replicas are not this FederatedHPA's to set, if they are not."""
         if others := {each.metadata.name for each in self.autoscalers.of_target(hpa.target)} - {hpa.metadata.name}:
             return ScalingDecision.inactive("AmbiguousSelector", f"FederatedHPA {min(others)} has the same target")
+        if theirs := self.member_autoscalers.of_target(hpa.target):
+            message = f"members keep their own replicas, as HorizontalPodAutoscaler {theirs[0]} is propagated to them"
+            return ScalingDecision.unable("ReplicasRetained", message)
         if labels_of(template).get(wellknown.RETAIN_REPLICAS) == "true":
             message = f"members keep their own replicas, as the target has the label {wellknown.RETAIN_REPLICAS}"
             return ScalingDecision.unable("ReplicasRetained", message)

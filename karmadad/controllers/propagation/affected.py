@@ -11,6 +11,7 @@ from karmadad.api.policy import PropagationPolicy
 from karmadad.controllers.caches.bindings import Bindings
 from karmadad.controllers.caches.clusters import Clusters
 from karmadad.controllers.caches.interpreters import InterpreterChanges
+from karmadad.controllers.caches.member_autoscalers import MemberAutoscalers
 from karmadad.controllers.caches.policies import Overrides, PriorityClasses, Propagations
 from karmadad.controllers.caches.policy_rollouts import PolicyRollouts
 from karmadad.controllers.caches.requirements import Requirements
@@ -46,6 +47,7 @@ class AffectedTemplates:
     priority_classes: PriorityClasses
     requirements: Requirements
     rollouts: PolicyRollouts
+    autoscalers: MemberAutoscalers
     clusters: Clusters
     members: Members
     interpreter_changes: InterpreterChanges
@@ -79,6 +81,7 @@ class AffectedTemplates:
         yield handled_by(self.requirements.changed.connect, needs_changed)
         yield handled_by(self.interpreter_changes.connect, lambda kinds: changed(self._by_interpreter(kinds)))
         yield handled_by(self.members.started.connect, lambda member: changed(self.bindings.on_cluster(member.name)))
+        yield handled_by(self.autoscalers.changed.connect, lambda key: changed([key]))
         yield handled_by(self.gate.changed.connect, changed)
         yield handled_by(self.rollouts.changed.connect, policy_changed)
 
@@ -136,6 +139,8 @@ class AffectedTemplates:
 
     def _if_report_matters(self, key: Ref, cluster: str) -> Iterable[Ref]:
         """A field that the member does not know may be a default of the host's, which the copy can go without."""
+        if self.autoscalers.of_target(key):
+            return [key]  # its shares follow what members report
         work = self.tracker.copies(key)[cluster].work
         refused = work and host_defaults.unknown_fields(self.tracker.work_status(cluster, work.metadata.name))
         return [key] if refused else self._if_waiting(key)

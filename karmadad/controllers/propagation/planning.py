@@ -13,6 +13,7 @@ from karmadad.api.work import Work, unpack
 from karmadad.controllers.caches.bindings import Bindings
 from karmadad.controllers.caches.clusters import Clusters
 from karmadad.controllers.caches.heartbeats import Heartbeats
+from karmadad.controllers.caches.member_autoscalers import MemberAutoscalers
 from karmadad.controllers.caches.policies import Overrides, PriorityClasses
 from karmadad.controllers.caches.policy_rollouts import PolicyRollouts
 from karmadad.controllers.caches.revisions import Revisions
@@ -58,6 +59,7 @@ class CachedFleet:
     stored_works: Works
     revisions: Revisions
     policy_rollouts: PolicyRollouts
+    autoscalers: MemberAutoscalers
     tracker: CopyTracker
     prerequisites: Prerequisites
     environment: Environment
@@ -73,6 +75,7 @@ class CachedFleet:
         self.binding_name = self.bindings.free_name
         self.works = self.tracker.known_works
         self.copy_states = self.tracker.confirmed_states
+        self.member_scaling = self.autoscalers.scaling
         self.revision = self.revisions.get
         self.save_revision = self.revisions.save
         self.staging_policy = self.policy_rollouts.policy

@@ -23,7 +23,7 @@ from karmadad.controllers.caches.templates import Templates
 from karmadad.controllers.host import HostApi
 from karmadad.core.matching.claims import Claim
 from karmadad.core.quota.grants import GRANT, Charge, grant_of
-from karmadad.core.quota.ledger import Excess, Ledger, Limit
+from karmadad.core.quota.ledger import Excess, Limit, QuotaLedger
 from karmadad.core.scheduling.relevance import scheduling_fields
 from karmadad.runtime.queue import Priority
 from karmadad.util.signal import Signal
@@ -59,7 +59,7 @@ class CachedQuotaBook:
     config: Config
 
     def __post_init__(self) -> None:
-        self.ledger = Ledger()
+        self.ledger = QuotaLedger()
         self.wake = Signal[[Ref, float]]()  # a template is to be planned again, after so many seconds
         self.usage_changed = Signal[[str]]()  # in that namespace
         self._waiting: dict[str, dict[Ref, _Waiter]] = {}  # by namespace, the longest first
@@ -113,17 +113,22 @@ class CachedQuotaBook:
             self.wake(key, remaining)
             return
         self._in_doubt.pop(key, None)
-        if self.ledger.release(key) or key in waiting:
+        if self.ledger.release(key):
             self._review(key.namespace)
+        elif key in waiting:  # room that came during this reconcile was not kept for it
+            self._reconsider(key, waiting[key])
 
     def _review(self, namespace: str) -> None:
         """Reserves room for those that now fit, the highest priority first, so that no newcomer gets ahead of them."""
         for key, waiter in sorted(self._waiting.get(namespace, {}).items(), key=lambda each: -each[1].priority):
-            if not (excess := self.ledger.excess(key, waiter.granted, waiter.wanted)):
-                self.ledger.reserve(key, waiter.wanted)
-                self.wake(key, 0)
-            elif excess != waiter.excess:
-                self.wake(key, _REWORD_DELAY)
+            self._reconsider(key, waiter)
+
+    def _reconsider(self, key: Ref, waiter: _Waiter) -> None:
+        if not (excess := self.ledger.excess(key, waiter.granted, waiter.wanted)):
+            self.ledger.reserve(key, waiter.wanted)
+            self.wake(key, 0)
+        elif excess != waiter.excess:
+            self.wake(key, _REWORD_DELAY)
 
     def _quota_changed(
         self, old: FederatedResourceQuota | None, new: FederatedResourceQuota | None, priority: Priority

@@ -79,7 +79,7 @@ class Excess(NamedTuple):
         return f"FederatedResourceQuota {self.quota} would be exceeded by {over} {self.resource} ({total} of {hard})"
 
 
-class Ledger:
+class QuotaLedger:
     """A workload counts with the larger of its stored charge and what is reserved for a write that is under way."""
 
     def __init__(self, quotas: Iterable[FederatedResourceQuota] = ()) -> None:

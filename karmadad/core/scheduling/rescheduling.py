@@ -13,6 +13,7 @@ from karmadad.api.binding import Binding
 from karmadad.api.objects import dig
 from karmadad.api.policy import DEFAULT_SCHEDULER
 from karmadad.api.rebalancer import ObservedWorkload, RebalancerStatus, WorkloadRebalancer, WorkloadReference
+from karmadad.core.member_autoscaling import AUTOSCALED_BY
 from karmadad.core.scheduling.record import RECORD_ANNOTATION, SchedulingRecord, encode_record, read_record
 from karmadad.core.scheduling.request import strategy_of
 from karmadad.core.status import CopyState
@@ -34,6 +35,7 @@ def may_deschedule(binding: Binding, scheduler: str, now: datetime, cooldown: ti
         and (spec.scheduler_name or DEFAULT_SCHEDULER) == scheduler
         and spec.suspension is None
         and wellknown.HELD not in binding.metadata.annotations
+        and AUTOSCALED_BY not in binding.metadata.annotations  # its copies would keep their counts
         and binding.metadata.deletion_timestamp is None
         and binding.status.scheduler_observed_generation == binding.metadata.generation
         and conditions.is_true(binding.status.conditions, conditions.SCHEDULED)

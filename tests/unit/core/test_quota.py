@@ -10,7 +10,7 @@ from karmadad.api.objects import Ref
 from karmadad.api.quota import FederatedResourceQuota
 from karmadad.core.quota import assignments, grants
 from karmadad.core.quota.grants import Charge, QuotaGrant
-from karmadad.core.quota.ledger import Ledger, charged_as
+from karmadad.core.quota.ledger import QuotaLedger, charged_as
 from tests.harness.quotas import quota
 
 WEB, OTHER = (Ref("apps", "Deployment", "shop", name) for name in ("web", "other"))
@@ -35,7 +35,7 @@ def cores(count):
 
 
 def test_a_placement_may_reach_the_limit_and_not_pass_it():
-    ledger = Ledger([budget({"cpu": 10})])
+    ledger = QuotaLedger([budget({"cpu": 10})])
     ledger.store(OTHER, cores(6))
     assert ledger.excess(WEB, Charge(), QuotaGrant(8, cores(0.5)).charge) == []
     (excess,) = ledger.excess(WEB, Charge(), QuotaGrant(9, cores(0.5)).charge)
@@ -52,7 +52,7 @@ def test_components_are_charged_once_for_each_cluster():
 
 
 def test_above_the_limit_only_what_grows_is_refused():
-    ledger = Ledger([budget({"cpu": 4, "requests.memory": "2Gi"})])
+    ledger = QuotaLedger([budget({"cpu": 4, "requests.memory": "2Gi"})])
     ledger.store(WEB, cores(10))
     gibibyte = Charge(memory=1000 << 30)
     assert ledger.excess(WEB, cores(10), cores(8)) == ledger.excess(WEB, cores(10), cores(10) + gibibyte) == []
@@ -61,7 +61,7 @@ def test_above_the_limit_only_what_grows_is_refused():
 
 
 def test_a_quota_with_priority_classes_counts_only_those():
-    ledger = Ledger([budget({"cpu": 1}, priorityClassNames=["high"])])
+    ledger = QuotaLedger([budget({"cpu": 1}, priorityClassNames=["high"])])
     low, high = (grants.grant_of({}, spec_of(2, **needs("1", priorityClassName=n))).charge for n in ("low", "high"))
     assert not ledger.excess(WEB, Charge(), low)
     assert ledger.excess(WEB, low, high)
@@ -98,7 +98,7 @@ def test_assignments_must_fit_unless_overcommitted():
 
 @pytest.mark.parametrize("seed", range(5))
 def test_writes_that_end_in_any_order_never_overshoot(seed):
-    random, ledger = Random(seed), Ledger([budget({"cpu": 10})])
+    random, ledger = Random(seed), QuotaLedger([budget({"cpu": 10})])
     stored, writing, most = {}, {}, 0
     for _ in range(300):
         key = WEB._replace(name=str(random.randrange(5)))

@@ -4,11 +4,13 @@ import pytest
 
 from tests.harness.api import key_of
 from tests.harness.builders import job, manifest, policy
+from tests.harness.commands import Commands
 from tests.harness.outages import image_of, preferring
 from tests.harness.quotas import ENFORCING, Budget, quota
 from tests.harness.records import condition
 from tests.harness.waiting import consistently, eventually
 
+BY_ROOM = {"replicaSchedulingType": "Divided", "weightPreference": {"dynamicWeight": "AvailableReplicas"}}
 PARTS = {"member1": {"cpu": "1"}, "member2": {"cpu": "2"}}
 
 
@@ -123,6 +125,21 @@ def test_failover_is_not_blocked_by_a_full_quota_and_nobody_takes_its_room(scene
     eventually(lambda: lost not in scene.replicas("web") and not scene.tasks("web"))
     assert (enforced.running("web"), enforced.running("waiting"), enforced.used()) == (4, 0, "4")
     assert set(enforced.requests("web").values()) == {"1"}
+
+
+def test_a_drain_and_its_preview_move_only_what_was_granted(scene, enforced, namespace):
+    run = Commands(scene.daemon, namespace)
+    enforced.limit("4")
+    enforced.run("web", 4, placement={"replicaScheduling": BY_ROOM})
+    scene.await_ready("web")
+    before = scene.replicas("web")
+    enforced.write("web", 150)  # more than one member has room for
+    eventually(lambda: enforced.refusal("web"))
+    assert "member2=4" in run("drain", "member1", "--dry-run", namespaced=False).stdout
+    run("drain", "member1", "--wait", namespaced=False)
+    assert scene.replicas("web") == {"member2": 4}
+    run("undrain", "member1", namespaced=False)
+    eventually(lambda: scene.replicas("web") == before)
 
 
 def test_a_new_cluster_gets_the_pods_that_were_granted(scene, enforced):

@@ -1,0 +1,1 @@
+"""CronFederatedHPAs: when a rule is due, and what a firing sets."""
