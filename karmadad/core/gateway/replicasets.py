@@ -86,6 +86,26 @@ def folded_for_deployments(objects: Iterable[Object], template_of: TemplateOf) -
     return sorted(shown, key=key_of)
 
 
+def folding(known: Iterable[Object]) -> Callable[[str, Object], tuple[str, Object]]:
+    """Turns each event of a merged watch into one about a folded ReplicaSet. It keeps only the members' counts."""
+    shares = defaultdict[tuple[str, str], dict[str, ReplicaShare]](dict)
+    for obj in known:
+        shares[key_of(obj)][cluster_of(obj)] = ReplicaShare.of(obj)
+
+    def fold(event: str, obj: Object) -> tuple[str, Object]:
+        key, cluster = key_of(obj), cluster_of(obj)
+        if event != "DELETED":
+            shares[key][cluster] = ReplicaShare.of(obj)
+            return event if len(shares[key]) == 1 else "MODIFIED", folded(obj, shares[key])
+        shares[key].pop(cluster, None)
+        if shares[key]:
+            return "MODIFIED", folded(without(obj, "metadata", "deletionTimestamp"), shares[key])
+        del shares[key]
+        return event, obj
+
+    return fold
+
+
 def _fold(group: Sequence[Object]) -> Object:
     return folded(min(group, key=cluster_of), {cluster_of(obj): ReplicaShare.of(obj) for obj in group})
 

@@ -1,6 +1,5 @@
 """Serves the members' ReplicaSets with those of one name folded into one. A table has a row for each member instead."""
 
-from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -11,12 +10,11 @@ from karmadad.api.objects import Object, dig, without
 from karmadad.controllers.caches.templates import Templates
 from karmadad.core.gateway import merging, replicasets
 from karmadad.core.gateway.discovery import REPLICA_SET
-from karmadad.core.gateway.replicasets import ReplicaShare, cluster_of, key_of
 from karmadad.kube import wire
 from karmadad.kube.errors import KubeError
 from karmadad.runtime.tasks import for_each
 from karmadad.server.gateway.call import Call, refusal
-from karmadad.server.gateway.fanout import FanOut, json_headers
+from karmadad.server.gateway.fanout import FanOut, is_set, json_headers
 from karmadad.server.gateway.merged import MergedView
 from karmadad.server.gateway.merged_list import AT_ONCE
 from karmadad.server.gateway.merged_watch import PAGE, MergedWatch
@@ -85,22 +83,7 @@ async def _read_all(fan: FanOut) -> tuple[list[Object], str]:
 
 
 async def _watch(call: Call, view: MergedView, query: Mapping[str, str]) -> web.StreamResponse:
-    shares = defaultdict[tuple[str, str], dict[str, ReplicaShare]](dict)
     # A watch that resumes hears only of changes, so it has to be told what the other members have.
-    if merging.member_versions(query.get("resourceVersion", "")):
-        for obj in (await _read_all(FanOut(view, query)))[0]:
-            shares[key_of(obj)][cluster_of(obj)] = ReplicaShare.of(obj)
-
-    def fold(event: str, obj: Object) -> tuple[str, Object]:
-        key, cluster = key_of(obj), cluster_of(obj)
-        if event != "DELETED":
-            shares[key][cluster] = ReplicaShare.of(obj)
-            is_new = event == "ADDED" and len(shares[key]) == 1
-            return "ADDED" if is_new else "MODIFIED", replicasets.folded(obj, shares[key])
-        shares[key].pop(cluster, None)
-        if shares[key]:
-            return "MODIFIED", replicasets.folded(without(obj, "metadata", "deletionTimestamp"), shares[key])
-        del shares[key]
-        return event, obj
-
+    resumes = merging.member_versions(query.get("resourceVersion", "")) and not is_set(query, "sendInitialEvents")
+    fold = replicasets.folding((await _read_all(FanOut(view, query)))[0] if resumes else ())
     return await MergedWatch(FanOut(view, query), call.request, fold).serve()
