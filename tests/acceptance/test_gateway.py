@@ -141,7 +141,7 @@ def test_a_standby_serves_and_nothing_is_served_without_the_host(fleet, start_da
     assert tenant.kubectl("exec", "deploy/web", "--", "printenv", "MEMBER") == "member1\n"
 
     with tenant.kubectl_running("logs", "-f", "deploy/web") as logs:
-        assert "started on member1" in logs.stdout.readline()
+        assert any("started on member1" in line for line in logs.stdout)
         with fleet.host.stopped():
             logs.wait(30)
             assert tenant.endpoint.send("GET", f"/api/v1/namespaces/{namespace}/pods")[0] == 503

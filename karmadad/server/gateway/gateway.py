@@ -15,6 +15,7 @@ from aiohttp import web
 from karmadad.api.resources import LEASE
 from karmadad.config import GatewaySettings
 from karmadad.controllers.members.running import Members
+from karmadad.core.gateway.callers import ANONYMOUS
 from karmadad.core.gateway.limits import RateLimiter
 from karmadad.kube.errors import ApiError, KubeError
 from karmadad.runtime.controller import Cache
@@ -26,12 +27,15 @@ from karmadad.server.gateway.call import JSON, MAX_BODY, Call, Route, refusal, s
 from karmadad.server.gateway.listener import ClientAuthority, Listener
 from karmadad.server.gateway.reviews import Reviews
 from karmadad.server.gateway.routes import ROUTES
+from karmadad.server.gateway.turns import BulkTurns, current_turns
 from karmadad.server.gateway.upstreams import REQUEST_TIMEOUT
 from karmadad.util.text import truncated
 
 IDLE_TIMEOUT = 100.0  # longer than client-go's 90 s, so that it is the client that closes an idle connection
 MAX_LINE = 32 << 10  # of the URL and of each header; an OIDC token with many groups is long
 MAX_HEADERS = 64
+MAX_HEAD = 64 << 10  # of the URL and all the headers together
+THROTTLE_DELAY = 0.5  # before a 429, or a caller who ignores it would keep the event loop busy with refusals
 
 _METERED_VERBS = frozenset({"get", "list", "watch", "create", "update", "patch", "delete", "deletecollection"})
 _MAX_LOGGED = 300
@@ -68,6 +72,15 @@ class _Connection(web.RequestHandler):
             auto_decompress=False,
         )
         self._closed = closed
+        self._head_size = 0
+
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        # aiohttp limits each line, but not their sum. It has a waiter for as long as no whole request has arrived.
+        is_incomplete = not self._request_count or (self._waiter is not None and not self._waiter.done())
+        self._head_size = self._head_size + len(data) if is_incomplete else 0
+        if self._head_size > MAX_HEAD and self.transport:
+            self.transport.abort()
 
     def connection_lost(self, exc: BaseException | None) -> None:
         self._closed()
@@ -89,6 +102,7 @@ class Gateway(Cache):
     settings: GatewaySettings
     metrics: Metrics
     manager: Manager
+    turns: BulkTurns
 
     def __post_init__(self) -> None:
         self.listener.context()  # an unusable certificate stops the start
@@ -111,6 +125,7 @@ class Gateway(Cache):
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         assert isinstance(request, _Request)
+        current_turns.set(self.turns)
         began, error = anyio.current_time(), None
         try:
             request.call = Call(request)
@@ -163,9 +178,7 @@ class Gateway(Cache):
         if error:
             cause = f": {error.__cause__}" if error.__cause__ else ""
             fields["error"] = truncated(error.message + cause, _MAX_LOGGED)
-        # Anyone can make these, and would fill the disk with them.
-        log = _log.debug if code == 429 or call is None else _log.info
-        log("gateway request", **fields, code=code, seconds=round(seconds, 3))
+        _log.info("gateway request", **fields, code=code, seconds=round(seconds, 3))
 
 
 async def _answer(route: Route, call: Call) -> web.StreamResponse:
@@ -199,7 +212,8 @@ async def _refuse(request: _Request, error: ApiError) -> web.StreamResponse:
     response = web.Response(status=error.code, body=orjson.dumps(status_of(error)), content_type=JSON)
     if error.code == 429:
         response.headers["Retry-After"] = "1"
-    if error.code == 401:
+        await anyio.sleep(THROTTLE_DELAY)
+    elif request.call is None or request.call.caller is ANONYMOUS:
         response.force_close()  # a new handshake may help, and a stranger keeps no connection
     await response.prepare(request)
     return response

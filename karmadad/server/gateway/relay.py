@@ -20,6 +20,7 @@ from karmadad.core.gateway.callers import Headers, reply_headers
 from karmadad.core.gateway.requests import RequestTarget
 from karmadad.kube.errors import ConnectionCut, Unreachable
 from karmadad.server.gateway.call import Call
+from karmadad.server.gateway.turns import in_turn
 from karmadad.server.gateway.upstreams import Upstream
 
 BUFFER = 64 << 10  # reading pauses once this much waits to be written
@@ -63,7 +64,7 @@ async def read_whole(reply: aiohttp.ClientResponse) -> bytes:
 
 async def _read(reply: aiohttp.ClientResponse) -> bytes:
     try:
-        return await reply.content.readany()
+        return await in_turn(await reply.content.readany())
     except (aiohttp.ClientError, OSError):
         raise ConnectionCut("the connection to the server broke") from None
 
@@ -132,7 +133,7 @@ async def _copy(source: _Inflow, destination: BaseProtocol) -> None:
     """Until the source ends or the destination has gone."""
     writer = StreamWriter(destination, asyncio.get_running_loop())
     try:
-        while data := await source.read():
+        while data := await in_turn(await source.read()):
             await writer.write(data)
             await writer.drain()
     except (aiohttp.ClientError, OSError):

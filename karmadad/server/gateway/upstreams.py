@@ -19,15 +19,26 @@ from karmadad.kube.access import Access
 from karmadad.kube.client import Client
 from karmadad.kube.connections import Dropped
 from karmadad.kube.errors import KubeError, Unreachable
-from karmadad.kube.transport import MAX_RECONNECTS, HttpRequest, Params
+from karmadad.kube.transport import MAX_RECONNECTS, HttpRequest, Params, Stream
 from karmadad.member.identity import cluster_id
 from karmadad.member.member import RunningMember
 from karmadad.runtime.controller import Cache
 from karmadad.runtime.tasks import Tasks
 from karmadad.server.gateway.call import Call, refusal
+from karmadad.server.gateway.turns import in_turn
 from karmadad.util.signal import Signal
 
 REQUEST_TIMEOUT = 60.0  # the API server's own, for all but long-running requests
+
+
+class _StreamInTurns(Stream):
+    """A reply whose chunks wait for their turns."""
+
+    def __init__(self, stream: Stream) -> None:
+        vars(self).update(vars(stream))
+
+    async def read(self) -> bytes:
+        return await in_turn(await super().read())
 
 
 class Upstream(Client):
@@ -48,6 +59,13 @@ class Upstream(Client):
     @cached_property
     def _responses(self) -> WeakSet[aiohttp.ClientResponse]:
         return WeakSet()
+
+    @asynccontextmanager
+    async def stream(
+        self, path: str, params: Params | None = None, headers: Params | None = None
+    ) -> AsyncIterator[Stream]:
+        async with super().stream(path, params, headers) as stream:
+            yield _StreamInTurns(stream)
 
     @asynccontextmanager
     async def forward(

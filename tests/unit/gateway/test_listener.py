@@ -21,11 +21,12 @@ from karmadad.kube.client import Client
 from karmadad.kube.credentials import TokenCredentials
 from karmadad.local.pki import Authority
 from karmadad.runtime.metrics import Metrics
-from karmadad.runtime.tasks import beside
+from karmadad.runtime.tasks import beside, run_all
 from karmadad.server.gateway.gateway import Gateway
 from karmadad.server.gateway.host import HostRoute, HostUpstreams
 from karmadad.server.gateway.listener import ClientAuthority, listening
 from karmadad.server.gateway.reviews import Reviews
+from karmadad.server.gateway.turns import SMALL, BulkTurns, current_turns, in_turn
 
 pytestmark = pytest.mark.anyio
 WATCH = "/api/v1/namespaces/shop/pods?watch=true"
@@ -101,11 +102,11 @@ async def serving(directory, cache_for=60, **limits):
         own = (("Impersonate-User", "root"), ("Impersonate-Group", "system:masters"))
         login = Login(str(server.make_url("/")), token="daemon", impersonation=own)
         host = HostUpstreams(Client(TokenCredentials(login), name="host"))
-        manager, members = SimpleNamespace(get=lambda _: HostRoute(host)), SimpleNamespace(wait_until_synced=at_once)
+        manager = SimpleNamespace(get=lambda _: HostRoute(host), queues={})
+        members = SimpleNamespace(wait_until_synced=at_once, values=list)
+        reviews, turns = Reviews(host, authority, settings), BulkTurns(manager, members)
         with listening(Config(gateway=settings)) as listener:
-            gateway = Gateway(
-                listener, authority, Reviews(host, authority, settings), members, settings, Metrics(), manager
-            )
+            gateway = Gateway(listener, authority, reviews, members, settings, Metrics(), manager, turns)
             scene.address, connector = listener.address, aiohttp.TCPConnector(ssl=scene.tls())
             session = aiohttp.ClientSession(f"https://{listener.address}", connector=connector)
             async with beside(host.run, gateway.run), session as scene.session:
@@ -172,7 +173,7 @@ async def test_strangers_cannot_keep_the_host_busy(tmp_path):
 
 
 async def test_too_much_is_refused(tmp_path):
-    async with serving(tmp_path, connections=2) as scene:
+    async with serving(tmp_path, connections=9) as scene:
         assert await scene.code(headers={**ADA, "Large": "x" * 40_000}) == 400
         assert await scene.code(headers={**ADA, **{f"H{number}": "x" for number in range(70)}}) == 400
         reader, writer = await scene.connect()
@@ -180,6 +181,10 @@ async def test_too_much_is_refused(tmp_path):
         assert b" 413 " in await reader.readline()
         assert scene.passed == []
         writer.transport.abort()
+        reader, writer = await scene.connect()
+        writer.write(b"GET / HTTP/1.1\r\n" + b"Endless: %b\r\n" % (b"x" * 20_000) * 5)
+        with suppress(ConnectionError):
+            assert await reader.read() == b""
     async with serving(tmp_path, connections=1) as scene:
         assert await scene.code() == 200
         with pytest.raises(ConnectionError):
@@ -204,6 +209,26 @@ async def test_a_caller_who_does_not_read_holds_the_server_back(tmp_path, upgrad
         assert held < 40 << 20  # nearly all of it is in the kernel's buffers
         await reader.readexactly(held + (1 << 20))
         writer.transport.abort()
+
+
+async def test_however_many_bulk_reads_there_are_a_pass_of_the_loop_handles_one():
+    current_turns.set(BulkTurns(SimpleNamespace(queues={}), SimpleNamespace(values=list)))
+    passes, handled = 0, []
+
+    async def count():
+        nonlocal passes
+        while True:
+            passes += 1
+            await asyncio.sleep(0)
+
+    async def read(size=SMALL + 1):
+        handled.append((len(await in_turn(bytes(size))), passes))
+
+    async with beside(count):
+        await run_all(*[read] * 20, lambda: read(1))
+    current_turns.set(None)
+    assert handled[0][0] == 1
+    assert len({number for _, number in handled[1:]}) == 20
 
 
 async def test_a_renewed_certificate_is_served_and_a_broken_one_is_not(tmp_path):
