@@ -1,9 +1,7 @@
 """What every request goes through: limits, authentication, authorisation, its route, and the log (safety rule 19)."""
 
 import asyncio
-from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,17 +10,16 @@ import anyio
 import orjson
 from aiohttp import web
 
-from karmadad.api.resources import LEASE
 from karmadad.config import GatewaySettings
 from karmadad.controllers.members.running import Members
 from karmadad.core.gateway.callers import ANONYMOUS
-from karmadad.core.gateway.limits import RateLimiter
 from karmadad.kube.errors import ApiError, KubeError
 from karmadad.runtime.controller import Cache
 from karmadad.runtime.logs import get_logger
 from karmadad.runtime.manager import Manager
 from karmadad.runtime.metrics import Metrics
 from karmadad.runtime.tasks import beside
+from karmadad.server.gateway.allowances import Allowances
 from karmadad.server.gateway.call import JSON, MAX_BODY, Call, Route, refusal, status_of
 from karmadad.server.gateway.listener import ClientAuthority, Listener
 from karmadad.server.gateway.reviews import Reviews
@@ -107,9 +104,8 @@ class Gateway(Cache):
     def __post_init__(self) -> None:
         self.listener.context()  # an unusable certificate stops the start
         self._routes: list[Route] = [self.manager.get(route) for route in ROUTES]
-        self._rates = RateLimiter[tuple[str, bool]](self.settings.limits.rate, self.settings.limits.burst)
-        self._open = Counter[tuple[str, bool]]()  # calls, by caller
-        self.metrics.gateway.open_requests.set_function(self._open.total)
+        self._allowances = Allowances(self.settings)
+        self.metrics.gateway.open_requests.set_function(self._allowances.open_requests)
 
     async def run(self) -> None:
         await self.members.wait_until_synced()
@@ -144,30 +140,14 @@ class Gateway(Cache):
         call.caller = await self.reviews.authenticate(call)
         if "Impersonate-User" in call.request.headers:
             call.warn(f"the gateway ignores impersonation, and takes this request as {call.caller.name}'s")
-        with self._admitted(call):
+        is_stream = route.is_long_running(call)
+        async with self._allowances.admitted(call, is_stream=is_stream):
             for right in route.rights(call):
                 await self.reviews.authorize(call, right)
-            if route.is_long_running(call):  # its last line may be days away
+            if is_stream:  # its last line may be days away
                 _log.info("gateway stream", **_described(call))
             async with beside(partial(self.reviews.keep_checking, call)):
                 return await _answer(route, call)
-
-    @contextmanager
-    def _admitted(self, call: Call) -> Iterator[None]:
-        limits, caller = self.settings.limits, call.caller.name
-        # An agent's heartbeats have an allowance of their own, so that its backlog cannot make it look dead (rule 15).
-        key = caller, call.attributes.resource == LEASE.plural
-        if self._open[key] >= limits.requests_per_caller:
-            raise refusal(429, f"{caller} has {limits.requests_per_caller} requests open, which is the gateway's limit")
-        if not self._rates.admit(key, anyio.current_time()):
-            raise refusal(429, f"{caller} is past the gateway's limit of {limits.rate:g} requests a second")
-        self._open[key] += 1
-        try:
-            yield
-        finally:
-            self._open[key] -= 1
-            if not self._open[key]:
-                del self._open[key]
 
     def _record(self, request: _Request, error: ApiError | None, seconds: float) -> None:
         call = request.call

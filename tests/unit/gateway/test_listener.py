@@ -6,6 +6,7 @@ import socket
 import ssl
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from types import SimpleNamespace
 
 import aiohttp
@@ -22,6 +23,7 @@ from karmadad.kube.credentials import TokenCredentials
 from karmadad.local.pki import Authority
 from karmadad.runtime.metrics import Metrics
 from karmadad.runtime.tasks import beside, run_all
+from karmadad.server.gateway.allowances import LISTS_AT_ONCE
 from karmadad.server.gateway.gateway import Gateway
 from karmadad.server.gateway.host import HostRoute, HostUpstreams
 from karmadad.server.gateway.listener import ClientAuthority, listening
@@ -162,6 +164,16 @@ async def test_answers_are_kept_and_each_caller_has_their_own_limits(tmp_path):
         grace = {"Authorization": "Bearer grace"}
         async with scene.session.get(WATCH, headers=grace) as watch:
             assert (watch.status, await scene.code(headers=grace)) == (200, 429)
+
+
+async def test_a_callers_lists_wait_for_each_other_and_for_nobody_elses(tmp_path):
+    async with serving(tmp_path) as scene:
+        slow = partial(scene.code, "/api/v1/pods?watch=false")  # the host never ends it
+        async with beside(*[slow] * (LISTS_AT_ONCE + 2)):
+            while len(scene.passed) < LISTS_AT_ONCE:  # noqa: ASYNC110
+                await asyncio.sleep(0)
+            assert await scene.code() == await scene.code("/api/v1/pods", {"Authorization": "Bearer grace"}) == 200
+            assert len(scene.passed) == LISTS_AT_ONCE + 2
 
 
 async def test_strangers_cannot_keep_the_host_busy(tmp_path):
