@@ -22,15 +22,19 @@ async def gateway_endpoint(session: Session, url: str = "") -> Login:
         lack = "the config has no `gateway`" if config else "there is no config to say where the gateway is"
         raise KarmadadError(f"{lack}; give the daemon's --config, or the gateway's URL")
     settings = config.gateway
-    login = Login((url or settings.url or _listening_at(config, settings)).rstrip("/"), Tls(host_ca))
-    if settings.ca_file:
-        login = replace(login, tls=Tls(_read(settings.ca_file)))
-    elif settings.cert_file:
-        login = replace(login, tls=Tls(_trust_for(settings.cert_file, host_ca)))
+    server = (url or settings.url or _listening_at(config, settings)).rstrip("/")
+    login = Login(server, Tls(gateway_ca(settings, host_ca)))
     embedded = config.host.embedded if config.host and not settings.cert_file else None
     if embedded and urlsplit(login.server).hostname not in (*embedded.names, "127.0.0.1", "localhost"):
         return replace(login, server_name="localhost")  # a name that the embedded host's certificate does have
     return login
+
+
+def gateway_ca(settings: GatewaySettings, host_ca: bytes) -> bytes:
+    """What the gateway's clients are to trust. Empty stands for the system's roots."""
+    if settings.ca_file:
+        return _read(settings.ca_file)
+    return _trust_for(settings.cert_file, host_ca) if settings.cert_file else host_ca
 
 
 def _listening_at(config: Config, settings: GatewaySettings) -> str:

@@ -15,6 +15,7 @@ from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
+from karmadad.actions.gateway import gateway_endpoint
 from karmadad.api.objects import Object
 from karmadad.api.registration import CA_PATH, REGISTER_PATH, RegistrationReply, RegistrationRequest
 from karmadad.config import Config, Member, TunnelSettings
@@ -23,7 +24,6 @@ from karmadad.kube.access import Login, Tls
 from karmadad.kube.client import Client
 from karmadad.kube.credentials import KubeconfigCredentials, TokenCredentials
 from karmadad.kube.errors import ApiError, KubeError, Unreachable
-from karmadad.kube.files import Files
 from karmadad.local.files import write_private
 from karmadad.member.identity import cluster_id
 from karmadad.query.session import Session
@@ -76,15 +76,14 @@ def ca_hashes(pem: bytes) -> dict[str, bytes]:
 
 async def register_command(session: Session) -> list[str]:
     """The start of the command that a member runs, with the gateway's address and the hash of its CA."""
-    settings = session.config.gateway if session.config else None
-    if settings is None:
-        raise KarmadadError("the gateway's address is not known; give --config, with `gateway` in it")
-    path = settings.ca_file
-    ca = Files().read(path, "gateway.caFile") if path else (await session.host.credentials.access()).login.tls.ca
-    if not (pins := ca_hashes(ca)):
-        raise KarmadadError("the gateway's CA is not known; set gateway.caFile")
-    url = settings.url or f"https://{settings.listen}"
-    return ["karmadad", "register", url, "--discovery-token-ca-cert-hash", ",".join(pins)]
+    if not (session.config and session.config.gateway):
+        raise KarmadadError("the gateway's address is not known; give the daemon's --config, with `gateway` in it")
+    gateway = await gateway_endpoint(session)
+    if gateway.server_name:
+        raise KarmadadError(f"the gateway's certificate is not for {gateway.server}; add that to host.embedded.names")
+    if not (pins := ca_hashes(gateway.tls.ca)):
+        raise KarmadadError("the gateway's CA is not known, so it cannot be pinned; set gateway.caFile")
+    return ["karmadad", "register", gateway.server, "--discovery-token-ca-cert-hash", ",".join(pins)]
 
 
 async def register_member(request: RegisterRequest) -> RegisterResult:
@@ -146,6 +145,8 @@ async def _trusted_ca(request: RegisterRequest) -> bytes:
         raise KarmadadError(f"{request.gateway} gives no CA; is it karmadad's gateway? ({error})") from None
     if trusted := [pem for pin, pem in offered.items() if pin in request.ca_hashes]:
         return b"".join(trusted)
+    if not offered:
+        raise KarmadadError(f"{request.gateway} does not know its own CA; set gateway.caFile in the daemon's config")
     raise KarmadadError(
         f"the CA of {request.gateway} does not have the given hash, so the token was not sent; "
         "check the address, and the hash that `karmadad token create` printed"

@@ -9,11 +9,13 @@ import pytest
 import yaml
 
 from karmadad.config import Config
+from tests.harness.agents import Registration
 from tests.harness.api import ApiFailure, key_of
 from tests.harness.bastion import api_for
 from tests.harness.builders import config_map, deployment, manifest, policy
 from tests.harness.command_line import column, karmadad
 from tests.harness.fleet import Fleet, started_fleet
+from tests.harness.gateway import Gateway, gateway_settings, running_pods
 from tests.harness.records import CLUSTER, propagate, works_of
 from tests.harness.waiting import eventually
 
@@ -136,6 +138,36 @@ def test_unjoin_lists_what_remains_on_a_dead_member(fleet, new_host, start_daemo
     assert f"  ConfigMap {namespace}/settings: its deletion was not confirmed" in said
     assert fleet["member3"].find(*key_of(settings))
     eventually(lambda: not new_host.find("v1", "Namespace", "karmada-es-dead"), timeout=60)
+
+
+def test_a_registered_member_is_reached_through_its_agent_until_it_is_unjoined(
+    fleet, new_host, start_daemon, namespace, tmp_path, monkeypatch
+):
+    empty = Fleet(new_host, [])
+    gateway = Gateway(start_daemon(empty, gateway=gateway_settings(empty), fleet="least-privilege"))
+    edge = Registration(gateway.daemon, new_host, "pulled", fleet["member3"], tmp_path / "agent")
+    command = edge.new_command()
+    edge.register(command, "--allow", "read,logs,exec")
+    assert "has been used" in edge.register(command, "--dir", tmp_path / "other", code=1).stderr
+    agent = edge.start_agent(start_daemon)
+    tenant, web = gateway.tenant(namespace, "--exec"), deployment("web", namespace)
+    tenant.create(policy(web))
+    tenant.create(web)
+
+    [pod] = running_pods(tenant, namespace, 1)
+    assert tenant.kubectl("logs", pod["metadata"]["name"]).endswith("started on member3\n")
+    text = "0123456789abcde\n" * 70_000  # several times a channel's window
+    for websockets in ("true", "false"):
+        monkeypatch.setenv("KUBECTL_REMOTE_COMMAND_WEBSOCKETS", websockets)
+        assert tenant.kubectl("exec", "-i", pod["metadata"]["name"], "--", "cat", stdin=text) == text
+    assert 'lacks "portforward"' in tenant.kubectl("port-forward", pod["metadata"]["name"], ":80", check=False).stderr
+
+    tenant.delete(*key_of(web))
+    eventually(lambda: not edge.member.find(*key_of(web)))
+    agent.stop()
+    eventually(lambda: "its agent has no tunnel" in tenant.kubectl("get", "pods", check=False).stderr)
+    edge.cli("unjoin", "pulled")
+    assert not new_host.find("v1", "ServiceAccount", "karmadad-agent-pulled", "karmada-cluster")
 
 
 def test_the_account_cannot_create_workloads_or_grant_roles(account):

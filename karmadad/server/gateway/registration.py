@@ -9,8 +9,8 @@ from aiohttp import web
 from karmadad.api.registration import CA_PATH, MAX_REQUEST, REGISTER_PATH, RegistrationRequest
 from karmadad.config import Config, GatewaySettings
 from karmadad.core.registration import id_of
-from karmadad.kube.errors import KubeError
-from karmadad.kube.files import Files
+from karmadad.errors import KarmadadError
+from karmadad.kube.errors import KubeError, Unreachable
 from karmadad.runtime.clock import Clock
 from karmadad.runtime.logs import get_logger
 from karmadad.server.gateway.call import Call, Route, refusal
@@ -40,12 +40,12 @@ class RegistrationRoute(Route):
         return await self._register(call) if call.method == "POST" else await self._authority()
 
     async def _authority(self) -> web.Response:
-        path = self.settings.ca_file
-        ca = (
-            Files().read(path, "gateway.caFile")
-            if path
-            else (await self.host.as_daemon.credentials.access()).login.tls.ca
-        )
+        from karmadad.actions.gateway import gateway_ca
+
+        try:
+            ca = gateway_ca(self.settings, (await self.host.as_daemon.credentials.access()).login.tls.ca)
+        except KarmadadError as error:
+            raise Unreachable("the gateway cannot read its CA; the daemon's log says why") from error
         # Nothing but certificates, in case the file has a key in it as well.
         return web.Response(body=b"\n".join(_CERTIFICATE.findall(ca)), content_type="application/x-pem-file")
 
