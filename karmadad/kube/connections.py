@@ -60,6 +60,7 @@ class Pool(aiohttp.BaseConnector):
             closed = {each for each in self._known if not each.is_connected()}
             self._known = self._known - closed | {connection.protocol}
             _keep_alive(connection)
+            keep_unread_data(connection.transport)
             if self._on_connect:
                 self._on_connect(bool(closed))
         # Checked after connecting, because the lease can run out while the connection is being made.
@@ -95,6 +96,15 @@ def session_on(pool: Pool) -> aiohttp.ClientSession:
         timeout=aiohttp.ClientTimeout(total=None),
         middlewares=(_never_resend,),
     )
+
+
+def keep_unread_data(transport: object) -> None:
+    """While reading is paused, uvloop's TLS layer reads on, and drops what it has read if the server then closes.
+
+    With this it stops after the first read, and so comes to the end of the stream only after all the data.
+    """
+    if limit := getattr(transport, "set_read_buffer_limits", None):
+        limit(high=1, low=0)
 
 
 def _keep_alive(connection: Connection) -> None:
