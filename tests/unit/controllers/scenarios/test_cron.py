@@ -6,7 +6,8 @@ import pytest
 
 from tests.harness.api import key_of
 from tests.harness.builders import deployment, policy
-from tests.harness.records import condition
+from tests.harness.outages import image_of
+from tests.harness.records import binding_of, condition, is_true
 from tests.harness.scaling import bounds_for, cron_for
 from tests.harness.waiting import consistently, eventually
 
@@ -111,3 +112,21 @@ def test_it_sets_the_bounds_of_a_federated_hpa_and_warns_of_what_cannot_work(fle
     eventually(lambda: calendar.fired("least") and calendar.fired("most"))
     spec = fleet.host.get(*key_of(autoscaler))["spec"]
     assert (spec["minReplicas"], spec["maxReplicas"], calendar.effective()["status"]) == (8, 20, "True")
+
+
+def test_a_firing_in_the_middle_of_a_rollout_scales_both_revisions(fleet, calendar, namespace):
+    def place(soak):
+        canary = {"name": "canary", "clusters": {"clusterNames": ["member1"]}, "soakSeconds": soak}
+        fleet.host.apply(policy(calendar.web, clusters=["member1", "member2"], rollout={"stages": [canary]}))
+
+    def running():
+        return [(image_of(each), each["spec"]["replicas"]) for each in fleet.copies(*key_of(calendar.web)).values()]
+
+    fleet.host.apply(calendar.web)
+    place(0)
+    eventually(lambda: len(running()) == 2 and is_true(binding_of(fleet.host, calendar.web), "RolledOut"))
+    place(3600)
+    fleet.host.apply(deployment("web", namespace, 1, image="web:2"))
+    calendar.add(up=("5 0 * * *", 3))
+    calendar.down_for(minutes=5)
+    eventually(lambda: running() == [("web:2", 3), ("nginx:1.27", 3)])

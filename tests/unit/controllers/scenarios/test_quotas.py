@@ -6,8 +6,11 @@ from tests.harness.api import key_of
 from tests.harness.builders import job, manifest, policy
 from tests.harness.commands import Commands
 from tests.harness.outages import image_of, preferring
+from tests.harness.placement import await_apis, open_crd
+from tests.harness.policies import override, put, rule
 from tests.harness.quotas import ENFORCING, Budget, quota
-from tests.harness.records import condition
+from tests.harness.records import binding_of, condition
+from tests.harness.scenarios import FLINK, copies_of, flink
 from tests.harness.waiting import consistently, eventually
 
 BY_ROOM = {"replicaSchedulingType": "Divided", "weightPreference": {"dynamicWeight": "AvailableReplicas"}}
@@ -200,3 +203,47 @@ def test_a_deleted_binding_keeps_its_room(scene, enforced):
     eventually(lambda: enforced.refusal("waiting"))
     scene.host.delete(*key_of(scene.binding("web")))
     consistently(lambda: (enforced.running("web"), enforced.running("waiting")) == (2, 0), 5)
+
+
+def test_components_that_grow_past_the_limit_do_not_reach_the_member(fleet, enforced, pool):
+    for cluster in fleet.clusters:
+        cluster.install_crds(open_crd(*FLINK))
+    await_apis(fleet.host, "member1", FLINK)
+    enforced.limit("6")
+    small = flink(pool, "stream")
+    del small["spec"]["podTemplate"]
+    fleet.host.apply(small)
+    fleet.host.apply(policy(small, clusters=["member1"]))
+    eventually(lambda: enforced.used() == "5" and copies_of(pool, small))
+    fleet.host.patch(*key_of(small), {"spec": {"taskManager": {"replicas": 3}}})
+    consistently(lambda: copies_of(pool, small) == {"member1": small["spec"]}, 3)
+    assert "(7 of 6)" in condition(binding_of(fleet.host, small), "Scheduled")["message"]
+    enforced.limit("7")
+    eventually(lambda: copies_of(pool, small)["member1"]["taskManager"]["replicas"] == 3)
+
+
+def test_with_every_copy_overridden_a_failover_still_goes_ahead(scene, enforced):
+    """The quota comes after the workload, and is too small for it from the start."""
+    template = enforced.write("web", 2)
+    scene.host.apply(override(template, rule(plaintext=put("/spec/paused", False))))
+    scene.host.apply(policy(template, placement=preferring("member1", "member2")))
+    scene.await_ready("web")
+    enforced.limit("1")
+    enforced.write("web", 2, "3")
+    eventually(lambda: enforced.refusal("web"))
+    scene.drain("member1")
+    eventually(lambda: enforced.requests("web") == {"member2": "3"})
+
+
+def test_a_refused_scale_up_does_not_hold_up_the_rollout_of_a_policy(scene, enforced):
+    canary = {"name": "canary", "clusters": {"clusterNames": ["member1"]}}
+    enforced.limit("2")
+    enforced.run("web", 2, rollout={"scope": "Policy", "stages": [canary]})
+    scene.await_ready("web")
+    enforced.write("web", 4, image="web:2")
+    eventually(lambda: image_of(scene.copy("web", "member2")) == "web:2")
+    assert enforced.refusal("web") and enforced.running("web") == 2
+    enforced.write("web", 2, "2", image="web:3")
+    consistently(lambda: set(enforced.requests("web").values()) == {"1"}, 15)
+    enforced.limit("4")
+    eventually(lambda: enforced.requests("web") == {"member1": "2", "member2": "2"} and enforced.used() == "4")
