@@ -406,7 +406,7 @@ def _list_dependencies(plan: BindingPlan, needed: list[Dependency] | None, inher
         return
     listed = dependencies.dependencies_of(plan.binding)
     kept = dependencies.still_listed([*listed, *inherited], needed, bindings.footprint(plan.binding.spec))
-    if any(dependency not in needed for dependency in kept):
+    if any(dependency not in needed for dependency in kept) and not plan.over_quota:
         plan.needed = needed
     if any(dependency not in listed for dependency in kept):
         plan.annotations[wellknown.DEPENDENCIES] = dependencies.annotation_for(kept)
