@@ -11,9 +11,8 @@ from karmadad.core.matching.label_query import label_query
 from karmadad.errors import KarmadadError
 from karmadad.kube.client import Client
 from karmadad.kube.discovery import Discovery
-from karmadad.kube.wire import field_equals
 from karmadad.query.kinds import UnknownType, Wanted, find_kind
-from karmadad.query.rows import CLUSTER_ANNOTATION, MERGED_KINDS, narrowed
+from karmadad.query.rows import CLUSTER_ANNOTATION, HOST, MERGED_KINDS, MergedRowReader, RowFilter, narrowed
 from karmadad.query.session import Answers, Session
 
 # Their pods' names end in random letters, so no other member has a pod of the same name.
@@ -49,8 +48,9 @@ async def find_pods(
         found = Answers[list[FoundPod]]({}, {})
         named, pods = await _pods(session.host, wanted, namespace, selector, merged_from=clusters)
         for cluster, its_pods in by_cluster(pods, clusters).items():
+            suffix = "" if cluster == HOST else f"@{cluster}"
             found.values[cluster] = [
-                FoundPod(cluster, session.host, pod, f"{pod['metadata']['name']}@{cluster}", named) for pod in its_pods
+                FoundPod(cluster, session.host, pod, pod["metadata"]["name"] + suffix, named) for pod in its_pods
             ]
     else:
         found = await session.ask(await session.clusters(clusters), ask)
@@ -90,7 +90,7 @@ def by_cluster(objects: Sequence[Object], clusters: Sequence[str]) -> dict[str, 
     """The items of one of the gateway's merged lists, for these members or for all, in order of the member's name."""
     groups: dict[str, list[Object]] = {}
     for obj in objects:
-        groups.setdefault(annotations_of(obj).get(CLUSTER_ANNOTATION, ""), []).append(obj)
+        groups.setdefault(annotations_of(obj).get(CLUSTER_ANNOTATION, HOST), []).append(obj)
     return {name: groups[name] for name in sorted(groups) if name in clusters or not clusters}
 
 
@@ -119,8 +119,8 @@ async def _pods(
     if wanted:
         resource = await _kind(client, wanted.type)
         if merged_from is not None and resource.group_kind in MERGED_KINDS:
-            fields = field_equals("metadata.name", wanted.name)  # a get would refuse a name that members share
-            namesakes = await client.list(resource, namespace, labels=narrowed("", merged_from), fields=fields)
+            selection = RowFilter(namespace, [wanted.name], narrowed("", merged_from), "")
+            namesakes = [row.obj for row in await MergedRowReader(client, resource, selection).read()]
         else:
             namesakes = list(filter(None, [await client.find(resource, namespace, wanted.name)]))
         named = namesakes[0] if namesakes else None

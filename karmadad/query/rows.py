@@ -9,6 +9,7 @@ from karmadad.api import conditions, names, wellknown
 from karmadad.api.meta import decode
 from karmadad.api.objects import GroupKind, Object, Resource, annotations_of, dig, labels_of, with_value
 from karmadad.api.work import WORK, Work, unpack
+from karmadad.core.gateway.discovery import MERGED
 from karmadad.core.matching.label_query import parse_label_query
 from karmadad.core.matching.selectors import labels_match
 from karmadad.errors import KarmadadError
@@ -21,13 +22,7 @@ from karmadad.query.session import NO_CREDENTIALS
 HOST = "Karmada"  # karmadactl's name for the host, which no member can have
 CLUSTER_ANNOTATION = f"{wellknown.OWN_PREFIX}cluster"
 # What the gateway reads from the members at its root. Events come from the host too.
-MERGED_KINDS = (
-    GroupKind("", "Pod"),
-    GroupKind("apps", "ReplicaSet"),
-    GroupKind("", "Event"),
-    GroupKind("events.k8s.io", "Event"),
-    GroupKind("metrics.k8s.io", "PodMetrics"),
-)
+MERGED_KINDS = frozenset(resource.group_kind for resource in MERGED)
 
 _TABLE = {"Accept": "application/json;as=Table;g=meta.k8s.io;v=v1,application/json"}
 
@@ -183,27 +178,44 @@ class MergedRowReader(RowReader):
         client: Client,
         resource: Resource,
         selection: RowFilter,
-        keeps: Callable[[str], bool],
+        keeps: Callable[[str], bool] = bool,
         *,
-        table: bool,
-        whole: bool,
+        table: bool = False,
+        whole: bool = False,
     ) -> None:
         """`keeps` says whether a cluster's rows are wanted."""
         super().__init__(HOST, client, resource, selection, table=table, whole=whole)
         self._keeps = keeps
+        self._names_a_template = False
 
     async def read(self) -> list[ObjectRow]:
         return await self.snapshot()  # a get would refuse a name that members share
 
+    async def snapshot(self) -> list[ObjectRow]:
+        knew = self._names_a_template
+        rows = await super().snapshot()
+        return rows if knew == self._names_a_template else await super().snapshot()
+
+    def _selectors(self) -> dict[str, str]:
+        """Asked for a name that the host has too, the gateway gives the template. Only a wider list has its copies."""
+        if len(self._selection.names) != 1:
+            return super()._selectors()
+        if self._names_a_template:
+            return wire.selectors(self._selection.labels, "")
+        # The selector for one cluster would hide the template.
+        return wire.selectors("", wire.field_equals("metadata.name", self._selection.names[0]))
+
     def _rows(self, reply: Object, *, listed: bool = False) -> list[ObjectRow]:
-        rows = (
+        rows = [
             row._replace(
                 cluster=annotations_of(row.obj).get(CLUSTER_ANNOTATION, HOST),
                 cells={column: cell for column, cell in row.cells.items() if column.name != "CLUSTER"},
             )
             for row in super()._rows(reply, listed=listed)
-        )
-        return [row for row in rows if self._keeps(row.cluster)]
+        ]
+        self._names_a_template |= len(self._selection.names) == 1 and any(row.cluster == HOST for row in rows)
+        # ReplicaSets of one name come as one object, which lists their clusters.
+        return [row for row in rows if any(map(self._keeps, row.cluster.split(",")))]
 
 
 async def rows_from_works(

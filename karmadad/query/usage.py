@@ -7,6 +7,7 @@ from typing import NamedTuple
 from karmadad.api.cluster import Cluster
 from karmadad.api.objects import Object, Resource, dig
 from karmadad.api.resources import NODE
+from karmadad.core.gateway.discovery import NODE_METRICS, POD_METRICS
 from karmadad.errors import KarmadadError
 from karmadad.kube.client import Client
 from karmadad.kube.errors import NotFound
@@ -15,9 +16,6 @@ from karmadad.query.pods import by_cluster
 from karmadad.query.rows import narrowed
 from karmadad.query.session import Answers, Session
 from karmadad.util.quantity import parse
-
-POD_METRICS = Resource("metrics.k8s.io", "v1beta1", "PodMetrics", "pods", True)
-NODE_METRICS = Resource("metrics.k8s.io", "v1beta1", "NodeMetrics", "nodes", False)
 
 
 class Consumption(NamedTuple):

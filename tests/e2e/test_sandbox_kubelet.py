@@ -3,8 +3,6 @@
 import http.client
 import re
 import ssl
-import subprocess
-from contextlib import contextmanager
 
 import pytest
 
@@ -29,23 +27,13 @@ def member(fleet, namespace):
     member.delete("v1", "Pod", "talker", namespace)
 
 
-@contextmanager
-def kubectl_running(member, *args):
-    argv = [Layout(member.kubeconfig.parent).kubectl, "--kubeconfig", member.kubeconfig, *args]
-    with subprocess.Popen(argv, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
-
-
 def test_logs_are_followed_until_the_pod_is_gone(member, namespace):
     path = f"/api/v1/namespaces/{namespace}/pods/talker/log"
     assert re.fullmatch(r"\S+Z talker on member2\n", member.request("GET", path, tailLines=1, timestamps="true"))
     assert member.request("GET", path, limitBytes=2) == "on"
     assert "not found" in member.kubectl("logs", "-n", namespace, "talker", "--previous", check=False).stderr
 
-    with kubectl_running(member, "logs", "-n", namespace, "talker", "--follow", "--tail=1") as logs:
+    with member.kubectl_running("logs", "-n", namespace, "talker", "--follow", "--tail=1") as logs:
         assert logs.stdout.readline() == "talker on member2\n"
         annotations = {LOG: "three", "sandbox.karmadad.io/previous-log": "earlier"}
         member.patch("v1", "Pod", "talker", namespace, {"metadata": {"annotations": annotations}})
@@ -71,7 +59,7 @@ def test_exec_attach_cp_and_port_forward(member, namespace, tmp_path, monkeypatc
     kubectl("cp", "talker:/tmp/there", tmp_path / "back")
     assert (tmp_path / "back").read_bytes() == content
 
-    with kubectl_running(member, "port-forward", "-n", namespace, "--address=127.0.0.1", "talker", ":80") as forward:
+    with member.kubectl_running("port-forward", "-n", namespace, "--address=127.0.0.1", "talker", ":80") as forward:
         port = int(re.search(r":(\d+) ", forward.stdout.readline())[1])
         for _ in range(2):
             connection = http.client.HTTPConnection("127.0.0.1", port, timeout=30)
