@@ -44,8 +44,9 @@ async def find_pods(
         named, pods = await _pods(client, wanted, namespace, selector)
         return [FoundPod(client.name, client, pod, pod["metadata"]["name"], named) for pod in pods]
 
+    found: Answers[list[FoundPod]]
     if await session.detect_gateway():
-        found = Answers[list[FoundPod]]({}, {})
+        found = Answers({}, {})
         named, pods = await _pods(session.host, wanted, namespace, selector, merged_from=clusters)
         for cluster, its_pods in by_cluster(pods, clusters).items():
             suffix = "" if cluster == HOST else f"@{cluster}"
