@@ -15,9 +15,9 @@ from karmadad.errors import KarmadadError
 
 if TYPE_CHECKING:
     from karmadad.query.session import Answers
-    from karmadad.query.usage import Consumption, NodeUsage, PodUsage, UsageQuery
+    from karmadad.query.usage import Consumption, NodeConsumption, PodConsumption, UsageQuery
 
-Sample = TypeVar("Sample", "PodUsage", "NodeUsage")
+Sample = TypeVar("Sample", "PodConsumption", "NodeConsumption")
 
 _PLURALS = {"pods": "pod", "po": "pod", "nodes": "node", "no": "node"}
 _UNKNOWN = "<unknown>"

@@ -36,7 +36,7 @@ class Consumption(NamedTuple):
         return total
 
 
-class PodUsage(NamedTuple):
+class PodConsumption(NamedTuple):
     """One pod's sample."""
 
     namespace: str
@@ -46,7 +46,7 @@ class PodUsage(NamedTuple):
     containers: dict[str, Consumption]
 
 
-class NodeUsage(NamedTuple):
+class NodeConsumption(NamedTuple):
     """One node's sample."""
 
     name: str
@@ -71,7 +71,7 @@ class UsageQuery(NamedTuple):
         return field_equals("metadata.name", self.name) if self.name else self.fields
 
 
-async def pod_usage(session: Session, query: UsageQuery) -> Answers[list[PodUsage]]:
+async def pod_usage(session: Session, query: UsageQuery) -> Answers[list[PodConsumption]]:
     namespace = "" if query.all_namespaces else query.namespace or session.namespace
 
     async def ask(cluster: Cluster) -> list[Object]:
@@ -88,13 +88,13 @@ async def pod_usage(session: Session, query: UsageQuery) -> Answers[list[PodUsag
     return Answers(values, found.errors)
 
 
-async def node_usage(session: Session, query: UsageQuery) -> Answers[list[NodeUsage]]:
-    async def ask(cluster: Cluster) -> list[NodeUsage]:
+async def node_usage(session: Session, query: UsageQuery) -> Answers[list[NodeConsumption]]:
+    async def ask(cluster: Cluster) -> list[NodeConsumption]:
         client = await session.require_member(cluster)
         samples = await _samples(client, NODE_METRICS, "", query.labels, query.field_selector)
         used = {sample["metadata"]["name"]: Consumption.of(sample["usage"]) for sample in samples}
         return [
-            NodeUsage(
+            NodeConsumption(
                 node["metadata"]["name"],
                 client.name,
                 used.get(node["metadata"]["name"]),
@@ -115,8 +115,10 @@ async def _samples(client: Client, resource: Resource, namespace: str, labels: s
         raise KarmadadError(f"{resource.api_version} is not served; is metrics-server installed?") from None
 
 
-def _pod(cluster: str, sample: Object) -> PodUsage:
+def _pod(cluster: str, sample: Object) -> PodConsumption:
     usage = {container["name"]: container.get("usage") or {} for container in sample.get("containers") or ()}
     containers = {name: Consumption.of(usage[name]) for name in sorted(usage)}
     metadata = sample["metadata"]
-    return PodUsage(metadata["namespace"], metadata["name"], cluster, Consumption.sum(containers.values()), containers)
+    return PodConsumption(
+        metadata["namespace"], metadata["name"], cluster, Consumption.sum(containers.values()), containers
+    )
