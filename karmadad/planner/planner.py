@@ -206,7 +206,7 @@ class Planner:
         was_placed = RECORD_ANNOTATION in followed.metadata.annotations  # a new binding may have inherited it
         last = followed if was_placed else stored
         asked, is_ours = spec, not self._why_left_alone(spec)
-        admission = await self.admissions.begin(plan.binding, spec, template, plan.since, is_scheduled=is_ours)
+        admission = await self.admissions.begin(followed, spec, template, plan.since, is_scheduled=is_ours)
         if admission and admission.holds_copies:  # so its new dependencies are not needed, and no rollout begins
             return await self._schedule_within(admission, plan, admission.with_old_size(spec), asked, template, last)
         plan.named = needed = await self._dependencies(spec, template)

@@ -16,6 +16,7 @@ from karmadad.api import conditions, wellknown
 from karmadad.api.binding import Binding, BindingSpec, ReplicaRequirements, TargetCluster
 from karmadad.api.meta import read_annotation
 from karmadad.core.bindings import is_divided, runs_once
+from karmadad.core.scheduling.record import read_record
 from karmadad.util.quantity import InvalidQuantity, milli, resource_list
 
 GRANT = f"{wellknown.OWN_PREFIX}quota-grant"
@@ -61,6 +62,8 @@ def grant_of(annotations: Mapping[str, str], spec: BindingSpec) -> QuotaGrant:
     if (stored := read_grant(annotations)) is None:
         return QuotaGrant(placed, size_of(spec))
     # A cancelled eviction may put back a share that has since been replaced. That is no grant of more.
+    if is_divisible(spec) and (record := read_record(annotations)) and record.replicas is not None:
+        placed = min(placed, record.replicas)
     return stored if spec.graceful_eviction_tasks else stored._replace(units=max(stored.units, placed))
 
 

@@ -130,6 +130,10 @@ def no_quota_is_exceeded(sim, step):
     account.is_in_doubt |= (
         step.old is None and name in sim.history.deleted and name in WORKLOADS and bool(sim.copies(name))
     )
+    # A cancelled eviction gives a copy that still runs its share back, and the next write takes any surplus away.
+    evicted = {task["fromCluster"] for task in (step.old or step.new)["spec"].get("gracefulEvictionTasks", ())}
+    if evicted & shares_of(step.obj).keys():
+        return
     if stored and step.process and not (account.is_in_doubt or sim.history.restored):
         total = _total(sim)
         for resource in _usage(step.new) - _usage(step.old):

@@ -11,6 +11,7 @@ from karmadad.api.quota import FederatedResourceQuota
 from karmadad.core.quota import assignments, grants
 from karmadad.core.quota.grants import Charge, QuotaGrant
 from karmadad.core.quota.ledger import QuotaLedger, charged_as
+from karmadad.core.scheduling.record import RECORD_ANNOTATION
 from tests.harness.quotas import quota
 
 WEB, OTHER = (Ref("apps", "Deployment", "shop", name) for name in ("web", "other"))
@@ -83,6 +84,12 @@ def test_resources_are_read_as_a_resource_quota_spells_them(name, request_name):
 @pytest.mark.parametrize("text", ["", "[]", '{"units":1,"each":{"cpu":"much"}}', '{"units":"1","each":{}}'])
 def test_a_grant_that_cannot_be_read_gives_way_to_the_placement(text):
     assert grants.grant_of({grants.GRANT: text}, spec_of(2, **needs("1"))).charge["cpu"] == 2000
+
+
+def test_a_share_that_a_cancelled_eviction_puts_back_is_not_a_grant_of_more():
+    annotations = {grants.GRANT: QuotaGrant(6, cores(1)).annotation, RECORD_ANNOTATION: '{"replicas":6}'}
+    divided = {"replicaScheduling": {"replicaSchedulingType": "Divided"}}
+    assert grants.grant_of(annotations, spec_of(2, 3, 3, replicas=10, placement=divided)).units == 6
 
 
 def test_assignments_must_fit_unless_overcommitted():

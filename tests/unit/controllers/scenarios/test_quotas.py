@@ -10,6 +10,7 @@ from tests.harness.placement import await_apis, open_crd
 from tests.harness.policies import override, put, rule
 from tests.harness.quotas import ENFORCING, Budget, quota
 from tests.harness.records import binding_of, condition
+from tests.harness.scaling import member_hpa
 from tests.harness.scenarios import FLINK, copies_of, flink
 from tests.harness.waiting import consistently, eventually
 
@@ -193,6 +194,17 @@ def test_an_edit_that_no_share_can_undo_is_held(fleet, enforced):
     consistently(lambda: parallelism() == 2, 3)
     fleet.host.apply(quota(enforced.namespace, {"pods": 3}))
     eventually(lambda: parallelism() == 3)
+
+
+def test_what_a_members_autoscaler_adds_is_charged_and_not_refused(fleet, enforced):
+    enforced.limit("2")
+    template = enforced.write("web", 2)
+    fleet.host.apply(member_hpa(template))
+    fleet.host.apply(policy(template, member_hpa(template), weights={"member1": 1}))
+    eventually(lambda: "retain-replicas" in str(fleet["member1"].get(*key_of(template))))
+    fleet["member1"].patch(*key_of(template), {"spec": {"replicas": 5}})
+    eventually(lambda: enforced.used() == "5" and fleet.host.get(*key_of(template))["spec"]["replicas"] == 5)
+    assert not enforced.refusal("web")
 
 
 def test_a_deleted_binding_keeps_its_room(scene, enforced):
