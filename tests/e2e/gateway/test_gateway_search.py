@@ -117,6 +117,8 @@ def test_rule_19_search_and_the_proxies_show_a_tenant_its_own_and_no_more(fleet,
             accounts = f"{door}/api/v1/namespaces/{own}/serviceaccounts"
             assert "member1" in where(admin.request("GET", accounts))
             assert "member1" not in where(eventually(lambda accounts=accounts: namesake.request("GET", accounts)))
+        only_theirs = "?limit=1&labelSelector=karmadad.io/cluster=member1"  # a continue token would name an object
+        assert code_of(namesake, accounts + only_theirs) == 403
         refused = [
             f"{inside}/secrets",
             f"{inside}/secrets/any",
@@ -142,6 +144,10 @@ def test_rule_19_search_and_the_proxies_show_a_tenant_its_own_and_no_more(fleet,
 
         name = tenant.request("GET", SEARCH + pods)["items"][0]["metadata"]["name"]
         assert code_of(tenant, f"{GLOBAL_PROXY}{pods}/{name}", "DELETE") == 403
+        with pytest.raises(ApiFailure, match='cannot create resource "pods/exec"'):
+            tenant.request("GET", f"{GLOBAL_PROXY}{pods}/{name}/exec", command="true")
+        door = ("--server", gateway.url + GLOBAL_PROXY, "-n", namespace)
+        assert admin.kubectl(*door, "exec", f"{name}@member1", "--", "printenv", "MEMBER") == "member1\n"
         assert code_of(admin, GLOBAL_PROXY + pods, "POST") == 405
         version = tenant.request("GET", GLOBAL_PROXY + pods)["metadata"]["resourceVersion"]
         pod = admin.request("GET", f"{GLOBAL_PROXY}{pods}/{name}@member1")

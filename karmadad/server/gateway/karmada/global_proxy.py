@@ -1,6 +1,7 @@
 """`proxying/karmada/proxy/PATH`: the host's API, in which the registered kinds are the members'."""
 
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 import orjson
@@ -15,13 +16,21 @@ from karmadad.core.gateway.registries import Slice
 from karmadad.core.gateway.requests import Attributes, attributes_of, is_long_running
 from karmadad.kube import wire
 from karmadad.server.gateway.call import Call, Route, refusal
-from karmadad.server.gateway.fanout import Reader
+from karmadad.server.gateway.fanout import Body, Reader
 from karmadad.server.gateway.host import HostRoute
-from karmadad.server.gateway.karmada.inner import check_scope, host_resource, is_merged_read, serve_merged, take_member
+from karmadad.server.gateway.karmada.inner import (
+    check_scope,
+    host_resource,
+    is_merged_read,
+    pass_back_from_member,
+    relay_to_member,
+    serve_merged,
+    take_member,
+)
 from karmadad.server.gateway.karmada.rights import ProxyRights
 from karmadad.server.gateway.karmada.search_cache import ORIGIN, SearchCache
 from karmadad.server.gateway.merged import MergedView
-from karmadad.server.gateway.relay import pass_back, relay
+from karmadad.server.gateway.namespaces import PropagatedNamespaces
 from karmadad.server.gateway.reviews import Reviews
 from karmadad.server.gateway.upstreams import MemberUpstreams
 
@@ -58,21 +67,30 @@ class GlobalProxyRoute(Route):
             return await self.host_route.relay(call, call.target)
 
         check_scope(resource, call.attributes)
-        member = take_member(call, self.upstreams.names())
-        await self.reviews.authorize(call, call.attributes)
-        view = await self._view(call, resource, member)
+        member = take_member(call, self.upstreams)
+        await self.reviews.authorize(call, _inner_right(call.attributes))
+        sees_all = await self.proxy_rights.is_administrator(call)
+        view = self._view(call, resource, member, sees_all=sees_all)
         if is_merged_read(call):
-            return await serve_merged(call, view)
+            # A member's continue token holds an object's name, which across namespaces may be a hidden one's.
+            spans_hidden = not sees_all and resource.namespaced and not call.attributes.namespace
+            return await serve_merged(call, view, paged=not spans_hidden)
         call.member, _ = await view.find(call.attributes.name)
         return await self._relay(call, grant)
 
-    async def _view(self, call: Call, resource: Resource, member: str) -> MergedView:
+    def _view(self, call: Call, resource: Resource, member: str, *, sees_all: bool) -> MergedView:
         wanted = Slice(resource, call.attributes.namespace if resource.namespaced else "")
-        may_see = await self.proxy_rights.visibility(call)
+        may_see = self.proxy_rights.visibility(sees_all=sees_all)
 
         def members() -> Mapping[str, Reader | str]:
             known = self.upstreams.readers()
-            return {name: known[name] for name in self.cache.members(wanted) if name in known and member in ("", name)}
+            names = (name for name in self.cache.members(wanted) if name in known and member in ("", name))
+            return {name: guarded(name, known[name]) for name in names}
+
+        def guarded(cluster: str, reader: Reader | str) -> Reader | str:
+            if sees_all or not wanted.namespace or isinstance(reader, str):
+                return reader
+            return _NamespaceReader(reader, self.proxy_rights.namespaces, cluster, wanted.namespace)
 
         async def visible(cluster: str, namespace: str) -> bool:
             return self.cache.is_registered(cluster, Slice(resource, namespace)) and await may_see(cluster, namespace)
@@ -85,10 +103,34 @@ class GlobalProxyRoute(Route):
         headers = await self.proxy_rights.impersonation(call.caller, grant)
         upstream = self.upstreams.get(call.member)
         if call.method not in ("PUT", "PATCH"):
-            return await relay(call, upstream, call.target, headers)
+            return await relay_to_member(call, upstream, headers)
         body = _for_member(await call.body(), call.member)
         async with upstream.forward(call.method, str(call.target), (*call.headers, *headers), body) as reply:
-            return await pass_back(call, reply)
+            return await pass_back_from_member(call, reply)
+
+
+@dataclass(frozen=True)
+class _NamespaceReader:
+    """Does not read a member's own namespace at all. Its objects would be dropped, but its pages would name them."""
+
+    reader: Reader
+    namespaces: PropagatedNamespaces
+    cluster: str
+    namespace: str
+
+    @asynccontextmanager
+    async def stream(
+        self, path: str, params: Mapping[str, str] | None = None, headers: Mapping[str, str] | None = None
+    ) -> AsyncIterator[Body]:
+        if await self.namespaces.verdict(self.cluster, self.namespace) is False:
+            raise refusal(403, f"the namespace {self.namespace} is not shown, as karmadad did not make it")
+        async with self.reader.stream(path, params, headers) as body:
+            yield body
+
+
+def _inner_right(asked: Attributes) -> Attributes:
+    """A WebSocket begins with a GET, but the right to read must not be enough to run a command."""
+    return asked._replace(verb="create") if asked.subresource in ("exec", "attach", "portforward") else asked
 
 
 def _for_member(body: bytes, member: str) -> bytes:

@@ -2,13 +2,19 @@
 
 from collections.abc import Container
 
+import aiohttp
 from aiohttp import web
 
 from karmadad.api.objects import Resource
+from karmadad.core.gateway.callers import Headers
+from karmadad.core.gateway.naming import named
 from karmadad.core.gateway.requests import Attributes
 from karmadad.kube.discovery import Discovery
+from karmadad.kube.errors import Unreachable
 from karmadad.server.gateway.call import Call, refusal
 from karmadad.server.gateway.merged import MergedView
+from karmadad.server.gateway.relay import forwarded, pass_back
+from karmadad.server.gateway.upstreams import Upstream
 
 
 def host_resource(discovery: Discovery, asked: Attributes) -> Resource | None:
@@ -25,11 +31,11 @@ def check_scope(resource: Resource, asked: Attributes) -> None:
 
 def take_member(call: Call, members: Container[str]) -> str:
     """The member that NAME@CLUSTER names, if any. The call is then one for NAME."""
-    asked, parts = call.attributes, call.target.parts
-    name, _, member = asked.name.rpartition("@")
-    if not name or member not in members or asked.name not in parts:
-        return ""
-    call.redirect(call.target._replace(parts=tuple(name if part == asked.name else part for part in parts)))
+    written = call.attributes.name
+    asked, query, member = named(call.attributes, call.target, members)
+    if member:
+        target = call.target.with_query(fieldSelector=query.get("fieldSelector"))
+        call.redirect(target._replace(parts=tuple(asked.name if part == written else part for part in target.parts)))
     return member
 
 
@@ -43,14 +49,20 @@ def is_merged_read(call: Call) -> bool:
     return False
 
 
-async def serve_merged(call: Call, view: MergedView) -> web.StreamResponse:
-    asked = call.attributes
-    if call.target.parts[3 if asked.group else 2] == "watch":  # a right to one name would reach the whole collection
-        raise refusal(400, "the old /watch/ URLs are not served across clusters; use ?watch=true")
+async def serve_merged(call: Call, view: MergedView, *, paged: bool = True) -> web.StreamResponse:
+    asked, query, _ = named(call.attributes, call.target, ())
+    if not paged:
+        query = {key: value for key, value in query.items() if key not in ("limit", "continue")}
     call.member = ",".join(view.members())
-    return await view.serve(call.request, asked.name if asked.verb == "get" else "", query_of(call))
+    return await view.serve(call.request, asked.name if asked.verb == "get" else "", query)
 
 
-def query_of(call: Call) -> dict[str, str]:
-    """The first value of each parameter, which is the one that was authorised."""
-    return dict(reversed(call.target.query))
+async def pass_back_from_member(call: Call, reply: aiohttp.ClientResponse) -> web.StreamResponse:
+    if reply.status == 401:  # kubectl would ask its user to log in
+        raise Unreachable(f"{call.member} does not accept karmadad's credentials")
+    return await pass_back(call, reply)
+
+
+async def relay_to_member(call: Call, upstream: Upstream, headers: Headers) -> web.StreamResponse:
+    async with forwarded(call, upstream, call.target, headers) as reply:
+        return await pass_back_from_member(call, reply)

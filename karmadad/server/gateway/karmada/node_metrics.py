@@ -28,7 +28,7 @@ class NodeMetricsRoute(Route):
 
     async def serve(self, call: Call) -> web.StreamResponse:
         check_scope(NODE_METRICS, call.attributes)
-        member = take_member(call, self.upstreams.names())
+        member = take_member(call, self.upstreams)
 
         def members() -> Mapping[str, Reader | str]:
             return {name: upstream for name, upstream in self.upstreams.readers().items() if member in ("", name)}

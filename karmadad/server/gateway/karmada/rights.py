@@ -61,9 +61,8 @@ class ProxyRights:
         await self.reviews.authorize(call, _EVERYTHING)  # so that a stream ends with the right
         return True
 
-    async def visibility(self, call: Call) -> Callable[[str, str], Awaitable[bool]]:
+    def visibility(self, *, sees_all: bool) -> Callable[[str, str], Awaitable[bool]]:
         """Which namespaces of which members the daemon may read for the caller."""
-        sees_all = await self.is_administrator(call)
 
         async def visible(member: str, namespace: str) -> bool:
             return sees_all or not namespace or await self.namespaces.is_visible(member, namespace)

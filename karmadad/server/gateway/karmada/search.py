@@ -23,7 +23,7 @@ from karmadad.kube import wire
 from karmadad.kube.errors import KubeError
 from karmadad.server.gateway.call import JSON, Call, Route, refusal
 from karmadad.server.gateway.fanout import split_selector, whole_number
-from karmadad.server.gateway.karmada.inner import check_scope, host_resource, query_of
+from karmadad.server.gateway.karmada.inner import check_scope, host_resource
 from karmadad.server.gateway.karmada.registry_status import RegistryStatusController
 from karmadad.server.gateway.karmada.rights import ProxyRights
 from karmadad.server.gateway.karmada.search_cache import CachedSlice, SearchCache
@@ -64,7 +64,8 @@ class SearchRoute(Route):
         check_scope(resource, asked)
         wanted = Slice(resource, asked.namespace if resource.namespaced else "")
         query = _CacheQuery(call, self.cache, wanted, self.clusters.names())
-        return await query.answer(await self.proxy_rights.visibility(call))
+        sees_all = await self.proxy_rights.is_administrator(call)
+        return await query.answer(self.proxy_rights.visibility(sees_all=sees_all))
 
 
 class _CacheQuery:
@@ -74,7 +75,7 @@ class _CacheQuery:
         self._call = call
         self._cache = cache
         self._wanted = wanted
-        self._limit = whole_number(query_of(call), "limit")
+        self._limit = whole_number(dict(reversed(call.target.query)), "limit")
         labels, clusters = split_selector(call.target.get("labelSelector"))
         chosen = {name for name in fleet if labels_match(clusters, {CLUSTER: name})}
         self._members = [name for name in cache.members(wanted) if name in chosen]
