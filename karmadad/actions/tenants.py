@@ -41,7 +41,7 @@ _WRITABLE = {
     "policy.karmada.io": ["overridepolicies", "propagationpolicies"],
 }
 _READABLE = {
-    "": ["events", "limitranges", "resourcequotas"],
+    "": ["events", "limitranges", "replicationcontrollers", "resourcequotas"],
     "events.k8s.io": ["events"],
     "metrics.k8s.io": ["pods"],
     "policy.karmada.io": ["federatedresourcequotas"],

@@ -1,7 +1,11 @@
 """Asks the host who a caller is and what they may do. No answer means no."""
 
+import asyncio
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar
+from weakref import WeakValueDictionary
 
 import anyio
 
@@ -17,6 +21,8 @@ from karmadad.runtime.logs import Outage, get_logger
 from karmadad.server.gateway.call import Call, refusal
 from karmadad.server.gateway.host import HostUpstreams
 from karmadad.server.gateway.listener import ClientAuthority
+
+T = TypeVar("T")
 
 REVIEW_TIMEOUT = 10.0
 
@@ -38,6 +44,7 @@ class Reviews:
         self._callers = RecentAnswers[bytes, Caller](self.settings.cache_for)  # by the token's digest
         self._verdicts = RecentAnswers[bytes, bool](self.settings.cache_for)
         self._strangers = RateLimiter[str | None](self.settings.limits.rate, self.settings.limits.burst)
+        self._asking = WeakValueDictionary[tuple[str, bytes], asyncio.Lock]()
         self._outage = Outage(_log, "asking the host about the gateway's callers")
 
     async def authenticate(self, call: Call) -> Caller:
@@ -48,13 +55,9 @@ class Reviews:
         return caller
 
     async def allows(self, caller: Caller, attributes: Attributes) -> bool:
-        spec, now = {**caller.for_review(), **attributes.for_review()}, anyio.current_time()
+        spec = {**caller.for_review(), **attributes.for_review()}
         key = hashlib.sha256(wire.encode(spec)).digest()  # a name or a path can be kilobytes long
-        verdict = self._verdicts.get(key, now)
-        if verdict is None:
-            verdict = (await self._review(_ACCESS_REVIEWS, spec)).get("allowed") is True
-            self._verdicts.put(key, verdict, now)
-        return verdict
+        return await self._ask(self._verdicts, key, _ACCESS_REVIEWS, spec, lambda status: status.get("allowed") is True)
 
     async def authorize(self, call: Call, attributes: Attributes) -> None:
         """Raises Forbidden unless the caller has the right. If they lose it later, the call is ended."""
@@ -80,22 +83,31 @@ class Reviews:
     async def _owner_of_token(self, call: Call) -> Caller | None:
         if not (call.token.isascii() and call.token.isprintable()):
             return None
-        key, now = hashlib.sha256(call.token.encode()).digest(), anyio.current_time()
-        caller = self._callers.get(key, now)
-        if caller is None:
-            if key not in self._callers and call.caller is ANONYMOUS:
-                self.admit_stranger(call)
-            status = await self._review(_TOKEN_REVIEWS, {"token": call.token})
-            caller = callers.from_token_review(status) or ANONYMOUS
-            self._callers.put(key, caller, now)
-        return caller
+        key, spec = hashlib.sha256(call.token.encode()).digest(), {"token": call.token}
+        if key not in self._callers and call.caller is ANONYMOUS:
+            self.admit_stranger(call)
+        return await self._ask(
+            self._callers, key, _TOKEN_REVIEWS, spec, lambda status: callers.from_token_review(status) or ANONYMOUS
+        )
 
-    async def _review(self, path: str, spec: Object) -> Object:
+    async def _ask(
+        self, answers: RecentAnswers[bytes, T], key: bytes, path: str, spec: Object, read: Callable[[Object], T]
+    ) -> T:
+        """A recent answer, or else a new one. Those who need the same one share a review."""
+        if (answer := answers.get(key, anyio.current_time())) is not None:
+            return answer
+        problem: object = f"no answer in {REVIEW_TIMEOUT:g}s"
         try:
-            reply = await self.host.as_daemon.request("POST", path, body={"spec": spec}, timeout=REVIEW_TIMEOUT)
-            status: Object = wire.decode(reply, "the host").get("status") or {}
+            with anyio.move_on_after(REVIEW_TIMEOUT):
+                async with self._asking.setdefault((path, key), asyncio.Lock()):
+                    if (answer := answers.get(key, now := anyio.current_time())) is None:
+                        reply = await self.host.as_daemon.request("POST", path, body={"spec": spec})
+                        answer = read(wire.decode(reply, "the host").get("status") or {})
+                        answers.put(key, answer, now)
+                        self._outage.recovered()
+                    return answer
+            self.host.as_daemon.discard_connections()
         except KubeError as error:
-            self._outage.failed(error)
-            raise refusal(503, "the gateway cannot ask the host who you are and what you may do") from None
-        self._outage.recovered()
-        return status
+            problem = error
+        self._outage.failed(problem)
+        raise refusal(503, "the gateway cannot ask the host who you are and what you may do")

@@ -174,6 +174,7 @@ async def test_a_callers_lists_wait_for_each_other_and_for_nobody_elses(tmp_path
                 await asyncio.sleep(0)
             assert await scene.code() == await scene.code("/api/v1/pods", {"Authorization": "Bearer grace"}) == 200
             assert len(scene.passed) == LISTS_AT_ONCE + 2
+            assert len(scene.reviews) == 5  # requests that arrive together share theirs
 
 
 async def test_strangers_cannot_keep_the_host_busy(tmp_path):
