@@ -62,6 +62,13 @@ scheduler:
   unschedulableThreshold: 5m    # that a pod must be unschedulable before its replica moves
   assumeFor: 5m                 # that room stays reserved for replicas whose pods have not appeared
 
+services:                       # across clusters
+  minInterval: 200ms            # between writes of one Service's endpoints to one member
+  countInterval: 30s            # that a status waits if only its counts have changed
+  withdrawAfter: 1m             # of silence, after which a member's endpoints are withdrawn
+  drainDelay: 2s                # from the withdrawal of a workload's endpoints to its removal
+  drainTimeout: 1m              # the longest that a removal waits for that
+
 autoscaling:                    # FederatedHPAs
   syncPeriod: 15s               # between readings of the members' metrics
   timeout: 5s                   # for a member to answer

@@ -172,6 +172,16 @@ groups:
           description: "The daemon's log says why."
 
   # Only a daemon with an embedded host serves these metrics.
+  - name: karmadad-services
+    rules:
+      - alert: KarmadadEndpointsStale
+        expr: karmadad_shared_services{job="karmadad", state=~"Behind|Unheard"} > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.member_cluster }} is {{ $labels.state }} in {{ $value }} shared Services, so endpoints may be stale."
+          description: "`karmadad status` lists them, with the reason."
+
   - name: karmadad-autoscaling
     rules:
       - alert: KarmadadAutoscalerMetricsMissing

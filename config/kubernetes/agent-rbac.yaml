@@ -85,6 +85,12 @@ kind: Role
 metadata: {name: karmadad-agent, namespace: karmada-es-MEMBER}
 rules:
   # BEGIN generated: namespaced kinds
+  - apiGroups: [networking.karmada.io]
+    resources: [endpointreports]
+    verbs: [list, watch]
+  - apiGroups: [networking.karmada.io]
+    resources: [endpointreports/status]
+    verbs: [update]
   - apiGroups: [autoscaling.karmada.io]
     resources: [metricsreports]
     verbs: [list, watch]

@@ -12,7 +12,7 @@ apiVersion: v1
 kind: ServiceAccount
 metadata: {name: karmadad, namespace: karmada-system}
 ---
-# Templates are watched, claimed with a patch and given their status. None is created.
+# Templates are watched, claimed with a patch and given their status. Only an import's Service is created.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: karmadad-templates}
@@ -50,6 +50,12 @@ rules:
       - services/status
       - statefulsets/status
     verbs: [patch]
+  - apiGroups: [""]  # a ServiceImport's derived Service
+    resources: [services]
+    verbs: [create, delete]
+  - apiGroups: [discovery.k8s.io]  # those that a user has written for it
+    resources: [endpointslices]
+    verbs: [get, list, watch, patch]
   - apiGroups: [batch]  # ttlSecondsAfterFinished
     resources: [jobs]
     verbs: [delete]
@@ -92,6 +98,9 @@ rules:
   - apiGroups: [autoscaling.karmada.io]
     resources: [cronfederatedhpas/status]
     verbs: [update, patch]
+  - apiGroups: [networking.karmada.io]
+    resources: [endpointreports]
+    verbs: [get, list, watch, create, update, delete]
   - apiGroups: [autoscaling.karmada.io]
     resources: [federatedhpas]
     verbs: [get, list, watch, patch]
@@ -101,6 +110,9 @@ rules:
   - apiGroups: [autoscaling.karmada.io]
     resources: [metricsreports]
     verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [networking.karmada.io]
+    resources: [multiclusteringresses]
+    verbs: [get, list, watch]
   - apiGroups: [config.karmada.io]
     resources: [resourceinterpretercustomizations]
     verbs: [get, list, watch]
@@ -131,12 +143,33 @@ rules:
   - apiGroups: [apps.karmada.io]
     resources: [workloadrebalancers/status]
     verbs: [update, patch]
+  - apiGroups: [remedy.karmada.io]
+    resources: [remedies]
+    verbs: [get, list, watch]
   - apiGroups: [search.karmada.io]
     resources: [resourceregistries]
     verbs: [get, list, watch]
   - apiGroups: [search.karmada.io]
     resources: [resourceregistries/status]
     verbs: [update, patch]
+  - apiGroups: [networking.karmada.io]
+    resources: [multiclusterservices]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [networking.karmada.io]
+    resources: [multiclusterservices/status]
+    verbs: [patch]
+  - apiGroups: [multicluster.x-k8s.io]
+    resources: [serviceexports]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [multicluster.x-k8s.io]
+    resources: [serviceexports/status]
+    verbs: [patch]
+  - apiGroups: [multicluster.x-k8s.io]
+    resources: [serviceimports]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [multicluster.x-k8s.io]
+    resources: [serviceimports/status]
+    verbs: [patch]
   - apiGroups: [work.karmada.io]
     resources: [works]
     verbs: [get, list, watch, create, update, patch, delete]
@@ -185,15 +218,21 @@ rules:
       - clusters.cluster.karmada.io
       - clustertaintpolicies.policy.karmada.io
       - cronfederatedhpas.autoscaling.karmada.io
+      - endpointreports.networking.karmada.io
       - federatedhpas.autoscaling.karmada.io
       - federatedresourcequotas.policy.karmada.io
       - metricsreports.autoscaling.karmada.io
+      - multiclusteringresses.networking.karmada.io
+      - multiclusterservices.networking.karmada.io
       - overridepolicies.policy.karmada.io
       - propagationpolicies.policy.karmada.io
+      - remedies.remedy.karmada.io
       - resourcebindings.work.karmada.io
       - resourceinterpretercustomizations.config.karmada.io
       - resourceinterpreterwebhookconfigurations.config.karmada.io
       - resourceregistries.search.karmada.io
+      - serviceexports.multicluster.x-k8s.io
+      - serviceimports.multicluster.x-k8s.io
       - workloadrebalancers.apps.karmada.io
       - works.work.karmada.io
   - apiGroups: [admissionregistration.k8s.io]

@@ -12,6 +12,9 @@ rules:
     resourceNames: [agents.karmadad.io]
     verbs: [create, patch]
   # BEGIN generated: rights that it only passes on
+  - apiGroups: [networking.karmada.io]
+    resources: [endpointreports/status]
+    verbs: [update]
   - apiGroups: [autoscaling.karmada.io]
     resources: [metricsreports/status]
     verbs: [update]

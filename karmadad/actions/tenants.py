@@ -36,6 +36,8 @@ _WRITABLE = {
     "autoscaling": ["horizontalpodautoscalers"],
     "autoscaling.karmada.io": ["cronfederatedhpas", "federatedhpas"],
     "batch": ["cronjobs", "jobs"],
+    "multicluster.x-k8s.io": ["serviceexports", "serviceimports"],
+    "networking.karmada.io": ["multiclusteringresses", "multiclusterservices"],
     "networking.k8s.io": ["ingresses", "networkpolicies"],
     "policy": ["poddisruptionbudgets"],
     "policy.karmada.io": ["overridepolicies", "propagationpolicies"],

@@ -55,6 +55,8 @@ class Kind(NamedTuple):
     # What does not work without the kind, as a plural. If this is set, the daemon runs on a host that lacks the CRD or
     # refuses it these verbs, as one may after an upgrade. Cache such a kind with `OptionalKind`.
     needed_for: str = ""
+    # Other products serve it too. Its objects are templates, and their CRD is used as it is.
+    is_standard: bool = False
 
     @property
     def crd_name(self) -> str:

@@ -46,6 +46,7 @@ OWN_PREFIX = "karmadad.io/"
 FLEET = "karmadad.io/fleet"  # the fleet that owns the object
 HASH = "karmadad.io/hash"  # of the manifest that was applied
 REVISION = "karmadad.io/revision"  # orders manifests, so that an older one is never applied
+RELEASED = "karmadad.io/released"  # ServiceExport: it came from the host, though it is not managed any more
 CREATED = "karmadad.io/created"  # karmadad made the object, and did not adopt it
 
 # karmadad's own annotations on the host.

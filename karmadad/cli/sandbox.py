@@ -77,7 +77,8 @@ def up(
     Example:
       karmadad sandbox up --members 2 --nodes count=1,cpu=4
     """
-    members = _with_nodes(numbered_members(count, controllers=controllers, metrics=metrics), node_groups)
+    numbered = numbered_members(count, controllers=controllers, metrics=metrics, endpoints=True)
+    members = _with_nodes(numbered, node_groups)
     binaries = Binaries.locate(folder, kubernetes_version)
     names = [HOST, *(member.name for member in members)]
     click.echo(f"Starting {', '.join(names)} ...", err=True)

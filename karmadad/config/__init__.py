@@ -15,6 +15,7 @@ from karmadad.config.clusters import (
     MemberFailover,
 )
 from karmadad.config.gateway import GatewayLimits, GatewaySettings
+from karmadad.config.services import ServiceSettings
 from karmadad.config.settings import (
     NOTIFIED_EVENTS,
     WEBHOOK_URL_RULE,
@@ -58,6 +59,7 @@ __all__ = [
     "NotificationSettings",
     "RenewalSettings",
     "SchedulerSettings",
+    "ServiceSettings",
     "Skip",
     "Timers",
     "Tracing",

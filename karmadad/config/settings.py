@@ -19,6 +19,7 @@ from karmadad.config.autoscaling import AutoscalingSettings
 from karmadad.config.clusters import ConfiguredCredentials, Host, Member
 from karmadad.config.gateway import GatewaySettings
 from karmadad.config.section import LABEL_RULE, Section
+from karmadad.config.services import ServiceSettings
 from karmadad.core.gates import Gates, InvalidGate
 from karmadad.core.matching.skipping import DEFAULT_NAMESPACES, InvalidSkip, Skips
 from karmadad.runtime.settings import (
@@ -228,6 +229,7 @@ class Config(Section, frozen=True, kw_only=True, dict=True):  # the dict holds t
     gateway: GatewaySettings | None = None
     scheduler: SchedulerSettings = SchedulerSettings()
     autoscaling: AutoscalingSettings = AutoscalingSettings()
+    services: ServiceSettings = ServiceSettings()
     skip: Skip = field(default_factory=Skip)
     concurrency: Concurrency = Concurrency()
     timers: Timers = Timers()

@@ -55,6 +55,7 @@ class Installer(Controller[str]):
 
     def __post_init__(self) -> None:
         self._optional = {kind.crd_name for kind in declared_kinds() if kind.needed_for}
+        self._standard = {kind.crd_name for kind in declared_kinds() if kind.is_standard}
         # Nothing waits for the optional kinds, so they go first, to be served by the time that the others are.
         ordered = sorted(crds.definitions(), key=lambda each: each["metadata"]["name"] not in self._optional)
         self._wanted = {definition["metadata"]["name"]: crds.hashed(definition) for definition in ordered}
@@ -107,6 +108,8 @@ class Installer(Controller[str]):
                     raise
                 _log.warning("not allowed to install; going on without", kind=resource.kind, name=name, error=error)
             return
+        if name in self._standard and not crds.version_of(present):
+            return  # somebody else installed it
         # An older schema would have the API server drop the newer fields from every object that is written.
         if crds.version_of(present) > crds.VERSION:
             _log.warning("a newer karmadad installed it; using it as it is", kind=resource.kind, name=name)

@@ -11,6 +11,7 @@ from karmadad.controllers.caches.kinds import WatchedKinds
 from karmadad.controllers.census import Census
 from karmadad.controllers.cluster.lifecycle import ClusterLifecycle
 from karmadad.controllers.cluster.registration import Registration
+from karmadad.controllers.cluster.remedies import RemedyController
 from karmadad.controllers.cluster.status import ClusterStatusController, HeartbeatController
 from karmadad.controllers.cron.controller import CronController
 from karmadad.controllers.deletions.controller import DeletionHoldController
@@ -32,6 +33,12 @@ from karmadad.controllers.role import Role
 from karmadad.controllers.rollouts.controller import PolicyRolloutController
 from karmadad.controllers.scheduling.scheduler import Scheduler
 from karmadad.controllers.scheduling.turns import Turns
+from karmadad.controllers.services.ingresses import IngressReviewer
+from karmadad.controllers.services.lifecycle import DerivedServiceController, MultiClusterServiceFinalizer
+from karmadad.controllers.services.reports import EndpointReporter, EndpointRequester
+from karmadad.controllers.services.router import EndpointRouter
+from karmadad.controllers.services.status import ServiceStatusController
+from karmadad.controllers.services.writer import EndpointWriter, LeftoverFinder
 from karmadad.controllers.status.controller import StatusController
 from karmadad.controllers.work.handwritten import HandwrittenWorks
 from karmadad.controllers.work.pull import PullController
@@ -44,7 +51,7 @@ from karmadad.runtime.events import Recorder
 from karmadad.runtime.manager import Manager
 from karmadad.runtime.metrics import Metrics
 
-_SHARED = (Registration, HeartbeatController, ClusterStatusController, EventWriter)
+_SHARED = (Registration, HeartbeatController, ClusterStatusController, EventWriter, EndpointWriter, LeftoverFinder)
 
 DAEMON = (
     *_SHARED,
@@ -64,12 +71,19 @@ DAEMON = (
     QuotaController,
     CronController,
     ReplicaSyncer,
+    MultiClusterServiceFinalizer,
+    DerivedServiceController,
+    EndpointRouter,
+    EndpointRequester,
+    ServiceStatusController,
+    RemedyController,
+    IngressReviewer,
     PolicyReviewer,
     ExtensionReviewer,
     JobExpiry,
     Census,
 )
-AGENT = (*_SHARED, PullController, MetricsReporter)
+AGENT = (*_SHARED, PullController, MetricsReporter, EndpointReporter)
 
 
 def configured(config: Config) -> list[type]:

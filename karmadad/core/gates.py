@@ -8,7 +8,7 @@ from karmadad.errors import KarmadadError
 from karmadad.util.text import suggestion
 
 # Karmada's gates for features that karmadad lacks. Turning them off is accepted, so a list of gates can carry over.
-UNSUPPORTED = ("CustomizedClusterResourceModeling", "MultiClusterService")
+UNSUPPORTED = ("CustomizedClusterResourceModeling",)
 
 _BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 
@@ -32,6 +32,7 @@ class Gates:
     multiple_pod_templates_scheduling: bool = True
     workload_affinity: bool = True
     scheduling_overcommit_protection: bool = True
+    multi_cluster_service: bool = True
     federated_quota_enforcement: bool = False  # it would stop workloads that run today
 
     @classmethod

@@ -232,6 +232,8 @@ class Applier:
         live = as_object(stored)
         annotations, foreign = annotations_of(live), ownership.foreign_owner(live, self.fleet)
         shared = bool(foreign) and ownership.is_shareable(live, self.fleet)
+        if foreign and ownership.is_members_own_standard(live):
+            return Synced(live)
         if foreign and not ownership.may_overwrite(step.manifest, step.work):
             if step.ref.group_kind == ownership.NAMESPACE:
                 return Synced(live)  # a namespace that is already there is used as it is

@@ -12,6 +12,7 @@ from karmadad.core.matching.claims import Claim
 from karmadad.core.matching.precedence import Match, PolicyIndex
 from karmadad.core.matching.skipping import Skips
 from karmadad.core.rollout.projection import PolicyRollout
+from karmadad.core.services import membership
 
 
 class Claimed(NamedTuple):
@@ -49,6 +50,21 @@ class Needs(NamedTuple):
             return cls([], [], set())
         members = {each.metadata.name for each in clusters if not each.metadata.deletion_timestamp}
         return cls([dependencies.required_everywhere(members)] if members else [], [], members)
+
+    def with_sharing(self, service: Object, members: membership.Membership, skips: Skips) -> "Needs":
+        """A MultiClusterService needs its Service on every provider and consumer, beside any that a policy names."""
+        namespace, is_barred = Ref.of(service).namespace, membership.why_not_shared(service, skips)
+        return self.with_shared_entry(None if is_barred else membership.required_by(namespace, members))
+
+    def with_stored_sharing(self, stored: Binding | None) -> "Needs":
+        """For when nothing is known of the MultiClusterService."""
+        entry = membership.stored_entry(stored.spec) if stored else None
+        return self.with_shared_entry(entry) if entry else self
+
+    def with_shared_entry(self, entry: RequiredBy | None) -> "Needs":
+        entries = [each for each in self.required_by if each.name != membership.SHARED] + ([entry] if entry else [])
+        following = self.following.union(each.name for each in entry.clusters) if entry else self.following
+        return Needs(sorted(entries, key=lambda each: each.name), self.parents, following)
 
 
 class PolicyChoice(NamedTuple):

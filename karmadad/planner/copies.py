@@ -26,6 +26,7 @@ from karmadad.core.rollout.progress import read_progress
 from karmadad.core.rollout.projection import LACKING_REASON, lacks
 from karmadad.core.rollout.revisions import Revision
 from karmadad.core.scheduling.jobs import was_placed_before
+from karmadad.core.services.membership import is_shared_on, marked_as_shared
 from karmadad.core.works import removal_of
 from karmadad.errors import KarmadadError
 from karmadad.interpret.chain import Interpreters
@@ -239,6 +240,8 @@ class CopyPlanner:
         scaling = MemberScalingPlanner(self.fleet, self.interpreters)
         if is_left_to_members(binding) and await scaling.keeps_its_count(binding, cluster, previous):
             obj = retaining(obj)
+        if is_shared_on(binding.spec, cluster):
+            obj = marked_as_shared(obj)
         if source.revision:
             annotations = {**annotations, wellknown.ROLLOUT_REVISION: source.revision}
         if self.config.gates.stateful_failover_injection and (state := departures.preserved_labels(binding.spec)):

@@ -19,6 +19,7 @@ from karmadad.core.failover.eviction import CannotEvict
 from karmadad.core.failover.failback import DrainPhase
 from karmadad.core.failover.outages import Availability
 from karmadad.core.quota.grants import as_granted, is_refused
+from karmadad.core.services.membership import is_shared_on
 from karmadad.planner.planner import BindingPlan
 from karmadad.planner.snapshot import FleetSnapshot
 
@@ -93,6 +94,8 @@ class DrainForecast:
             return _Step("Done")
         if order.is_workload(spec) and order.has_finished(binding, member):
             return _Step("Stays", "it has run to completion")
+        if is_shared_on(spec, member):
+            return _Step("Stays", "its MultiClusterService names the cluster")
         has_share = member in _shares(spec.clusters) and not binding.metadata.deletion_timestamp
         step = await self._evict(binding) if has_share else self._departure(binding)
         if step.state not in UNDER_WAY:

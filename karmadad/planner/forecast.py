@@ -17,6 +17,7 @@ from karmadad.core.clusters import unready_reason
 from karmadad.core.matching import dependencies
 from karmadad.core.quota.grants import QUOTA_EXCEEDED
 from karmadad.core.rollout.progress import read_progress
+from karmadad.core.services.membership import membership
 from karmadad.core.status import CopyState
 from karmadad.core.works import Outcome
 from karmadad.planner.claims import Claimed, Needs
@@ -65,7 +66,9 @@ async def forecast(
             else:
                 candidates = (parents.get(ref, {}) | parents.get(ref._replace(name=""), {})).values()
                 needing = [p for p in candidates if dependencies.needed_on(p, template) and not skips.object(template)]
-                needs = Needs.of_parents(template, needing, is_following)
+                needs = Needs.of_parents(template, needing, is_following).with_stored_sharing(stored.get(ref))
+            if shared := fleet.shared_services.get(ref):
+                needs = needs.with_sharing(template, membership(shared.spec, fleet.clusters.values()), skips)
             if ref in stored or claims[ref].active or needs.required_by:
                 plan = await _through_stages(fleet, claims[ref], needs, stored.get(ref))
                 if plan.scheduled and plan.scheduled.reason == QUOTA_EXCEEDED:

@@ -10,6 +10,7 @@ from karmadad.api.cluster import Cluster
 from karmadad.api.objects import GroupKind, Object, Ref
 from karmadad.api.override import OverridePolicy
 from karmadad.api.policy import PropagationPolicy
+from karmadad.api.services import MultiClusterService
 from karmadad.api.work import Work
 from karmadad.config import Config
 from karmadad.core.clusters import is_released
@@ -58,6 +59,7 @@ class FleetSnapshot:
     explain: bool = False  # estimate every cluster's room, even where it makes no difference
     clock: Clock = field(default_factory=Clock)
     selection: SelectionPlugins | None = None
+    shared_services: Mapping[Ref, MultiClusterService] = field(default_factory=dict)  # by their Service
     autoscaled: Mapping[Ref, str] = field(default_factory=dict)  # by their targets, the names of FederatedHPAs
     ledger: QuotaLedger = field(default_factory=QuotaLedger)  # of the quotas to enforce
 

@@ -32,6 +32,9 @@ INTERPRETATION = (INTERPRETER_CUSTOMIZATION, INTERPRETER_WEBHOOK_CONFIGURATION)
 OWN_KINDS = {resource.group_kind: resource for resource in (*PROPAGATION, *OVERRIDE, *INTERPRETATION)}
 # Those that only a running daemon acts on, such as autoscalers.
 _DAEMON_KINDS = {kind.resource.group_kind: kind.resource for kind in declared_kinds() if kind.needed_for}
+# Members may have a controller of their own for these, so they are pushed wherever they are served.
+_STANDARD_KINDS = {kind.resource.group_kind for kind in declared_kinds() if kind.is_standard}
+_NEEDS_DAEMON = "only a running daemon can act on it; apply it to a host instead"
 
 # A bad name would otherwise be reported as one that no policy selects. Other groups, such as RBAC's, allow more.
 _STRICTLY_NAMED = ("", "apps", "batch")
@@ -124,10 +127,9 @@ def bundle_of(
     `hooks` are the Helm commands whose hooks were asked for, and `allowed` the namespaces that are not to be skipped.
     """
     defined = (resource for manifest in manifests for resource in defined_by(manifest.obj))
-    kinds = {
-        (each.api_version, each.kind): each
-        for each in (*served, *defined, *OWN_KINDS.values(), *_DAEMON_KINDS.values())
-    }
+    available = [*served, *defined]
+    kinds = {(each.api_version, each.kind): each for each in (*available, *OWN_KINDS.values(), *_DAEMON_KINDS.values())}
+    as_templates = _STANDARD_KINDS.intersection(each.group_kind for each in available)
     bundle, problems, unwanted_hooks = Bundle(), [], []
     for manifest in manifests:
         resource = kinds.get((manifest.obj["apiVersion"], manifest.obj["kind"]))
@@ -145,10 +147,14 @@ def bundle_of(
             problems.append(f"{manifest.where()}: {ref} is already defined at {first.where()}")
             continue
         bundle.origins[ref] = manifest
-        if ref.group_kind in _DAEMON_KINDS:
+        if ref.group_kind in as_templates and not for_daemon:
+            bundle.warnings.append(
+                f"{bundle.about(ref)}: a push copies no endpoints, so the members' controller has to"
+            )
+        if ref.group_kind in _DAEMON_KINDS and ref.group_kind not in as_templates:
             bundle.for_daemon[ref] = obj
             if not for_daemon:
-                problems.append(f"{bundle.about(ref)}: only a running daemon can act on it; apply it to a host instead")
+                problems.append(f"{bundle.about(ref)}: {_NEEDS_DAEMON}")
             continue
         faults: Iterable[Fault] = (
             _add_own(bundle, obj) if ref.group_kind in OWN_KINDS else _add_template(bundle, obj, skips)

@@ -16,6 +16,7 @@ from karmadad.api.meta import InvalidObject, M, decode
 from karmadad.api.objects import Object, Ref, Resource, annotations_of, labels_of, with_value
 from karmadad.api.policy import CLUSTER_PROPAGATION_POLICY, PROPAGATION_POLICY, PropagationPolicy
 from karmadad.api.quota import FEDERATED_RESOURCE_QUOTA, FederatedResourceQuota
+from karmadad.api.services import MULTI_CLUSTER_SERVICE, MultiClusterService
 from karmadad.api.work import WORK, Work, unpack
 from karmadad.config import Config
 from karmadad.controllers.caches.policy_revisions import PolicyRevisions
@@ -33,6 +34,7 @@ from karmadad.core.rollout.policy_revisions import is_staged_whole, policy_name
 from karmadad.core.rollout.progress import read_own_progress
 from karmadad.core.rollout.projection import PolicyRollout, lacks
 from karmadad.core.rollout.revisions import Revision
+from karmadad.core.services.membership import is_cross_cluster
 from karmadad.interpret.configured import ConfiguredInterpreters
 from karmadad.interpret.hooks import Operation
 from karmadad.kube.client import Client
@@ -96,6 +98,7 @@ async def _preview(
         crons = await host.optional(bundle, CRON_FEDERATED_HPA, CronFederatedHPA)
         review_schedules(bundle, crons, autoscalers, environment.clock.now())
         quotas = await host.optional(bundle, FEDERATED_RESOURCE_QUOTA, FederatedResourceQuota)
+        shared = await host.optional(bundle, MULTI_CLUSTER_SERVICE, MultiClusterService)
         fleet = FleetSnapshot(
             host.clusters,
             config,
@@ -105,6 +108,11 @@ async def _preview(
             stored_works=host.works,
             priority_classes=await host.priority_classes(bundle),
             versions_of=host.discovery.versions,
+            shared_services={
+                Ref(*resources.SERVICE.group_kind, ref.namespace, ref.name): each
+                for ref, each in shared.items()
+                if config.gates.multi_cluster_service and is_cross_cluster(each)
+            },
             autoscaled={hpa.target: key.name for key, hpa in autoscalers.items()},
             ledger=ledger_for(bundle, quotas, host.bindings, enforced=config.gates.federated_quota_enforcement),
             clock=environment.clock,
@@ -186,6 +194,8 @@ class _HostObjects:
 
         kinds = bundle.policies.kinds() | {(obj["apiVersion"], obj["kind"]) for obj in bundle.templates.values()}
         kinds |= {(each.spec.resource.api_version, each.spec.resource.kind) for each in self.bindings.values()}
+        if any(ref.group_kind == MULTI_CLUSTER_SERVICE.group_kind for ref in bundle.for_daemon):
+            kinds.add((resources.SERVICE.api_version, resources.SERVICE.kind))
         selected = {resources.CRD, *filter(None, (self.discovery.resource(*kind) for kind in kinds))}
         for resource in kinds_in_reach(bundle.policies.with_wildcard(), self.discovery, self._skips):
             with suppress(Forbidden):  # a wildcard does without the kinds that may not be read

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from karmadad.api import admission, names, resources
+from karmadad.api.endpoints import ENDPOINT_SLICE
 from karmadad.api.kinds import READ, declared_kinds
 from karmadad.api.objects import Object, Resource
 
@@ -52,6 +53,7 @@ def on_host(*, installed: bool, electing: bool) -> Iterator[Right]:
     for verb in ("get", "list", "create", "delete"):
         yield Right(verb, "", "secrets", names.SYSTEM_NAMESPACE, without_it="staged rollouts cannot store revisions")
     yield from _rights(resources.EVENT, "create", "patch", without_it="no event is recorded")
+    yield from _rights(resources.SERVICE, "create", "delete", without_it="ServiceImports get no derived Service")
     yield from _rights(resources.API_SERVICE, "get")
     yield from _rights(resources.API_SERVICE, *READ, without_it="new APIs are noticed late")
     yield from _rights(resources.CRD, "get", *READ)
@@ -106,6 +108,8 @@ def on_member(kinds: Iterable[Resource]) -> Iterator[Right]:
     for kind in (resources.NODE, resources.POD):
         yield from _rights(kind, *READ)
     yield from _rights(resources.RESOURCE_QUOTA, *READ, without_it="quotas do not limit estimates of room")
+    unshared = "its Services cannot be shared with other clusters"
+    yield from _rights(ENDPOINT_SLICE, *READ, "create", "update", "delete", without_it=unshared)
     for kind in (resources.CRD, resources.API_SERVICE):
         yield from _rights(kind, *READ, without_it="new APIs are noticed late")
     for kind in (resources.NAMESPACE, *kinds):

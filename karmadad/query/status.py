@@ -27,6 +27,7 @@ from karmadad.query.liveness import DaemonState, FleetActivity, daemon_state, la
 from karmadad.query.quotas import QuotaState
 from karmadad.query.scaling import scaling_notes
 from karmadad.query.schedules import ScheduleState
+from karmadad.query.services import SharedServiceState
 from karmadad.query.unpropagated import HostSearch
 
 HEALTHY = "Healthy"
@@ -97,6 +98,7 @@ class FleetReport(Model, frozen=True, kw_only=True):
     need_attention: list[WorkloadState]
     applications: list[ApplicationState]
     unpropagated: HostSearch
+    services: list[SharedServiceState] = []  # noqa: RUF012
     autoscalers: list[AutoscalerState] = []  # noqa: RUF012
     schedules: list[ScheduleState] = []  # noqa: RUF012
     quotas: list[QuotaState] = []  # noqa: RUF012
@@ -108,6 +110,7 @@ class WorkloadReport(Model, frozen=True, kw_only=True):
     daemon: DaemonState
     paused: bool
     workload: WorkloadState
+    services: list[SharedServiceState] = []  # noqa: RUF012
     autoscalers: list[AutoscalerState] = []  # noqa: RUF012
     schedules: list[ScheduleState] = []  # noqa: RUF012
     quotas: list[QuotaState] = []  # noqa: RUF012 - those of its namespace

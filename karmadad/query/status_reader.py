@@ -23,6 +23,7 @@ from karmadad.query import records, status
 from karmadad.query.kinds import Wanted
 from karmadad.query.liveness import FleetActivity, by_address, read_activity
 from karmadad.query.scaling import SCALING_KINDS, ScalingStates, read_scaling
+from karmadad.query.services import SHARING_KINDS, read_shared_services, shared_service_states
 from karmadad.query.session import Session
 from karmadad.query.status import StatusReport
 from karmadad.query.unpropagated import HostSearch, find_unpropagated
@@ -47,11 +48,14 @@ async def read_status(session: Session, wanted: Wanted | None = None, namespace:
     sources, binding = await _subject(session, wanted, namespace, sees_clusters=clusters is not None)
     if binding:
         scaling = await read_scaling(session, sources[0][1], [binding], binding.spec.resource.ref)
-        return replace(status.workload_report(activity, clusters, binding, Clock().now()), **scaling._asdict())
+        services = await read_shared_services(session, about=binding.spec.resource.ref)
+        one = status.workload_report(activity, clusters, binding, Clock().now())
+        return replace(one, services=services, **scaling._asdict())
     bound = [each for kind, scope in sources for each in await records.read_all(session, kind, Binding, scope)]
     unpropagated = await find_unpropagated(session, sources[0][1], {each.spec.resource.ref for each in bound})
     scaling = await read_scaling(session, sources[0][1], bound)
-    return replace(status.fleet_report(activity, clusters, bound, unpropagated, Clock().now()), **scaling._asdict())
+    report = status.fleet_report(activity, clusters, bound, unpropagated, Clock().now())
+    return replace(report, services=await read_shared_services(session, sources[0][1]), **scaling._asdict())
 
 
 async def watch_status(
@@ -73,16 +77,22 @@ async def watch_status(
         OptionalInformer(host, kind, partial(decode, model=model), namespace=sources[0][1])
         for kind, model in SCALING_KINDS
     ]
+    sharing = [
+        OptionalInformer[Any](host, kind, partial(decode, model=model), namespace=sources[0][1])
+        for kind, model in SHARING_KINDS.items()
+    ]
 
     def report(found: StatusReport) -> None:
-        scaling = ScalingStates.of([each.values() for each in optional], bound, one.spec.resource.ref if one else None)
-        on_report(replace(found, **scaling._asdict()))
+        about = one.spec.resource.ref if one else None
+        scaling = ScalingStates.of([each.values() for each in optional], bound, about)
+        services = shared_service_states((obj for each in sharing for obj in each.values()), about)
+        on_report(replace(found, services=services, **scaling._asdict()))
 
     def has_loaded() -> bool:
-        answered = (each.answered.is_set() or each.error for each in optional)
+        answered = (each.answered.is_set() or each.error for each in (*optional, *sharing))
         return all(informer.synced.is_set() for informer in informers) and all(answered)
 
-    async with beside(*(informer.run for informer in (*informers, *optional))):
+    async with beside(*(informer.run for informer in (*informers, *optional, *sharing))):
         while not has_loaded():
             if error := next((informer.error for informer in informers if informer.error), ""):
                 raise KarmadadError(f"cannot watch the host: {error}")

@@ -33,6 +33,7 @@ from karmadad.core.restarts import read_restarts
 from karmadad.core.rollout.projection import LACKING_REASON, lacks
 from karmadad.core.scheduling import relevance
 from karmadad.core.scheduling.request import Decision, Request
+from karmadad.core.services.membership import SHARED
 from karmadad.errors import KarmadadError
 from karmadad.interpret.chain import Interpreters
 from karmadad.kube.errors import Forbidden
@@ -46,6 +47,7 @@ from karmadad.query.held_removals import how_to_take_back, namespace_under_hold
 from karmadad.query.kinds import Wanted
 from karmadad.query.liveness import DaemonState, FleetActivity, daemon_state, read_activity
 from karmadad.query.scaling import read_scaling, scaling_notes
+from karmadad.query.services import read_shared_services
 from karmadad.query.session import Session
 from karmadad.runtime.clock import Clock
 from karmadad.runtime.informer import as_object
@@ -142,6 +144,7 @@ async def explain(session: Session, wanted: Wanted, namespace: str = "") -> Expl
     notes += [note for each in autoscalers for note in (each.summary, *each.problems, *each.remarks)]
     notes += [note for each in schedules for note in (each.summary, *each.problems)]
     notes += scaling_notes(binding) if binding else []
+    notes += [note for each in await read_shared_services(session, about=ref) for note in each.notes]
     if ref.group_kind == ownership.NAMESPACE:
         notes += await namespace_under_hold(session, template, facts.activity)
     elif binding and deletions.held_on(binding):
@@ -365,6 +368,7 @@ def _clusters(
     outcomes = {outcome.cluster: outcome for outcome in decision.explanation} if decision else {}
     for name in sorted({*outcomes, *targets}):
         outcome, needing = outcomes.get(name), [p.name for p in spec.required_by for c in p.clusters if c.name == name]
+        needing = ["its MultiClusterService" if each == SHARED else each for each in needing]
         reasons = [f"needed by {', '.join(needing)}"] if needing else []
         reasons += [LACKING_REASON] if name in targets and lacks(facts.binding, name) else []
         reasons += status.remarks(facts.binding, name, facts.clusters.get(name))

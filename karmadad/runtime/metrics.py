@@ -110,6 +110,13 @@ class AutoscalingMeters(NamedTuple):
     missing: Gauge
 
 
+class ServiceMeters(NamedTuple):
+    """What Services across clusters do."""
+
+    slice_writes: Counter
+    members: Gauge
+
+
 class Metrics:
     """An attribute is named after its metric, less any `karmada_` or `karmadad_` prefix, `_total` and `_seconds`."""
 
@@ -274,6 +281,14 @@ class Metrics:
     def notifications(self) -> Counter:
         """Likewise served only where there are receivers."""
         return self._counter("karmadad_notifications", "Attempts to post a message.", "receiver", "result")
+
+    @cached_property
+    def services(self) -> ServiceMeters:
+        """Likewise served only once a Service is shared."""
+        return ServiceMeters(
+            self._counter("karmadad_endpoint_slice_writes", "Writes of copied EndpointSlices.", _MEMBER),
+            self._gauge("karmadad_shared_services", "Shared Services, by a member's state in them.", _MEMBER, "state"),
+        )
 
     @cached_property
     def autoscaling(self) -> AutoscalingMeters:

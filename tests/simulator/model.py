@@ -11,7 +11,8 @@ from tests.harness import builders
 NAMESPACES = ("shop", "lab")
 APPLICATION_NAMESPACE = "app"  # features/policy_rollouts.py has its own model of what is there
 AUTOSCALED_NAMESPACE = "elastic"  # and so has features/member_autoscalers.py
-SEPARATE_NAMESPACES = APPLICATION_NAMESPACE, AUTOSCALED_NAMESPACE
+SHARED_NAMESPACE = "mesh"  # and features/services.py
+SEPARATE_NAMESPACES = APPLICATION_NAMESPACE, AUTOSCALED_NAMESPACE, SHARED_NAMESPACE
 WORKLOADS = {
     "web0": ("Deployment", "shop"),
     "web1": ("Deployment", "shop"),

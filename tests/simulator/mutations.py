@@ -39,6 +39,20 @@ class Mutation(NamedTuple):
 
 MUTATIONS = (
     Mutation(
+        "a-copied-slice-outlives-its-source",
+        "karmadad/core/services/slices.py",
+        "for each in copies if each.source[0] in order.kept}",
+        "for each in copies}",
+        features=("services",),
+    ),
+    Mutation(
+        "endpoints-are-withdrawn-before-the-first-list",
+        "karmadad/core/services/routing.py",
+        "kept=[name for name in unheard if name != own] if consumes else [],",
+        "kept=[],",
+        features=("services",),
+    ),
+    Mutation(
         "an-autoscaler-forgets-its-window",
         "karmadad/core/autoscaling/behavior.py",
         "if _is_within(window, until, now))]",

@@ -124,7 +124,7 @@ members:
 """
     config = load(text.replace("\n", "\r\n"), "utf-16")
     assert config.health == HealthSettings(interval=90, timeout=2, failure_threshold=0.5, success_threshold=7)
-    assert config.gates == Gates(failover=False)
+    assert config.gates == Gates(failover=False, multi_cluster_service=False)
     assert [(member.name, member.region) for member in config.members] == [("a", "eu"), ("b", "eu")]
 
 

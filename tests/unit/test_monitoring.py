@@ -25,7 +25,7 @@ QUERIES = [target["expr"] for panel in PANELS for target in panel.get("targets",
 
 def test_every_metric_of_our_own_has_a_panel_and_no_query_names_another():
     metrics = Metrics()
-    assert metrics.autoscaling and metrics.cron_firings
+    assert metrics.services and metrics.autoscaling and metrics.cron_firings
     assert metrics.etcd and metrics.backups and metrics.notifications
     served = set(re.findall(r"^# TYPE (karmadad_\w+)", metrics.render().decode(), re.MULTILINE))
 

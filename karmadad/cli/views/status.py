@@ -12,6 +12,7 @@ from karmadad.api.objects import Ref
 from karmadad.cli.common.output import Cell, Coloured, age, print_line, print_models, print_table
 from karmadad.cli.views.autoscalers import AUTOSCALER_HEADERS, autoscaler_row, print_autoscaler
 from karmadad.cli.views.scaling import QUOTA_HEADERS, SCHEDULE_HEADERS, quota_row, schedule_row
+from karmadad.cli.views.services import SERVICE_HEADERS, print_shared_service, service_row
 from karmadad.query.applications import ApplicationState
 from karmadad.query.liveness import DaemonState
 from karmadad.query.status import (
@@ -85,6 +86,9 @@ def _print_fleet(report: FleetReport, now: datetime) -> None:
         print_line()
         headers = ["APPLICATION", "HEALTHY", "REPLICAS", "ROLLOUT", "CLUSTERS"]
         _print_some(headers, report.applications, _application_row)
+    if report.services:
+        print_line()
+        _print_some(SERVICE_HEADERS, sorted(report.services, key=lambda each: not each.problems), service_row)
     if report.autoscalers:
         print_line()
         _print_some(AUTOSCALER_HEADERS, sorted(report.autoscalers, key=lambda each: not each.problems), autoscaler_row)
@@ -188,6 +192,8 @@ def _print_workload(report: WorkloadReport, now: datetime) -> None:
     if state.copies:
         print_line()
         print_table(["CLUSTER", "DESIRED", "READY", "STATE", "REASON"], [_copy_row(copy, now) for copy in state.copies])
+    for shared in report.services:
+        print_shared_service(shared)
 
 
 def _copy_row(copy: CopyReport, now: datetime) -> list[Cell]:

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from karmadad.api import wellknown
 from karmadad.api.binding import Binding
 from karmadad.api.objects import GroupKind, Object, Ref
+from karmadad.api.resources import SERVICE
 from karmadad.config import Config
 from karmadad.controllers.caches.bindings import Bindings
 from karmadad.controllers.caches.clusters import Clusters
 from karmadad.controllers.caches.policies import Propagations
+from karmadad.controllers.caches.services import SharedServices
 from karmadad.controllers.caches.templates import Templates
 from karmadad.core.apply.ownership import NAMESPACE
 from karmadad.core.matching import dependencies
@@ -30,6 +32,7 @@ class Requirements:
     policies: Propagations
     bindings: Bindings
     clusters: Clusters
+    services: SharedServices
     config: Config
 
     def __post_init__(self) -> None:
@@ -40,9 +43,11 @@ class Requirements:
         self._finalized: set[str] = set()  # the UIDs of parent bindings whose copies are all gone
         self._deleted: dict[tuple[str, str], str] = {}  # the latest of those that left no copy running, by address
         self.bindings.subscribe(self._binding_changed)
+        self.services.multi_cluster.needs_changed.connect(self.changed)
 
     def kinds(self) -> set[GroupKind]:
-        return {key.group_kind for key in self._parents.keys()}  # noqa: SIM118 - an Index is not a dict
+        needed = {key.group_kind for key in self._parents.keys()}  # noqa: SIM118 - an Index is not a dict
+        return needed.union(self.services.kinds())
 
     def of(self, template: Object, stored: Binding | None) -> Needs:
         key = Ref.of(template)
@@ -65,7 +70,9 @@ class Requirements:
             and (entry.namespace, entry.name) not in self._deleted
         ]
         needs = Needs.of_parents(template, parents, self._follows_its_template)
-        return needs._replace(required_by=sorted([*needs.required_by, *unaccounted], key=lambda entry: entry.name))
+        needs = needs._replace(required_by=sorted([*needs.required_by, *unaccounted], key=lambda entry: entry.name))
+        is_service = key.group_kind == SERVICE.group_kind
+        return self.services.multi_cluster.with_needs(needs, template, stored) if is_service else needs
 
     def needed_by(self, parent: Binding) -> Iterator[Ref]:
         """The parent's dependencies that exist, or that may turn out to."""

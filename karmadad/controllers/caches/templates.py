@@ -178,6 +178,11 @@ class Templates(Cache):
         definition = await self._host.definition(resource) if missing and resource else None
         return missing if definition and dig(definition, *STRATEGY) != "Webhook" else []
 
+    def record(self, created: Object) -> None:
+        """Caches a template that karmadad itself has created."""
+        if informer := self._informers.get(GroupKind.of(created)):
+            informer.record(created)
+
     async def patch(self, template: Object, patch: Object | list[Object], *, subresource: str = "") -> Object:
         """Patches the template in the version that it is given in."""
         key, resource = Ref.of(template), self._host.discovery.resource(template["apiVersion"], template["kind"])

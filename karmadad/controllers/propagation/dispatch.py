@@ -18,6 +18,7 @@ from karmadad.controllers.members.running import Members
 from karmadad.controllers.propagation.gate import Held, Kept, RemovalGate
 from karmadad.controllers.propagation.planning import CachedCopyPlanner
 from karmadad.controllers.propagation.prerequisites import Prerequisites
+from karmadad.controllers.services import handover
 from karmadad.controllers.tracker import CopyPhase, CopyTracker, TrackedCopy
 from karmadad.core import bindings, restarts, works
 from karmadad.core.apply.ownership import may_overwrite
@@ -70,6 +71,7 @@ class Dispatcher:
     gate: RemovalGate
     prerequisites: Prerequisites
     users: ObjectUsers
+    endpoints: handover.EndpointHandover
     requeue: Requeue
     recorder: Recorder
     config: Config
@@ -168,7 +170,11 @@ class Dispatcher:
         if copy.error:
             event = "ApplyOverridePolicyFailed" if isinstance(copy.error, OverrideError) else "SyncWorkFailed"
             self.recorder.warning(template_of(binding), event, f"For cluster {cluster}: {copy.error}")
-        if copy.remove:
+        is_ordered = previous is not None and works.removal_of(previous)
+        if copy.remove and not is_ordered and self.endpoints.must_wait(binding, cluster):
+            await self._hold(run, binding, cluster, CopyPlan(previous, handover.REASON))
+            self.requeue(run.key, handover.RECHECK)
+        elif copy.remove:
             await self.remove(run, binding, cluster, previous, _how_to_remove(binding, cluster, previous))
         elif copy.work is None or copy.held or copy.is_problem:
             await self._hold(run, binding, cluster, copy)

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from karmadad.api import names, wellknown
 from karmadad.api.binding import Binding
-from karmadad.api.objects import Object, Ref, annotations_of, dig
+from karmadad.api.endpoints import COPIERS, MANAGED_BY
+from karmadad.api.objects import Object, Ref, annotations_of, dig, labels_of
 from karmadad.api.work import Work, unpack
 from karmadad.core.apply import ownership
 from karmadad.core.bindings import footprint
@@ -15,7 +16,7 @@ def is_copy(obj: Object, fleet: str, manager: str) -> bool:
     """Whether this fleet put the object there, and it is not on its way out.
 
     Controllers pass an object's labels and annotations on to what they derive from it, so the stamp alone proves
-    nothing: the object must also have been written by our field manager.
+    nothing: the object must also have been written by our field manager. Copied endpoints have no record on the host.
     """
     managers = {entry.get("manager") for entry in dig(obj, "metadata", "managedFields", default=())}
     return (
@@ -23,6 +24,7 @@ def is_copy(obj: Object, fleet: str, manager: str) -> bool:
         and annotations_of(obj).get(wellknown.FLEET) == fleet
         and (not managers or manager in managers)
         and not obj["metadata"].get("deletionTimestamp")
+        and labels_of(obj).get(MANAGED_BY) not in COPIERS.values()
     )
 
 

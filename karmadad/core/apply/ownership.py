@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from karmadad.api import wellknown
 from karmadad.api.objects import GroupKind, Object, annotations_of, dig, labels_of
+from karmadad.api.services import SERVICE_EXPORT, SERVICE_IMPORT
 from karmadad.api.work import Work
 from karmadad.core.matching.claims import CLAIM_ANNOTATIONS, CLAIM_LABELS
 
@@ -14,6 +15,7 @@ HOLDS_DATA = frozenset(
     {NAMESPACE, DEFINITION, GroupKind("", "PersistentVolumeClaim"), GroupKind("", "PersistentVolume")}
 )
 
+_STANDARD_DEFINITIONS = {f"{each.plural}.{each.group}" for each in (SERVICE_EXPORT, SERVICE_IMPORT)}
 _PUSH = "push/"
 _LABELS = (*CLAIM_LABELS, wellknown.MANAGED, wellknown.BINDING_ID, wellknown.CLUSTER_BINDING_ID, wellknown.WORK_ID)
 _ANNOTATIONS = (
@@ -58,6 +60,11 @@ def is_shareable(obj: Object, fleet: str) -> bool:
     return GroupKind.of(obj) in (NAMESPACE, DEFINITION) and owner.startswith(_PUSH) and fleet.startswith(_PUSH)
 
 
+def is_members_own_standard(obj: Object) -> bool:
+    """Whether it is the member's own CRD for ServiceExports or ServiceImports, which another product may rely on."""
+    return GroupKind.of(obj) == DEFINITION and obj["metadata"]["name"] in _STANDARD_DEFINITIONS and not is_managed(obj)
+
+
 def may_overwrite(manifest: Object, work: Work) -> bool:
     chosen = {**work.metadata.annotations, **annotations_of(manifest)}.get(wellknown.CONFLICT_RESOLUTION)
     return chosen == "overwrite"
@@ -75,13 +82,14 @@ def stamped(manifest: Object, work: Work, annotations: Mapping[str, str]) -> Obj
 
 
 def release_patch(obj: Object) -> Object:
-    """The merge patch that takes every mark of ours off the object."""
+    """The merge patch that takes our marks off the object. An export must not come to pass for the member's own."""
+    is_export = GroupKind.of(obj) == SERVICE_EXPORT.group_kind
     annotations = [key for key in annotations_of(obj) if key in _ANNOTATIONS or key.startswith(wellknown.OWN_PREFIX)]
     return {
         "metadata": {
             "resourceVersion": obj["metadata"]["resourceVersion"],
             "labels": dict.fromkeys(key for key in labels_of(obj) if key in _LABELS),
-            "annotations": dict.fromkeys(annotations),
+            "annotations": dict.fromkeys(annotations) | ({wellknown.RELEASED: "true"} if is_export else {}),
         }
     }
 

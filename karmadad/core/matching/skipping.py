@@ -42,7 +42,7 @@ class Skips:
     def __init__(self, namespaces: Iterable[str] = DEFAULT_NAMESPACES, apis: Iterable[str] = ()) -> None:
         """`namespaces` are regexes for whole names. `apis` take the forms of Karmada's --skipped-propagating-apis."""
         self._namespaces = [_RESERVED_NAMESPACES, *map(_compile, namespaces)]
-        own_groups = {kind.resource.group for kind in declared_kinds()}
+        own_groups = {kind.resource.group for kind in declared_kinds() if not kind.is_standard}
         entries = (entry.strip() for listed in (*own_groups, *_ALWAYS_SKIPPED, *apis) for entry in listed.split(";"))
         self._apis = {api for entry in entries if entry for api in _parse_apis(entry)}
 

@@ -76,7 +76,7 @@ def _is_own(ref: Ref, obj: Object) -> bool:
     if _is_karmada_group(ref.group) or not labels_of(obj).keys().isdisjoint((wellknown.SYSTEM, wellknown.REVISION_OF)):
         return True
     if ref.kind == "CustomResourceDefinition":
-        return _is_karmada_group(ref.name)
+        return _is_karmada_group(ref.name) or wellknown.DEFINITIONS_VERSION in annotations_of(obj)
     if ref.group_kind == ("", "Namespace"):
         return ref.name in _OWN_NAMESPACES or ref.name.startswith("karmada-es-")
     if ref.group == _RBAC and any(dig(each, "namespace") in _OWN_NAMESPACES for each in obj.get("subjects") or ()):

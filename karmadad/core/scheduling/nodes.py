@@ -32,6 +32,7 @@ class Node(NamedTuple):
     taints: tuple[Taint, ...]
     allocatable: dict[str, int]
     ready: bool | None  # None until its kubelet has reported
+    ranges: tuple[str, ...] = ()  # of its pods' addresses, where the network sets them
 
     @classmethod
     def of(cls, node: Object) -> Self:
@@ -45,7 +46,8 @@ class Node(NamedTuple):
         conditions = dig(node, "status", "conditions", default=())
         ready = next((c["status"] == "True" for c in conditions if c["type"] == "Ready"), None)
         allocatable = dict(amounts(dig(node, "status", "allocatable", default={})))
-        return cls(node["metadata"]["name"], labels_of(node), tuple(taints), allocatable, ready)
+        ranges = tuple(dig(node, "spec", "podCIDRs", default=()))
+        return cls(node["metadata"]["name"], labels_of(node), tuple(taints), allocatable, ready, ranges)
 
     @property
     def usable(self) -> bool:

@@ -236,8 +236,9 @@ class SandboxCluster:
         if self._member is None:
             programs["controllers"] = commands.controller_manager(binaries, self.kubeconfig, commands.HOST_CONTROLLERS)
         elif self._member.controllers:
+            names = [*_MEMBER_CONTROLLERS, *(["endpointslice"] if self._member.endpoints else [])]
             programs["controllers"] = [
-                *commands.controller_manager(binaries, self.kubeconfig, _MEMBER_CONTROLLERS),
+                *commands.controller_manager(binaries, self.kubeconfig, names),
                 f"--service-account-private-key-file={self._signing_key}",
                 f"--root-ca-file={self._authority.certificate}",
                 f"--flex-volume-plugin-dir={self._directory / 'volume-plugins'}",  # the default is under /usr

@@ -45,6 +45,7 @@ class MemberSpec(msgspec.Struct, frozen=True):
     controllers: bool = True
     kubernetes_version: str = ""  # fetched from conda-forge; by default it runs the sandbox's programs
     metrics: bool = False  # whether it serves the metrics APIs from the start; that takes controllers
+    endpoints: bool = False  # whether its controllers include the one for EndpointSlices
 
     def node_manifests(self) -> list[Object]:
         sizes = [nodes for nodes in self.nodes for _ in range(nodes.count)]
@@ -52,7 +53,10 @@ class MemberSpec(msgspec.Struct, frozen=True):
 
 
 def numbered_members(
-    count: int, nodes: Nodes | None = None, *, controllers: bool = True, metrics: bool = False
+    count: int, nodes: Nodes | None = None, *, controllers: bool = True, metrics: bool = False, endpoints: bool = False
 ) -> list[MemberSpec]:
     names = (f"member{number}" for number in range(1, count + 1))
-    return [MemberSpec(name, (nodes or Nodes(),), controllers, metrics=metrics and controllers) for name in names]
+    return [
+        MemberSpec(name, (nodes or Nodes(),), controllers, metrics=metrics and controllers, endpoints=endpoints)
+        for name in names
+    ]
