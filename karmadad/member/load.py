@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 import anyio
+import anyio.lowlevel
 from msgspec.structs import replace
 
 from karmadad.api.federated_hpa import (
@@ -42,6 +43,7 @@ from karmadad.util.quantity import InvalidQuantity
 _MAX_NAMESPACES = 8  # with more, one watch and one list cover the whole member
 _PATIENCE = 0.05  # between looks at a member or a cache that is still starting
 _MAX_MESSAGE = 300
+_BATCH = 100  # targets that are worked through between turns of the event loop
 
 
 @dataclass
@@ -97,7 +99,12 @@ class LoadReader:
         pods = PodIndex(pod for informer in self._pods.values() for pod in informer.values())
         selected = [pods.select(each.query.namespace, each.selector) if each.selector else [] for each in targets]
         answer = partial(self._answer, replies, times, self._clock.precise().timestamp())
-        return list(map(answer, targets, selected, _sharers(targets, selected)))
+        readings = []
+        for reading in map(answer, targets, selected, _sharers(targets, selected)):
+            readings.append(reading)
+            if len(readings) % _BATCH == 0:
+                await anyio.lowlevel.checkpoint()
+        return readings
 
     def _is_starting(self) -> bool:
         health = self._member.health
@@ -113,7 +120,9 @@ class LoadReader:
         """Each is taken from the member's copy, which an override may have changed."""
         copies = self._member.executor.objects.informers()
         to_ask: list[tuple[_Target, Resource, object]] = []
-        for target in targets:
+        for count, target in enumerate(targets, 1):
+            if count % _BATCH == 0:
+                await anyio.lowlevel.checkpoint()
             key = target.ref
             of_kind = (each for each in copies if each.resource.group_kind == key.group_kind)
             found = next(

@@ -1,7 +1,11 @@
 """FederatedHPAs on members that run pods and serve metrics: the whole story, and Kubernetes' own HPA as a judge."""
 
-import pytest
+from pathlib import Path
 
+import pytest
+import yaml
+
+from karmadad.api.kinds import declared_kinds
 from karmadad.local.sandbox.spec import MemberSpec, Nodes
 from tests.harness.api import key_of
 from tests.harness.autoscaling import (
@@ -17,9 +21,10 @@ from tests.harness.autoscaling import (
 )
 from tests.harness.builders import definition, deployment, manifest, policy, stateful_set
 from tests.harness.daemon import member_entries
-from tests.harness.fleet import started_fleet
+from tests.harness.fleet import Fleet, started_fleet
 from tests.harness.waiting import consistently, eventually
 
+ROOT = Path(__file__).parents[2]
 WINDOW = 8
 SETTINGS = {"autoscaling": {"syncPeriod": "1s", "downscaleStabilization": WINDOW, "cpuInitializationPeriod": 0}}
 
@@ -101,6 +106,7 @@ SAMPLES = {
     "within": ([cpu()], {"cpu": ["54m"] * 4}, None),
     "within-below": ([cpu()], {"cpu": ["45m"] * 4}, None),
     "beyond": ([cpu()], {"cpu": ["56m"] * 4}, None),
+    "on-the-edge": ([cpu()], {"cpu": ["55m"] * 4}, None),
     "uneven": ([cpu(70)], {"cpu": ["13m", "250m", "99m", "71m"]}, None),
     "idle": ([cpu()], {"cpu": ["20m"] * 4}, None),
     "missing-down": ([cpu()], {"cpu": ["10m", "10m", "10m", None]}, None),
@@ -208,3 +214,44 @@ def test_a_custom_kind_is_scaled_by_the_pods_that_its_scale_subresource_selects(
     member.patch(*key_of(pool), {"status": {"size": 2, "pods": "app=workers"}}, subresource="status")
     fleet.set_load("deployment/workers", namespace, cpu="150m")
     eventually(lambda: member.get(*key_of(pool))["spec"] == {"size": 3})
+
+
+def test_a_daemon_and_an_agent_run_on_older_roles_and_scale_once_those_are_upgraded(
+    fleet, start_daemon, namespace, tmp_path
+):
+    optional = {kind.resource.plural for kind in declared_kinds() if kind.needed_for}
+    member, web = fleet["member3"], deployment("web", namespace, requests={"cpu": "100m"})
+
+    def grant(name, *, older):
+        text = (ROOT / "config/kubernetes" / name).read_text().replace("MEMBER", member.name)
+        for obj in yaml.safe_load_all(text):
+            if older and "rules" in obj:
+                obj["rules"] = [rule for rule in obj["rules"] if rule["resources"][0].split("/")[0] not in optional]
+            host.apply(obj)
+
+    def login(account, namespace):
+        kubeconfig = yaml.safe_load(host.kubeconfig.read_text())
+        kubeconfig["users"][0]["user"] = {"token": host.kubectl("create", "token", account, "-n", namespace).strip()}
+        (tmp_path / account).write_text(yaml.safe_dump(kubeconfig))
+        return {"host": {"kubeconfig": tmp_path / account}, "fleet": "upgraded", **SETTINGS}
+
+    with started_fleet(tmp_path / "host", []) as alone:
+        host = alone.host
+        grant("rbac.yaml", older=True)
+        daemon = start_daemon(alone, **login("karmadad", "karmada-system"))
+        grant("agent-rbac.yaml", older=True)
+        agent = start_daemon(
+            Fleet(host, [member]), command="agent", **login("agent-member3-account", "karmada-cluster")
+        )
+        host.create_namespace(namespace)
+        for obj in (web, policy(web), autoscaler(web)):
+            host.create(obj)
+        eventually(lambda: ready([member], web) == {member.name: 1}, timeout=60)
+        assert all("not allowed to watch" in each.logs() for each in (daemon, agent))
+
+        fleet.set_load("deployment/web", namespace, cpu="150m")
+        for name in ("rbac.yaml", "agent-rbac.yaml"):
+            grant(name, older=False)
+        eventually(lambda: ready([member], web) == {member.name: 3}, timeout=60)
+        agent.stop()
+        daemon.stop()

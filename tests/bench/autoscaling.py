@@ -15,25 +15,27 @@ from tests.harness.autoscaling import autoscaler
 
 PERIOD = 15
 MEMBERS = ("a", "b", "c")
-AT_TARGET = 50  # millicores: half of what a simulated pod requests
+LOW, HIGH = 46.5, 53.5  # millicores, each within the tolerance around half of what a simulated pod requests
 
 
 async def measure(scenario, periods):
     size = len(scenario.templates)
     with simulation(scenario.directory) as simulated:
-        members = [simulated.member(name, usage=[AT_TARGET]) for name in MEMBERS]
+        members = [simulated.member(name, usage=[LOW]) for name in MEMBERS]
         with default_daemon(scenario, members=members, plugins=METERED) as daemon:
             daemon.start(wait=False)
             await until_settled(scenario)
             await until_quiet(daemon)
+            print("the first delivery, before there is any FederatedHPA:")
+            await show_stalls(daemon)
             without = memory(daemon, "VmRSS")
             await in_parallel(lambda each: scenario.host.create(FEDERATED_HPA, autoscaler(each)), scenario.templates)
             await until(lambda: (daemon.metric("karmadad_autoscaler_passes_total", result="success") or 0) >= size)
             await until_quiet(daemon)
-            await _observe(f"{size} FederatedHPAs, every sample a little different", scenario, daemon, periods)
+            await _observe(f"{size} FederatedHPAs, every sample a little different", scenario, daemon, 1)
             for name in MEMBERS:
-                simulated.post(name, "settings", {"usage": [AT_TARGET * 0.93, AT_TARGET * 1.07]})
-            await _observe("every metric moves by 15% in every period", scenario, daemon, max(1, periods // 2))
+                simulated.post(name, "settings", {"usage": [LOW, HIGH]})
+            await _observe("every metric moves by 14% in every period", scenario, daemon, periods)
             show("memory that they add, MiB", memory(daemon, "VmRSS") - without)
             assert daemon.metric("karmadad_autoscaler_rescales_total") is None, "the load was to be within tolerance"
 
@@ -58,6 +60,6 @@ async def _observe(title, scenario, daemon, periods):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=int, default=1000, help="the number of FederatedHPAs")
-    parser.add_argument("--periods", type=int, default=4, help="for how many periods to measure")
+    parser.add_argument("--periods", type=int, default=2, help="for how many periods to measure the moving load")
     arguments = parser.parse_args()
     on_fresh_fleet(lambda scenario: measure(scenario, arguments.periods), arguments.size, members=0)

@@ -34,7 +34,7 @@ class Tolerance(NamedTuple):
     up: float
 
     def allows(self, ratio: float) -> bool:
-        return 1 - ratio <= self.down and ratio - 1 <= self.up
+        return 1 - self.down <= ratio <= 1 + self.up
 
 
 class Proposal(NamedTuple):

@@ -127,6 +127,7 @@ async def handle(request):
     match path:
         case ["settings"]:
             cluster.settings |= await request.json()
+            cluster.scrapes = 0
             return reply({"deployments": len(cluster.deployments)})
         case ["churn"]:
             for index in range(0, cluster.settings["pods"], 100):

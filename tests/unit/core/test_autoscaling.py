@@ -66,7 +66,9 @@ EXAMPLES = {
     "1": (spec_of(), 4, load_of(used(100, 100), used(100, 100)), 8, "DesiredWithinRange"),
     "2 above": (spec_of(), 4, load_of(used(*[54] * 4)), 4, ""),
     "2 below": (spec_of(), 4, load_of(used(*[45] * 4)), 4, ""),
-    "2 beyond": (spec_of(), 4, load_of(used(*[55] * 4)), 5, ""),
+    # By a float's last bit Karmada gets 5, where Kubernetes 1.34 stays at 4.
+    "2 on the edge": (spec_of(), 4, load_of(used(*[55] * 4)), 4, ""),
+    "2 beyond": (spec_of(), 4, load_of(used(*[56] * 4)), 5, ""),
     "3": (spec_of(), 3, load_of(used(75, 75, 75), used(75, 75, 75), duplicated=True), 5, ""),
     "4": (spec_of(), 6, load_of(used(80, 80, 80), DOWN, shares=[3, 3]), 10, "MetricsMissing"),
     "5": (spec_of(), 4, load_of(used(10, 10), used(10, None)), 3, "AllClustersReported"),
