@@ -13,7 +13,7 @@ from tests.harness.builders import deployment, policy, service, stateful_set
 from tests.harness.command_line import karmadad
 from tests.harness.daemon import member_entries
 from tests.harness.fleet import started_fleet
-from tests.harness.records import condition
+from tests.harness.records import CLUSTER, condition
 from tests.harness.services import (
     copied,
     export_of,
@@ -38,6 +38,8 @@ def fleet(tmp_path_factory):
 
 def start(fleet, start_daemon, pull, **config):
     """Returns the daemon, and the agent of the members in `pull` if there are any."""
+    for name in (each.name for each in fleet.members if fleet.host.find(*CLUSTER, each.name)):
+        fleet.host.patch(*CLUSTER, name, "", {"spec": {"syncMode": "Pull" if name in pull else "Push"}})
     pushed = [each for each in fleet.members if each.name not in pull]
     daemon = start_daemon(fleet, members=member_entries(pushed), **config)
     return daemon, pull and start_daemon(fleet, command="agent", members=member_entries(map(fleet.__getitem__, pull)))
