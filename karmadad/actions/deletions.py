@@ -1,5 +1,7 @@
 """Ends the deletion guard's hold: stores an operator's decision on it, which the daemon then carries out."""
 
+from datetime import datetime
+
 import anyio
 from msgspec.structs import replace
 
@@ -16,13 +18,19 @@ from karmadad.runtime.clock import Clock
 
 _POLL = 0.2
 _ATTEMPTS = 10
+_ENDED = "the hold has just ended; `karmadad deletions list` shows whether there is another"
 
 
 async def decide_deletions(
-    session: Session, decision: GuardVerdict, *, wait: float = 30, dry_run: bool = False
+    session: Session, decision: GuardVerdict, *, wait: float = 30, since: datetime | None = None, dry_run: bool = False
 ) -> HeldDeletions:
-    """`decision` is CONFIRMED or KEPT. Returns what was held, once the daemon has ended the hold or `wait` is over."""
+    """`decision` is CONFIRMED or KEPT. Returns what was held, once the daemon has ended the hold or `wait` is over.
+
+    With `since`, only the hold that began then is decided.
+    """
     held = await read_held_deletions(session)
+    if since and (held.hold is None or held.hold.since != since):
+        raise KarmadadError(_ENDED)
     if held.hold and not dry_run:
         await _store(session, held.hold, decision)
         await _wait_for_daemon(session, held.hold, wait)
@@ -34,7 +42,7 @@ async def _store(session: Session, listed: DeletionHold, decision: GuardVerdict)
         namespace = await session.system_namespace()
         hold = deletions.hold_of(namespace)
         if namespace is None or hold is None or hold.since != listed.since:
-            raise KarmadadError("the hold has just ended; `karmadad deletions list` shows whether there is another")
+            raise KarmadadError(_ENDED)
         if hold.decision is decision:
             return
         if hold.decision is not GuardVerdict.HELD:

@@ -1,6 +1,7 @@
 """Steers a staged rollout by editing the progress that its binding or its policy records."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from karmadad.api import wellknown
@@ -36,6 +37,26 @@ class SteeredRollout(NamedTuple):
     returned_to: str = ""  # after a policy's undo
 
 
+def possible_actions(progress: Progress) -> list[RolloutAction]:
+    """Those that would not be refused in the rollout's present phase."""
+    possible: list[RolloutAction] = []
+    for action, change in _changes("", ()).items():
+        with suppress(CannotSteer):
+            change(progress)
+            possible.append(action)
+    return possible
+
+
+def _changes(stage: str, clusters: Sequence[str]) -> dict[RolloutAction, Callable[[Progress], Progress]]:
+    return {
+        "approve": lambda progress: approved(progress, stage),
+        "pause": paused,
+        "resume": resumed,
+        "skip": lambda progress: skipping(progress, clusters),
+        "undo": undone,
+    }
+
+
 async def steer_rollout(
     session: Session,
     wanted: Wanted,
@@ -45,21 +66,16 @@ async def steer_rollout(
     stage: str = "",
     clusters: Sequence[str] = (),
     to_revision: int | None = None,
+    expected: str = "",
     dry_run: bool = False,
 ) -> SteeredRollout:
     """`stage` is what to approve, if not the stage that waits. `clusters` are those to skip.
 
-    `to_revision` is where to undo a policy's rollout to.
+    `to_revision` is where to undo a policy's rollout to. With `expected`, no other revision than that is acted on.
     """
-    changes: dict[RolloutAction, Callable[[Progress], Progress]] = {
-        "approve": lambda progress: approved(progress, stage),
-        "pause": paused,
-        "resume": resumed,
-        "skip": lambda progress: skipping(progress, clusters),
-        "undo": undone,
-    }
+    changes = _changes(stage, clusters)
     if policy := await find_policy(session, wanted, namespace):
-        return await _steer_policy(session, policy, changes[action], stage, clusters, to_revision, dry_run)
+        return await _steer_policy(session, policy, changes[action], stage, clusters, to_revision, expected, dry_run)
     _, key = await session.resolve(wanted, namespace)
     binding, progress = await read_stored_progress(session, key)
     if to_revision is not None:
@@ -67,8 +83,9 @@ async def steer_rollout(
     stages = [each.name for each in binding.spec.rollout.stages] if binding.spec.rollout else []
     _check_names("cluster", clusters, sorted({*targets(binding.spec), *progress.stage_clusters, *progress.absent}))
     _check_names("stage", [stage] if stage else [], stages)
-    revision = progress.target
+    revision = expected or progress.target
     while True:
+        _check_revision(key, progress, revision)
         try:
             annotations = {wellknown.ROLLOUT: annotation_for(changes[action](progress))}
         except CannotSteer as error:
@@ -81,8 +98,6 @@ async def steer_rollout(
             return SteeredRollout(key, revision)
         except Conflict:
             binding, progress = await read_stored_progress(session, key)
-            if progress.target != revision:
-                raise KarmadadError(f"{key} has just changed to a newer revision; look at that one first") from None
 
 
 async def _steer_policy(
@@ -92,11 +107,12 @@ async def _steer_policy(
     stage: str,
     clusters: Sequence[str],
     to_revision: int | None,
+    expected: str,
     dry_run: bool,
 ) -> SteeredRollout:
     resource, policy, record = await read_staged_policy(session, key)
     assert policy.spec.rollout is not None
-    progress, revision = record.progress, record.progress.target
+    progress, revision = record.progress, expected or record.progress.target
     if not record.history:
         raise KarmadadError(f"{key} has no revision yet")
     _check_names("stage", [stage] if stage else [], [each.name for each in policy.spec.rollout.stages])
@@ -104,6 +120,7 @@ async def _steer_policy(
         placed = {each.name for binding, _ in await covered_bindings(session, policy) for each in binding.spec.clusters}
         _check_names("cluster", clusters, sorted({*placed, *progress.stage_clusters, *progress.absent}))
     while True:
+        _check_revision(key, record.progress, revision)
         try:
             steered = (
                 returned(record, to_revision) if change is undone else with_progress(record, change(record.progress))
@@ -118,8 +135,11 @@ async def _steer_policy(
             return SteeredRollout(key, revision, steered.progress.good if change is undone else "")
         except Conflict:
             resource, policy, record = await read_staged_policy(session, key)
-            if record.progress.target != revision:
-                raise KarmadadError(f"{key} has just changed to a newer revision; look at that one first") from None
+
+
+def _check_revision(key: Ref, progress: Progress, revision: str) -> None:
+    if progress.target != revision:
+        raise KarmadadError(f"{key} has just changed to a newer revision; look at that one first")
 
 
 def _check_names(what: str, given: Iterable[str], known: list[str]) -> None:

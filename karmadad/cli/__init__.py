@@ -27,6 +27,7 @@ SECTIONS = {
         "get": "List objects on every member at once.",
         "search": "Find objects on any member by a part of their name or image.",
         "status": "Show the fleet at a glance, or one workload on each member.",
+        "ui": "Serve a live web page of the fleet.",
         "why": "Explain where an object runs, or why it does not.",
         "diff": "Compare what members should run with what they do.",
         "describe": "Show an object and its events on each member.",

@@ -38,6 +38,7 @@ from karmadad.core.services.membership import is_cross_cluster
 from karmadad.interpret.configured import ConfiguredInterpreters
 from karmadad.interpret.hooks import Operation
 from karmadad.kube.client import Client
+from karmadad.kube.credentials import Credentials
 from karmadad.kube.discovery import Discovery, kinds_in_reach
 from karmadad.kube.errors import ApiError, Conflict, Forbidden, Invalid, NotFound
 from karmadad.planner.claims import Claimed, choose_policy
@@ -65,8 +66,16 @@ async def plan_live(
     namespace: str,
     plugins: Plugins | None,
     environment: Environment | None = None,
+    *,
+    credentials: Credentials | None = None,
 ) -> Plan:
-    preview = partial(_preview, config, namespace, plugins_for(config, plugins), environment or Environment())
+    """`credentials` are for the host, in place of the config's."""
+    if credentials is None and config.host is None:
+        raise PushError(["a live plan needs a host in the config"])
+    credentials = credentials or config.host_credentials()
+    preview = partial(
+        _preview, config, credentials, namespace, plugins_for(config, plugins), environment or Environment()
+    )
     plan, unrelated = await preview(manifests)
     if not unrelated:
         return plan
@@ -78,14 +87,17 @@ async def plan_live(
 
 
 async def _preview(
-    config: Config, namespace: str, plugins: Plugins, environment: Environment, manifests: Sequence[Manifest]
+    config: Config,
+    credentials: Credentials,
+    namespace: str,
+    plugins: Plugins,
+    environment: Environment,
+    manifests: Sequence[Manifest],
 ) -> tuple[Plan, dict[str, Ref]]:
     """The plan, and those of its errors whose template and policy are both outside the files."""
-    if config.host is None:
-        raise PushError(["a live plan needs a host in the config"])
     components = config.gates.multiple_pod_templates_scheduling
     async with (
-        environment.connect(config.host_credentials(), name="host", timeout=config.timers.request_timeout) as client,
+        environment.connect(credentials, name="host", timeout=config.timers.request_timeout) as client,
         ConfiguredInterpreters(
             plugins.interpreters, partial(client.find, resources.SERVICE), components=components
         ) as interpreters,

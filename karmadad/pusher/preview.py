@@ -9,12 +9,12 @@ from dataclasses import replace
 
 import anyio
 
-from karmadad.api.objects import GroupKind, Object, Ref, Resource, annotations_of, labels_of, with_value, without
+from karmadad.api.objects import GroupKind, Object, Ref, Resource, with_value
 from karmadad.api.resources import POD
 from karmadad.core.apply import ownership
 from karmadad.core.apply.drift import differences
 from karmadad.core.apply.managers import with_injected_bundles
-from karmadad.core.apply.ownership import release_patch
+from karmadad.core.apply.ownership import unmarked
 from karmadad.core.apply.secrets import masked
 from karmadad.core.completion import Ending, ending_of, time_to_live, was_cleaned_up, with_time_to_live
 from karmadad.core.render.pruning import prune
@@ -243,10 +243,5 @@ def field_changes(before: Object, after: Object) -> tuple[FieldChange, ...]:
 
 
 def _unmarked(obj: Object) -> Object:
-    ours = release_patch(with_value(obj, ("metadata", "resourceVersion"), ""))["metadata"]
     seconds, obj = time_to_live(obj), prune(obj)
-    obj = obj if seconds is None else with_time_to_live(obj, seconds)
-    for field, values in (("labels", labels_of(obj)), ("annotations", annotations_of(obj))):
-        kept = {key: value for key, value in values.items() if key not in ours[field]}
-        obj = with_value(obj, ("metadata", field), kept) if kept else without(obj, "metadata", field)
-    return obj
+    return unmarked(obj if seconds is None else with_time_to_live(obj, seconds))

@@ -36,11 +36,11 @@ async def explained_copies(
     asked = filter(None, map(clusters.get, unexplained)) if clusters and ref.group_kind in _TOLD_IN_EVENTS else ()
     refusals = (await session.ask(asked, refusal)).values
     for name in unexplained:
-        copies[name] = replace(copies[name], reason=refusals.get(name) or _shortfall(copies[name]))
+        copies[name] = replace(copies[name], reason=refusals.get(name) or shortfall(copies[name]))
     return copies
 
 
-def _shortfall(copy: CopyReport) -> str:
+def shortfall(copy: CopyReport) -> str:
     if copy.desired is None or copy.ready is None:
         return "its status does not pass its kind's health check"
     if copy.ready < copy.desired:

@@ -1,8 +1,9 @@
 """The state of the fleet and of one workload, from what the host holds. Pure; `status_reader` does the reads."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -126,11 +127,14 @@ def fleet_report(
     bound: Sequence[Binding],
     unpropagated: HostSearch,
     now: datetime,
+    state_of: Callable[[Binding], WorkloadState] | None = None,
 ) -> FleetReport:
+    """`state_of` is for a caller who keeps each binding's `workload_state`."""
     by_name = _by_name(clusters)
+    state_of = state_of or partial(workload_state, clusters=by_name, fleet_paused=activity.paused)
     objects = Counter(name for each in bound if not _is_namespace(each) for name in bindings.targets(each.spec))
     states = [
-        (each, replace(workload_state(each, by_name, activity.paused), policies=policies))
+        (each, replace(state_of(each), policies=policies))
         for each, policies in zip(bound, policies_of(bound), strict=True)
     ]
     # Every namespace goes to every member, so a member's outage would list them all and say nothing new.

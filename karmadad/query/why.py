@@ -162,7 +162,7 @@ async def explain(session: Session, wanted: Wanted, namespace: str = "") -> Expl
         policies=policies,
         division=explain_division(request) if request else "",
         clusters=list(_clusters(facts, request, fleet.decisions.get(ref), list(measured))),
-        overrides=[each for name in sorted(facts.works) for each in _overrides(name, facts)],
+        overrides=[each for name in sorted(facts.works) for each in applied_overrides(name, facts.works[name], ref)],
     )
 
 
@@ -385,11 +385,11 @@ def _clusters(
         )
 
 
-def _overrides(cluster: str, facts: _HostFacts) -> Iterator[AppliedOverride]:
-    annotations = facts.works[cluster].metadata.annotations
+def applied_overrides(cluster: str, work: Work, template: Ref) -> Iterator[AppliedOverride]:
+    annotations = work.metadata.annotations
     for key, prefix in (
         (wellknown.APPLIED_CLUSTER_OVERRIDES, "ClusterOverridePolicy "),
-        (wellknown.APPLIED_OVERRIDES, f"OverridePolicy {Ref.of(facts.template).namespace}/"),
+        (wellknown.APPLIED_OVERRIDES, f"OverridePolicy {template.namespace}/"),
     ):
         with suppress(msgspec.DecodeError):
             for rule in msgspec.json.decode(annotations.get(key, "[]"), type=list[_AppliedRule]):

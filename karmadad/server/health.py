@@ -20,12 +20,18 @@ async def serve(listen: str, metrics: Metrics, ready: Callable[[], str]) -> Asyn
     if not listen:
         yield ""
         return
-    address = Address.parse(listen)
-    runner = web.AppRunner(_application(metrics, ready), access_log=None, shutdown_timeout=1)
+    async with listening(_application(metrics, ready), Address.parse(listen)) as bound:
+        yield str(bound)
+
+
+@asynccontextmanager
+async def listening(application: web.Application, address: Address) -> AsyncIterator[Address]:
+    """Serves plain HTTP until the block ends, and yields the bound address."""
+    runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:
         await _bind(runner, address)
-        yield str(Address(*runner.addresses[0][:2]))
+        yield Address(*runner.addresses[0][:2])
     finally:
         with anyio.CancelScope(shield=True):
             await runner.cleanup()

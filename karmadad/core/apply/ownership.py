@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from karmadad.api import wellknown
-from karmadad.api.objects import GroupKind, Object, annotations_of, dig, labels_of
+from karmadad.api.objects import GroupKind, Object, annotations_of, dig, labels_of, with_value, without
 from karmadad.api.services import SERVICE_EXPORT, SERVICE_IMPORT
 from karmadad.api.work import Work
 from karmadad.core.matching.claims import CLAIM_ANNOTATIONS, CLAIM_LABELS
@@ -92,6 +92,15 @@ def release_patch(obj: Object) -> Object:
             "annotations": dict.fromkeys(annotations) | ({wellknown.RELEASED: "true"} if is_export else {}),
         }
     }
+
+
+def unmarked(obj: Object) -> Object:
+    """Without the labels and annotations by which karmadad keeps track of it."""
+    ours = release_patch(with_value(obj, ("metadata", "resourceVersion"), ""))["metadata"]
+    for field, values in (("labels", labels_of(obj)), ("annotations", annotations_of(obj))):
+        kept = {key: value for key, value in values.items() if key not in ours[field]}
+        obj = with_value(obj, ("metadata", field), kept) if kept else without(obj, "metadata", field)
+    return obj
 
 
 def makes_claims(obj: Object) -> bool:
