@@ -75,7 +75,8 @@ class SlidingWindow:
 
 def hold_of(system_namespace: Object | None) -> DeletionHold | None:
     """One that cannot be read counts as none. The daemon then starts another for the removals that are marked Held."""
-    return read_annotation(annotations_of(system_namespace or {}), wellknown.DELETION_HOLD, DeletionHold)
+    annotations = annotations_of(system_namespace) if system_namespace else {}
+    return read_annotation(annotations, wellknown.DELETION_HOLD, DeletionHold)
 
 
 def hold_patch(system_namespace: Object, hold: DeletionHold | None) -> Object:
