@@ -13,6 +13,7 @@ from karmadad.core.services.overlaps import joined_ranges
 from karmadad.core.services.slices import MemberExport, MemberService, MemberSlice, offer_of
 from karmadad.kube.client import FIELD_MANAGER, Page
 from karmadad.kube.errors import KubeError
+from karmadad.member.identity import WrongCluster
 from karmadad.member.member import RunningMember
 from karmadad.runtime.informer import Informer
 from karmadad.runtime.queue import Priority
@@ -36,7 +37,10 @@ class _ConfirmedInformer(Informer[T]):
     async def replace(self, pages: AsyncIterator[Page]) -> None:
         async def confirmed() -> AsyncIterator[Page]:
             async for page in pages:
-                await self._identity.confirm()
+                try:
+                    await self._identity.confirm()
+                except WrongCluster as error:
+                    raise KubeError(str(error)) from None
                 yield page
 
         await super().replace(confirmed())

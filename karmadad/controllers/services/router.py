@@ -22,7 +22,7 @@ from karmadad.core.bindings import footprint
 from karmadad.core.clusters import is_paused, unready_reason
 from karmadad.core.render.versions import versions_on
 from karmadad.core.services import exports, membership, routing
-from karmadad.core.services.routing import Provider
+from karmadad.core.services.routing import Provider, ProviderStanding
 from karmadad.core.services.slices import NOT_EXPORTED
 from karmadad.core.services.status import ServicePlan
 from karmadad.runtime.controller import Controller, Result, Watch, on_change, on_signal
@@ -80,7 +80,9 @@ class EndpointRouter(Controller[ServiceKey]):
 
         def relies_on_own_pods(name: str) -> bool:
             """Not if they are about to stop."""
-            return not (providers[name].cause if name in providers else self.standings.why_diverted(key, name, None))
+            if name in providers:
+                return providers[name].standing is not ProviderStanding.DIVERTED
+            return not self.standings.why_diverted(key, name, None)
 
         states = routing.route(providers)
         local = set(filter(relies_on_own_pods, members.consumers)) if shared.spec.prefer_local else ()

@@ -53,6 +53,8 @@ def store_slices(sim):
     sim.host.create(API)
     for member in sim.members:
         member.install_crds(slice_definition())
+    if sim.chance(0.7):
+        sim.host.create(shared(API))
 
 
 @act(2)
@@ -156,5 +158,13 @@ def the_status_counts_the_endpoints(sim):
 
 
 @round_end
+def start_some_pods(sim, _history):
+    """So that the first round already has copies to lose."""
+    if sim.round == 0 and _stored(sim):
+        for _ in range(4):
+            change_the_endpoints(sim)
+
+
+@round_end
 def forget_the_changes(sim, _history):
-    sim.state(Endpoints).is_touched = False
+    sim.state(Endpoints).is_touched = sim.round == 0
