@@ -1,5 +1,6 @@
 """The pytest plugin, which has the fixture `karmadad_fleet`. It imports only what pytest has imported already."""
 
+import inspect
 import sys
 from collections.abc import AsyncIterator, Callable
 from types import ModuleType
@@ -14,13 +15,12 @@ _MARKER = "karmadad(members=2, plugins=None, start=True): what the fixture karma
 _LOOP_SCOPES = ("function", "class", "module", "package", "session")
 
 
-def pytest_configure(config: pytest.Config) -> None:
+def pytest_configure(config: "pytest.Config") -> None:
     """The daemon has to run in the test's own event loop, so each kind of loop gets a fixture."""
     config.addinivalue_line("markers", _MARKER)
     fixtures = {"_karmadad_fleet_anyio": pytest.fixture(_new_fixture())}
     if pytest_asyncio := sys.modules.get("pytest_asyncio"):
-        for scope in _LOOP_SCOPES:
-            fixtures[f"_karmadad_fleet_{scope}"] = pytest_asyncio.fixture(_new_fixture(), loop_scope=scope)
+        fixtures |= _asyncio_fixtures(getattr(pytest_asyncio, "fixture", pytest.fixture))
     holder = ModuleType("karmadad_fixtures")
     vars(holder).update(fixtures)
     config.pluginmanager.register(holder)
@@ -39,7 +39,14 @@ def karmadad_fleet(request: pytest.FixtureRequest) -> "ThrowawayFleet":
     return fleet
 
 
-def _default_loop_scope(config: pytest.Config) -> str:
+def _asyncio_fixtures(fixture: Callable[..., Any]) -> dict[str, Any]:
+    """This runs in every project that has karmadad installed, so no version of pytest-asyncio may make it fail."""
+    if "loop_scope" not in inspect.signature(fixture).parameters:  # before 0.24
+        return {"_karmadad_fleet_function": fixture(_new_fixture())}
+    return {f"_karmadad_fleet_{scope}": fixture(_new_fixture(), loop_scope=scope) for scope in _LOOP_SCOPES}
+
+
+def _default_loop_scope(config: "pytest.Config") -> str:
     try:
         return str(config.getini("asyncio_default_test_loop_scope"))
     except ValueError:  # older versions of pytest-asyncio lack the setting

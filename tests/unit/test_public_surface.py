@@ -5,9 +5,14 @@ import subprocess
 import sys
 import tomllib
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import Mock
+
+import pytest
 
 import karmadad
 from karmadad import config
+from karmadad.testing import plugin
 
 ROOT = Path(__file__).parents[2]
 # The internals pages are for contributors, who do import submodules.
@@ -31,6 +36,19 @@ def test_the_pytest_plugin_imports_nothing_but_itself():
     code = "import sys, pytest; had = {*sys.modules}; import karmadad.testing.plugin; print(*{*sys.modules} - had)"
     imported = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
     assert sorted(imported) == ["karmadad", "karmadad.testing", "karmadad.testing.plugin"]
+
+
+def test_the_pytest_plugin_loads_beside_a_pytest_asyncio_that_has_no_loop_scopes(monkeypatch):
+    def fixture(function=None, **options):  # as before 0.24
+        return pytest.fixture(function, **options)
+
+    monkeypatch.setitem(sys.modules, "pytest_asyncio", SimpleNamespace(fixture=fixture))
+    settings = Mock()
+
+    plugin.pytest_configure(settings)
+
+    (holder,) = settings.pluginmanager.register.call_args.args
+    assert holder._karmadad_fleet_function
 
 
 def test_docs_and_examples_import_no_submodule():
