@@ -13,7 +13,7 @@ from karmadad.kube.client import Client
 from karmadad.kube.errors import Forbidden
 from karmadad.pusher.inventory import NAMESPACE, InventoryError, Stored, list_inventories
 from karmadad.pusher.ledger import NotExpired, has_expired, latest_expiry
-from karmadad.pusher.options import Options, config_for
+from karmadad.pusher.options import Options, config_for, require_seconds
 from karmadad.pusher.results import PushError, PushResult
 from karmadad.pusher.runs import DEFAULT_NAME, DEFAULT_TIMEOUT, prepare
 from karmadad.pusher.session import open_session
@@ -93,6 +93,7 @@ async def expire_pushes(
     timeout: float = DEFAULT_TIMEOUT,
 ) -> list[ExpiredPush]:
     """Deletes each push whose time to live is over, within `timeout` seconds each. One's failure stops no other."""
+    require_seconds("timeout", timeout or 0)
     config, expired = config_for(config, contexts, kubeconfig), []
     listed = await list_pushes(
         config,

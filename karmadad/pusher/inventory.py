@@ -83,6 +83,8 @@ class Contents(Model, frozen=True, kw_only=True):
     expires: Annotated[datetime, msgspec.Meta(tz=True)] | None = None
     # The members that were unreachable at a prune or a deletion, each with all that it may keep.
     missed_prunes: dict[str, list[Ref]] = msgspec.field(default_factory=dict)
+    # What pushes have asked of this member while others were unreachable. Those may hold an older prune.
+    asked_in_outage: list[Ref] = msgspec.field(default_factory=list)
     leaving: list[Ref] = msgspec.field(default_factory=list)  # Namespaces and CRDs that the push is giving up
 
 

@@ -28,6 +28,9 @@ class Ledger:
         for summary in summaries:
             for name in summary.missed_prunes.keys() - forget:
                 self._missed_prunes.setdefault(name, set()).update(summary.missed_prunes[name])
+        self._asked_in_outage = {name: set(each.summary.asked_in_outage) for name, each in inventories.items()}
+        for name, kept in self._missed_prunes.items():
+            kept.update(self._asked_in_outage.get(name, ()))
 
     def may_hold(self, member: str) -> bool:
         """Whether an unreachable member may have part of the push. If no other has any, there is no telling."""
@@ -54,6 +57,11 @@ class Ledger:
             kept.update(wanted)
         self._missed_prunes |= {name: set(wanted) for name in missing_a_prune if self.may_hold(name)}
 
+    def note_outage(self, unreachable: Collection[str], asked: Collection[Ref]) -> None:
+        """An unreachable member may know of a prune that is owed, and must not come back to undo this push with it."""
+        for name, earlier in self._asked_in_outage.items():
+            self._asked_in_outage[name] = earlier.union(asked) if unreachable else set()
+
     def note_leaving(self, copies: Iterable[tuple[Ref, str]]) -> None:
         """Says which Namespaces and CRDs the push is giving up. Two that left together would else keep them."""
         self._leaving = set(copies)
@@ -75,6 +83,7 @@ class Ledger:
                 expires=self.expires,
                 # After a deletion, an inventory stays for as long as it has to tell of a member that missed it.
                 missed_prunes=owed if inventory.entries or inventory.stored else {},
+                asked_in_outage=sorted(inventory.entries.keys() & self._asked_in_outage.get(name, ())),
                 leaving=[ref for ref in sorted(inventory.entries) if (ref, name) in self._leaving],
             )
 

@@ -44,8 +44,8 @@ class Options:
     if_expired: bool = False  # delete only if the time to live is still over once the lock is free
 
     def __post_init__(self) -> None:
-        if isinstance(self.hooks, str) or isinstance(self.allow_namespaces, str):
-            raise PushError(["hooks and allow_namespaces are lists of names"])
+        for field in ("clusters", "forget", "hooks", "allow_namespaces"):
+            _require_names(field, getattr(self, field))
         if unknown := [name for name in self.hooks if name not in ON_REQUEST]:
             raise PushError(f"there are no {key!r} hooks to ask for; {suggestion(key, ON_REQUEST)}" for key in unknown)
         if any((name == "delete") != self.delete for name in self.hooks):
@@ -59,8 +59,7 @@ class Options:
             raise PushError([f"--namespaced is for a namespace other than {NAMESPACE}"])
         if not (isinstance(self.allow_unreachable, int) and self.allow_unreachable >= 0):
             raise PushError(["allow_unreachable is a number of members"])
-        if not (isinstance(self.lock_timeout, int | float) and self.lock_timeout >= 0):
-            raise PushError(["lock_timeout is a number of seconds"])
+        require_seconds("lock_timeout", self.lock_timeout)
         if self.ttl is not None and not (isinstance(self.ttl, int | float) and 0 < self.ttl <= _MAX_TTL):
             raise PushError(["the time to live must be a number of seconds above 0, and at most 10 years"])
 
@@ -92,8 +91,11 @@ def _namespace_of(config: Config, member: Member) -> str:
 
 def config_for(config: Config | None, contexts: Collection[str], kubeconfig: str | PathLike[str] | None) -> Config:
     """The config, or one with a member for each context, named as `karmadad init` would name it."""
-    if isinstance(contexts, str):
-        raise PushError(["contexts is a list of names"])
+    _require_names("contexts", contexts)
+    if not isinstance(config, Config | None):
+        raise PushError([f"the config is of type {type(config).__name__}; give a Config, as from Config.load"])
+    if not isinstance(kubeconfig, str | PathLike | None):
+        raise PushError(["kubeconfig is the path of a file; a Member in a config takes its content as kubeconfig_data"])
     if (config is None) != bool(contexts) or (kubeconfig is not None and not contexts):
         raise PushError(["give either a config, or contexts and perhaps their kubeconfig"])
     if config is not None:
@@ -114,7 +116,17 @@ def config_for(config: Config | None, contexts: Collection[str], kubeconfig: str
     return Config(members=members)
 
 
-def require_name(what: str, name: str) -> None:
-    if len(name) > _MAX_NAME_LENGTH or not re.fullmatch(names.DNS_LABEL, name):
+def _require_names(what: str, given: object) -> None:
+    if isinstance(given, str) or not (isinstance(given, Collection) and all(isinstance(each, str) for each in given)):
+        raise PushError([f"{what} is a list of names"])
+
+
+def require_seconds(what: str, given: object) -> None:
+    if not (isinstance(given, int | float) and given >= 0):
+        raise PushError([f"{what} is a number of seconds"])
+
+
+def require_name(what: str, name: object) -> None:
+    if not isinstance(name, str) or len(name) > _MAX_NAME_LENGTH or not re.fullmatch(names.DNS_LABEL, name):
         rule = f"at most {_MAX_NAME_LENGTH} lower-case letters, digits or '-', with a letter or digit at each end"
         raise PushError([f"the {what} {name!r} must be {rule}"])

@@ -117,6 +117,7 @@ class Placer:
         """An unreachable member keeps its shares, which a later push delivers."""
         session, clusters = self._session, self._fleet.clusters
         steps = {ref: step_of(placed.template, self._options.rerun) for ref, placed in self.placed.items()}
+        listed = {ref for each in session.inventories.values() for ref in each.entries}
         last = max((step.order or 0 for step in steps.values()), default=0)
         for ref, placed in self.placed.items():
             targets, step = bindings.targets(placed.binding.spec), steps[ref]
@@ -125,7 +126,7 @@ class Placer:
                 for name in targets
                 if name in session.unreachable
             ]
-            is_unknown = ref not in self._previous and step.rerun == "never"
+            is_unknown = step.rerun != "always" and ref not in listed
             problem = obstacle(
                 placed.template,
                 placed.binding.spec,

@@ -17,7 +17,7 @@ from karmadad.pusher.delivery import PushDelivery
 from karmadad.pusher.helm import ON_REQUEST, hook_of
 from karmadad.pusher.ledger import NotExpired, has_expired
 from karmadad.pusher.live import plan_live
-from karmadad.pusher.options import Options, config_for
+from karmadad.pusher.options import Options, config_for, require_seconds
 from karmadad.pusher.orders import Order, orders_for
 from karmadad.pusher.preview import preview
 from karmadad.pusher.reach import check_deletion, check_namespaces, check_reach
@@ -78,6 +78,7 @@ async def push(
 
     Raises PushError for whatever is found before the first object is written. Later failures are in the result.
     """
+    require_seconds("timeout", timeout or 0)
     config = config_for(config, contexts, kubeconfig)
     options = Options(
         namespace,
@@ -179,6 +180,7 @@ def _note_in_ledger(session: PushSession, orders: Sequence[Order], planned: Plan
     staying = [each.ref for each in planned.copies if (each.ref, each.member) not in removed]
     wanted = [] if options.delete else [*staying, *(each.ref for each in planned.skipped)]
     ledger.note_input(wanted, session.unreachable if options.prune or options.delete else ())
+    ledger.note_outage(session.unreachable, set(wanted) - {order.ref for order in orders if order.stale})
     deleted = (each for each in planned.copies if each.action == "delete")
     ledger.note_leaving((each.ref, each.member) for each in deleted if each.ref.group_kind in (NAMESPACE, DEFINITION))
     if not options.delete:

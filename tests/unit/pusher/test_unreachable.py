@@ -109,3 +109,31 @@ def test_a_watch_catches_a_member_up_when_it_returns(fleet, pusher, namespace, t
 
     assert [each.unreachable for each in results] == [("member2",), ()]
     assert len(fleet.copies(*key_of(settings))) == 2
+
+
+@pytest.mark.parametrize("members", [["member1", "member2"], ["member1", "member2", "member3"]])
+def test_rule_01_a_prune_that_is_heard_of_late_spares_what_was_pushed_since(fleet, namespace, tmp_path, members):
+    pusher, options = Pusher(fleet, namespace, tmp_path, members), {"allow_unreachable": 1, "clusters": members}
+    kept, pruned, later = (config_map(name, namespace) for name in ("kept", "pruned", "later"))
+    pusher.push(kept, pruned, **options)
+    with fleet["member2"].stopped():
+        pusher.push(kept, prune=True, **options)
+    with fleet["member1"].stopped():
+        pusher.push(kept, later, **options)
+
+    pusher.push(kept, **options)
+
+    assert (list(fleet.copies(*key_of(pruned))), list(fleet.copies(*key_of(later)))) == ([], members[1:])
+    with fleet["member2"].stopped():
+        pusher.push(kept, prune=True, **options)
+    pusher.push(kept, **options)
+    assert fleet.copies(*key_of(later)) == {}
+
+
+@pytest.mark.parametrize("rerun", ["never", "on-change"])
+def test_rule_10_a_job_that_only_a_dead_member_knows_of_is_not_run_elsewhere(fleet, pusher, namespace, rerun):
+    once = job("once", namespace)
+    pusher.push(once, clusters=["member2"], rerun=rerun)
+    anywhere = policy(once, placement={"spreadConstraints": [{"minGroups": 1, "maxGroups": 1}]})
+    with fleet["member2"].stopped():
+        assert "it may have run on member2" in pusher.refusal(once, anywhere, rerun=rerun, **ALLOWED)
