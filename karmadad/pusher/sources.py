@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from karmadad.api.objects import Object
+from karmadad.core.apply.secrets import MASK
 from karmadad.kube.errors import one_line
 from karmadad.kube.models import KubernetesModel, is_model, to_json
 from karmadad.pusher.results import PushError
@@ -30,6 +31,17 @@ Sources = Source | Iterable[Source]
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 _KUBECTL_PREAMBLE = re.compile(r'^([Ee]rror: |E[0-9]{4} .*?"command failed" err=)', re.MULTILINE)
+# Where kustomize's errors quote a generator's values, a patch or a whole object, any of which may be a Secret's.
+_KUSTOMIZE_QUOTES = re.compile(
+    r"""(?<=literal\ sources\ ).*(?=,\ expected\ key=value)
+      | (?<=literal\ sources\ ).*
+      | (?<=line\ )\[[0-9 ]*\](?=\ has\ invalid)
+      | (?<=invalid\ utf8\ bytes).*
+      | (?<=with\ config:\ ).*`
+      | (?<=\[patch:\ ).*"
+      | map\[string\]interface\ \{\}\{.*\}(?=:)""",
+    re.VERBOSE | re.DOTALL,
+)
 _KUSTOMIZE_TIMEOUT = 120.0  # it may have remote bases to clone
 
 
@@ -64,7 +76,8 @@ def read_files(sources: Iterable[Source]) -> list[File]:
     try:
         return [file for number, source in enumerate(sources, 1) for file in _files(source, number)]
     except OSError as error:
-        raise PushError([f"cannot read {error.filename or 'the input'}: {error.strerror or error}"]) from None
+        name = shown_path(error.filename or "the input")
+        raise PushError([f"cannot read {name}: {error.strerror or error}"]) from None
 
 
 def _files(source: Any, number: int) -> list[File]:
@@ -107,7 +120,7 @@ def _built(source: Kustomization) -> File:
     except subprocess.TimeoutExpired:
         raise PushError([f"{name}: it did not finish in {_KUSTOMIZE_TIMEOUT:g}s"]) from None
     if done.returncode:
-        cause = one_line(_KUBECTL_PREAMBLE.sub("", done.stderr.decode(errors="replace")))
+        cause = one_line(_KUSTOMIZE_QUOTES.sub(MASK, _KUBECTL_PREAMBLE.sub("", done.stderr.decode(errors="replace"))))
         raise PushError([f"{name}: {cause or f'it exited with {done.returncode}'}"])
     return File(name, done.stdout)
 

@@ -10,6 +10,9 @@ from xml.etree import ElementTree
 import pytest
 import yaml
 
+from karmadad.local.binaries import Binaries
+from karmadad.pusher.results import PushError
+from karmadad.pusher.sources import Kustomization, read_files
 from tests.harness.api import key_of
 from tests.harness.builders import config_map, deployment, job
 from tests.harness.command_line import environment, running
@@ -90,3 +93,21 @@ def test_a_watch_follows_files_repairs_drift_and_cleans_up(fleet, pusher, namesp
         assert process.wait(90) == 0, stderr.read_text()
     assert member.find(*key_of(second)) is None
     assert pusher.inventories() == {}
+
+
+@pytest.mark.parametrize(
+    ("kustomization", "file", "cause"),
+    [
+        ("secretGenerator: [{name: s, literals: [pin=hunter2, hunter2]}]", b"", "expected key=value"),
+        ("secretGenerator: [{name: s, envs: [file]}]", b"PIN=hunter2\xff", "line *** has invalid utf8"),
+        ("patches: [{patch: 'stringData: {pin: hunter2}'}]", b"", "unable to parse SM or JSON patch"),
+        ("resources: [file]", b"{apiVersion: v1, kind: Secret, metadata: {name: s}, data: {1: hunter2}}", "json: "),
+    ],
+)
+def test_rule_13_an_error_of_kustomize_quotes_no_secret(tmp_path, monkeypatch, kustomization, file, cause):
+    monkeypatch.setenv("PATH", str(Binaries.locate().directory))
+    (tmp_path / "kustomization.yaml").write_text(kustomization)
+    (tmp_path / "file").write_bytes(file)
+    with pytest.raises(PushError) as caught:
+        read_files([Kustomization(tmp_path)])
+    assert cause in str(caught.value) and "hunter2" not in str(caught.value)

@@ -3,14 +3,18 @@
 import io
 import json
 from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
 from types import MappingProxyType
 
 import anyio
 import pytest
 import yaml
 
+from karmadad.config import Config
+from karmadad.pusher import runs
 from karmadad.pusher.results import PushError
-from karmadad.pusher.sources import listed, parse, read_files
+from karmadad.pusher.sources import Kustomization, listed, parse, read_files
 from tests.harness.builders import config_map
 
 MAP = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "data": {"key": "é"}}
@@ -72,3 +76,38 @@ def test_the_error_of_an_async_callback_reaches_the_caller(pusher, namespace):
 
     with pytest.raises(LookupError, match="mine"):
         pusher.push(config_map("a", namespace), clusters=["member1"], on_progress=fail)
+
+
+def test_rule_13_a_manifest_that_is_given_as_a_path_is_not_echoed():
+    secret = {"apiVersion": "v1", "kind": "Secret", "stringData": {"pin": "hunter2"}}
+    for source in (Path(yaml.safe_dump(secret)), json.dumps([secret]), json.dumps([secret] * 9)):
+        with pytest.raises(PushError, match=r"^cannot read <not shown, [^>]*>: [A-Za-z ]+$"):
+            objects(source)
+
+
+@pytest.mark.parametrize(
+    ("wrong", "problem"),
+    [
+        ({"timeout": "5m"}, "timeout is a number of seconds"),
+        ({"clusters": "member1"}, "clusters is a list of names"),
+        ({"forget": [1]}, "forget is a list of names"),
+        ({"name": None}, "the name None must be"),
+        ({"namespace": 7}, "the namespace 7 must be"),
+        ({"config": "karmadad.yaml"}, "the config is of type str; give a Config"),
+        ({"config": None, "contexts": ["a"], "kubeconfig": {"users": []}}, "kubeconfig is the path of a file"),
+    ],
+)
+def test_an_argument_of_the_wrong_type_gets_a_clear_error(wrong, problem):
+    with pytest.raises(PushError, match=problem):
+        anyio.run(partial(runs.push, MAP, **{"config": Config(), **wrong}))
+
+
+def test_a_kustomization_is_built_by_kustomize_where_there_is_no_kubectl(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(PushError, match="neither kubectl nor kustomize is on the PATH"):
+        objects(Kustomization(tmp_path))
+
+    program = tmp_path / "kustomize"
+    program.write_text('#!/bin/sh\necho "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, args: [$1, $2]}"\n')
+    program.chmod(0o755)
+    assert objects(Kustomization(tmp_path))[0]["args"] == ["build", str(tmp_path)]
