@@ -163,6 +163,7 @@ def bundle_of(
             faults = chain(_approvals(obj), faults)
         elif not for_daemon:
             faults = chain(((("metadata", "annotations", key), fault) for key, fault in steps.faults(obj)), faults)
+            bundle.warnings += [f"{bundle.about(ref)}: {each}" for each in steps.oversights(obj)]
         for location, fault in faults:
             problems.append(": ".join(filter(None, (bundle.about(ref, *location), _field_path(location), fault))))
     if problems:

@@ -1,37 +1,29 @@
-"""Hands the orders to the members' executors in a safe sequence, and follows them to their end.
+"""Takes a push through its steps in a safe sequence, and records each in the inventories.
 
 Nothing is removed unless all that replaces it is in place. Helm hooks run before and after the rest, as under Helm.
 """
 
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Container, Sequence
 
 import anyio
 from msgspec.structs import replace
 
 from karmadad.api.objects import Ref
-from karmadad.api.work import WorkStatus
 from karmadad.core import works
-from karmadad.core.apply.ownership import DEFINITION
 from karmadad.core.completion import time_to_live
 from karmadad.core.failover.departures import replacement_applied
 from karmadad.core.status import CopyState
-from karmadad.core.works import Outcome, Removal
-from karmadad.pusher.bundle import defined_by
+from karmadad.core.works import Removal
+from karmadad.pusher.following import OrderFollower
 from karmadad.pusher.hooks import HookError, HookRunner, PushStopped
 from karmadad.pusher.options import Options
 from karmadad.pusher.orders import Order
-from karmadad.pusher.preview import HAS_EXPIRED, KEPT_BY_CHART, SUSPENDED
-from karmadad.pusher.progress import StagedRollout, needs_stages, progress_of
+from karmadad.pusher.preview import HAS_EXPIRED, KEPT_BY_CHART
 from karmadad.pusher.report import CopyKey, OnProgress, PushReport
 from karmadad.pusher.results import Plan, PushError, PushResult, State
 from karmadad.pusher.sequence import sequence_of, stages_of
 from karmadad.pusher.session import PushSession
-from karmadad.runtime.queue import Priority
 
-# A refusal may be a matter of moments, as when a new namespace has no default ServiceAccount yet.
-PATIENCE = 5.0
-_LOOK_EVERY = 0.25
-_PAUSE_PER_COPY = 0.0002  # between looks, or looking at many copies would starve the executors
 _SAVE_TIMEOUT = 10.0
 _SHORT_LIFE = 60  # seconds to live, under which a Job's pods could be gone before their logs are read
 
@@ -51,7 +43,7 @@ class PushDelivery:
         self._orders = orders
         self._options = options
         self.report = report = PushReport(session, orders, plan, on_progress)
-        self._revised = {each.ref for each in plan.copies if needs_stages(each)}
+        self._follower = OrderFollower(session, report, plan)
         # These get their time to live once the push is done with them.
         self._short_lived = {order.key: order for order in orders if self._is_short_lived(order)}
         orders = [order.with_time_to_live(None) if order.key in self._short_lived else order for order in orders]
@@ -60,9 +52,6 @@ class PushDelivery:
         self._idle_hooks = [order for order in hooks if report[order.key].action in ("skip", "keep")]
         due = [order for order in hooks if order not in self._idle_hooks]
         self._hooks = HookRunner(session, report, due, self._deliver)
-        self._submitted: set[CopyKey] = set()
-        self._awaited: Sequence[Order] = ()
-        self._refused_at: dict[CopyKey, float] = {}
 
     async def begin(self) -> None:
         """Lists every object in its member's inventory, before any is written."""
@@ -97,14 +86,14 @@ class PushDelivery:
         # Under --watch, a later push may have left a member out.
         for order in (each for each in self._writes if each.member in self._session.inventories):
             entries = self._session.inventories[order.member].entries
-            for observed in self._status(order).manifest_statuses:
+            for observed in self._follower.status(order).manifest_statuses:
                 entries[order.ref] = self._short_lived.get(order.key, order).entry_after(observed)
         return await self._session.save()
 
     def report_contests(self) -> None:
         """Tells of each copy that something on its member keeps undoing."""
         for order in self._writes:
-            if message := works.contest_of(self._status(order)):
+            if message := works.contest_of(self._follower.status(order)):
                 self.report.set(order.key, self.report[order.key].state, f"contested: {message}")
 
     async def _save(self) -> list[str]:
@@ -118,7 +107,7 @@ class PushDelivery:
             with anyio.move_on_after(timeout):
                 await (self._uninstall() if self._options.delete else self._deploy(wait))
                 return ()
-            self._time_out(timeout)
+            self._follower.time_out(timeout)
             return () if self.report.having("failed") else [f"timed out after {timeout:g}s; push again to finish"]
         except PushStopped:
             pass
@@ -133,18 +122,18 @@ class PushDelivery:
         wait = wait or "test" in self._options.hooks
         vanished = self._vanished({order.key for wave in (waves if wait else waves[:-1]) for order in wave})
         self._writes = [order for order in self._writes if order.key not in vanished]
-        await self._apply([foundations])
+        await self._follower.apply([foundations])
         await self._hooks.run("pre")
-        await self._apply([supports])
+        await self._follower.apply([supports])
         for wave in waves:
             present = [order for order in wave if order.key not in vanished]
             if reruns := [order for order in present if order.again]:
                 await self._hooks.make_way(reruns)
             self.report.started.update(order.key for order in present if self.report[order.key].action == "create")
-            await self._apply(stages_of(present))
+            await self._follower.apply(stages_of(present))
             await self._save()  # before the wait, during which a pipeline is most likely to be killed
             if wave is not waves[-1]:
-                await self._until([order for order in present if order.step.waits], _is_settled)
+                await self._follower.until([order for order in present if order.step.waits], _is_settled)
                 if any(self.report[order.key].state == "failed" for order in wave):
                     raise PushStopped
         await self._await_health(wait)
@@ -169,12 +158,9 @@ class PushDelivery:
 
     async def _give_times_to_live(self) -> None:
         """If this is cut short, the next push does it, as it would repair any other drift."""
-        jobs = [order for key, order in self._short_lived.items() if key in self._submitted]
+        jobs = [order for key, order in self._short_lived.items() if key in self._follower.submitted]
         # As having run, or a hook that has been deleted would be created again.
-        self._submit(order._replace(entry=replace(order.entry, ran=True)) for order in jobs)
-        with anyio.move_on_after(PATIENCE):
-            while any(works.outcome(order.work, self._status(order)) is Outcome.PENDING for order in jobs):
-                await self._session.wait_for_change(_LOOK_EVERY)
+        await self._follower.try_to_apply([order._replace(entry=replace(order.entry, ran=True)) for order in jobs])
         self._hooks.forget([order for order in jobs if order.hook])
 
     async def _uninstall(self) -> None:
@@ -187,55 +173,16 @@ class PushDelivery:
 
     async def _deliver(self, hooks: Sequence[Order]) -> None:
         try:
-            await self._apply(stages_of(hooks))
-            await self._until(hooks, lambda _, state: state == "healthy")
+            await self._follower.apply(stages_of(hooks))
+            await self._follower.until(hooks, lambda _, state: state == "healthy")
         except PushStopped:
             await self.report.explain_failures()  # now, since hook-failed deletes the pods
             raise
 
-    async def _apply(self, stages: Iterable[Sequence[Order]]) -> None:
-        for stage in stages:
-            rollouts = self._rollouts(stage)
-            self._submit(order for order in stage if order.ref not in rollouts)
-            await self._roll_out(list(rollouts.values()))
-            await self._until(stage, lambda order, state: state != "pending" and self._is_served(order))
-
-    def _rollouts(self, orders: Sequence[Order]) -> dict[Ref, StagedRollout]:
-        """For the objects whose policies have stages, unless nothing changes but their replicas."""
-        by_object: dict[Ref, list[Order]] = {}
-        for order in orders:
-            by_object.setdefault(order.ref, []).append(order)
-        return {
-            ref: StagedRollout(rollout, copies, self._session.clusters())
-            for ref, copies in by_object.items()
-            if (rollout := copies[0].spec.rollout) and ref in self._revised
-        }
-
-    async def _roll_out(self, rollouts: list[StagedRollout]) -> None:
-        def is_done(order: Order) -> bool:
-            if (state := self._look_at(order)) == "failed":
-                raise PushStopped
-            return state in ("healthy", "kept")
-
-        while rollouts := [each for each in rollouts if each.progress.phase != "Complete"]:
-            for rollout in rollouts:
-                self._submit(rollout.advance(is_done))
-                if holders := rollout.holders:
-                    for order in holders:
-                        self.report.set(order.key, "failed", f"it holds stage {rollout.progress.stage}, as {SUSPENDED}")
-                    raise PushStopped
-                if rollout.progress.phase == "Failed":
-                    for order in [order for order in rollout.begun if not is_done(order)]:
-                        why = f"stage {rollout.progress.stage} missed its deadline: {self.report[order.key].reason}"
-                        self.report.set(order.key, "failed", why)
-                    raise PushStopped
-            self._awaited = [order for rollout in rollouts for order in rollout.begun if not is_done(order)]
-            await self._session.wait_for_change(_LOOK_EVERY)
-
     async def _await_health(self, wait: bool) -> None:
         moved = {order.ref for order in self._orders if order.removal and order.entry.graceful and not order.stale}
         awaited = [order for order in self._writes if (wait and order.step.waits) or order.ref in moved]
-        await self._until(awaited, _is_settled)
+        await self._follower.until(awaited, _is_settled)
 
     def _leaving(self) -> list[Order]:
         """The removals to carry out. The others are reported as kept."""
@@ -258,8 +205,8 @@ class PushDelivery:
 
     async def _remove(self, stages: Sequence[Sequence[Order]]) -> None:
         for stage in reversed(stages):
-            self._submit(stage)
-            await self._until(stage, lambda _, state: state != "pending")
+            self._follower.submit(stage)
+            await self._follower.until(stage, lambda _, state: state != "pending")
             for order in stage:
                 self._session.members[order.member].executor.forget(order.work.metadata.name)
                 del self._session.inventories[order.member].entries[order.ref]
@@ -267,7 +214,7 @@ class PushDelivery:
     def _pinned_members(self) -> dict[str, Ref]:
         copies: dict[Ref, dict[str, CopyState]] = {}
         for order in self._writes:
-            status = self._status(order)
+            status = self._follower.status(order)
             state = CopyState(order.member, works.outcome(order.work, status), status)
             copies.setdefault(order.ref, {})[order.member] = state
         return {
@@ -277,52 +224,6 @@ class PushDelivery:
             if not order.entry.hook  # a hook's run needs no replacement
             if order.work.spec.suspend_dispatching or not replacement_applied(order.spec, copies.get(order.ref, {}))
         }
-
-    def _submit(self, orders: Iterable[Order]) -> None:
-        for order in orders:
-            stored = WorkStatus(manifest_statuses=[known]) if (known := order.remembered) else None
-            self._session.members[order.member].executor.submit(order.work, Priority.LIVE, stored=stored)
-            self._submitted.add(order.key)
-
-    async def _until(self, orders: Sequence[Order], done: Callable[[Order, State], bool]) -> None:
-        while True:
-            states = [self._look_at(order) for order in orders]
-            if "failed" in states:
-                raise PushStopped
-            self._awaited = [order for order, state in zip(orders, states, strict=True) if not done(order, state)]
-            if not self._awaited:
-                return
-            await self._session.wait_for_change(_LOOK_EVERY)
-            await anyio.sleep(_PAUSE_PER_COPY * len(orders))
-
-    def _look_at(self, order: Order) -> State:
-        key, now = order.key, anyio.current_time()
-        state, reason, refused = progress_of(order, self._status(order))
-        if state == "failed" and not order.step.waits:
-            state = "applied"  # how it ends is no concern of the push
-        if not refused:
-            self._refused_at.pop(key, None)
-        elif now - self._refused_at.setdefault(key, now) >= PATIENCE:
-            state = "failed"
-        if unready_reason := self._session.unready_reason(order.member):
-            state, reason = "failed", f"the member is {unready_reason}"
-        self.report.set(key, state, reason)
-        return state
-
-    def _is_served(self, order: Order) -> bool:
-        """Whether the member has come to serve the kind, if the order is for a CRD."""
-        if order.ref.group_kind != DEFINITION or works.outcome(order.work, self._status(order)) is not Outcome.APPLIED:
-            return True
-        discovery = self._session.members[order.member].discovery
-        return all(discovery.resource(each.api_version, each.kind) for each in defined_by(order.manifest))
-
-    def _time_out(self, timeout: float) -> None:
-        # With nothing awaited, time ran out in a soak or between two steps, and what has not begun is what failed.
-        for key in [order.key for order in self._awaited] or self.report.having("pending"):
-            self.report.set(key, "failed", f"timed out after {timeout:g}s: {self.report[key].reason or 'not done'}")
-
-    def _status(self, order: Order) -> WorkStatus:
-        return self._session.status(order.member, order.work)
 
 
 def _is_settled(_: Order, state: State) -> bool:

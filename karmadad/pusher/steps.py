@@ -1,5 +1,6 @@
 """What karmadad's annotations ask of a push: an object's turn, whether it is waited for, and when a job runs again."""
 
+import difflib
 import hashlib
 import re
 from collections import Counter
@@ -9,7 +10,7 @@ from typing import Literal, NamedTuple, cast, get_args
 import orjson
 
 from karmadad.api import names
-from karmadad.api.objects import Object, annotations_of, with_value, without
+from karmadad.api.objects import Object, annotations_of, dig, labels_of, with_value, without
 from karmadad.core.completion import runs_to_completion
 from karmadad.pusher.helm import hook_of
 
@@ -21,6 +22,8 @@ WAIT = "karmadad.io/wait"
 RERUN = "karmadad.io/rerun"
 HOW_TO_RERUN = f"to run it again, pass --rerun on-change or annotate it with {RERUN}: on-change"
 
+_KEYS = ORDER, WAIT, RERUN
+_NEARNESS = 0.9  # a letter or two off; the common prefix alone gives about 0.7
 # As the API server has them, so that a generated name fits in a label.
 _MAX_PREFIX, _SUFFIX = 58, 5
 
@@ -48,7 +51,7 @@ def step_of(obj: Object, rerun: Rerun) -> PushStep:
 def faults(obj: Object) -> Iterator[tuple[str, str]]:
     """Each of these annotations that cannot be followed, and why."""
     for key, value in annotations_of(obj).items():
-        if key in (ORDER, WAIT, RERUN) and hook_of(obj):
+        if key in _KEYS and hook_of(obj):
             yield key, "is not for a Helm hook, which runs by its events and its weight"
         elif key == ORDER and not re.fullmatch(r"[-+]?[0-9]{1,9}", value):
             yield key, 'must be a whole number of at most 9 digits, such as "-1"'
@@ -58,6 +61,18 @@ def faults(obj: Object) -> Iterator[tuple[str, str]]:
             yield key, f"must be one of {', '.join(RERUNS)}"
         elif key == RERUN and not runs_to_completion(obj):
             yield key, "is only for what runs to completion, such as a Job, or a Pod whose restartPolicy is Never"
+
+
+def oversights(obj: Object) -> Iterator[str]:
+    """What looks meant as one of these annotations, and has no effect. A migration would then not go first."""
+    for key in annotations_of(obj):
+        if key not in _KEYS and (near := difflib.get_close_matches(key.lower(), _KEYS, n=1, cutoff=_NEARNESS)):
+            yield f'the annotation {key} has no effect; did you mean "{near[0]}"?'
+    of_pods = dig(obj, "spec", "template", "metadata", "annotations")
+    for place, keys in (("a label", labels_of(obj)), ("an annotation of the pods", of_pods)):
+        for key in _KEYS:
+            if isinstance(keys, dict) and key in keys and key not in annotations_of(obj):
+                yield f"{key} has no effect as {place}; put it in metadata.annotations"
 
 
 def work_of(job: Object) -> Object:

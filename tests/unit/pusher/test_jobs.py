@@ -2,6 +2,7 @@
 
 from xml.etree import ElementTree
 
+import anyio
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -12,7 +13,7 @@ from karmadad.pusher.steps import ORDER, RERUN, WAIT, with_generated_names
 from tests.harness.api import key_of
 from tests.harness.builders import config_map, deployment, job, manifest, pod_template, policy
 from tests.harness.command_line import karmadad
-from tests.harness.pushing import Pusher, by_member, hook
+from tests.harness.pushing import Pusher, by_member, hook, together
 
 ONE = {"clusters": ["member1"]}
 
@@ -245,3 +246,40 @@ def test_an_annotation_that_cannot_be_followed_is_refused(pusher, namespace):
         assert words in problem
     assert "must be text" in pusher.refusal({**job("f", namespace), "metadata": {"generateName": 5}}, **ONE)
     assert "rerun must be one of" in pusher.refusal(job("g", namespace), rerun=True, **ONE)
+
+
+@pytest.mark.parametrize(
+    ("ends_after", "timeout", "verdict"), [(3, 60, "failed"), (30, 60, "skipped"), (30, 5, "failed")]
+)
+def test_a_job_that_fails_has_a_moment_to_end_on_the_other_members(
+    fleet, pusher, namespace, ends_after, timeout, verdict
+):
+    async def finish(_):
+        await anyio.sleep(ends_after)
+        fleet["member2"].runs_pods = True
+
+    fleet["member2"].runs_pods = False
+    check, both = job("check", namespace, image="broken"), ["member1", "member2"]
+
+    result, _ = together(pusher, lambda push: push(check, wait=True, timeout=timeout, clusters=both), finish)
+
+    assert by_member(result, "Job", "verdict") == {"member1": "failed", "member2": verdict}
+    assert "the Job failed" in result.errors[0]
+
+
+def test_an_annotation_that_is_misspelt_or_misplaced_is_pointed_out(pusher, namespace):
+    keys = "karmada.io/order", ORDER.title()
+    misspelt = [annotated(job(f"a{n}", namespace), key, "1") for n, key in enumerate(keys)]
+    labelled, of_pods = job("b", namespace), job("c", namespace)
+    labelled["metadata"]["labels"] = {WAIT: "false"}
+    of_pods["spec"]["template"]["metadata"]["annotations"] = {RERUN: "always"}
+    others = annotated(annotated(job("d", namespace), "karmadad.io/owner", "me"), "example.io/order", "1")
+
+    warnings = pusher.plan(*misspelt, labelled, of_pods, others, **ONE).warnings
+
+    assert [each.split(": ", 2)[2] for each in warnings] == [
+        f'the annotation karmada.io/order has no effect; did you mean "{ORDER}"?',
+        f'the annotation Karmadad.Io/Order has no effect; did you mean "{ORDER}"?',
+        f"{WAIT} has no effect as a label; put it in metadata.annotations",
+        f"{RERUN} has no effect as an annotation of the pods; put it in metadata.annotations",
+    ]

@@ -5,6 +5,8 @@ import json
 import anyio
 import pytest
 
+from karmadad.pusher.options import Options
+from karmadad.pusher.watching import PushWatcher
 from tests.harness.api import key_of
 from tests.harness.builders import config_map, deployment
 from tests.harness.pushing import Pusher, together
@@ -133,3 +135,25 @@ def test_a_cancelled_run_releases_the_lock(pusher, namespace):
     together(pusher, cancelled)
 
     assert [LOCK in each["metadata"].get("annotations", {}) for each in pusher.inventories().values()] == [False] * 2
+
+
+def test_a_watch_that_loses_the_lock_ends_and_repairs_nothing(fleet, pusher, namespace, tmp_path):
+    settings, file = config_map("settings", namespace), tmp_path / "settings.json"
+    file.write_text(json.dumps(settings))
+    watcher = PushWatcher([file], Options(**BOTH), False, 60, None, lambda _: None)
+
+    async def watch(_):
+        with anyio.fail_after(60):
+            await watcher.run(pusher.config(), namespace)
+
+    async def take_over(_):
+        set_lock(fleet["member2"], namespace, "another")
+        await anyio.sleep(2.1)
+        fleet["member1"].delete(*key_of(settings))
+
+    error, _ = together(pusher, watch, after(5, take_over))
+
+    assert error.problems == (f"another run of the push {namespace} has taken over",)
+    assert list(fleet.copies(*key_of(settings))) == ["member2"]
+    locks = {name: each["metadata"].get("annotations", {}).get(LOCK) for name, each in pusher.inventories().items()}
+    assert locks["member1"] is None and "another" in locks["member2"]

@@ -1,5 +1,7 @@
 """`namespaced`, `-n` and contexts, in memory. tests/e2e/push/test_push_rights.py has the real accounts."""
 
+from contextlib import ExitStack
+
 import pytest
 import yaml
 
@@ -59,6 +61,22 @@ def test_rule_07_a_namespaced_push_knows_a_member_by_its_namespace(fleet, pusher
     for stand_in, problem in (("member3", "member2: is not the cluster it was"), ("member1", "the same cluster as")):
         pusher.configure(member2={"kubeconfig": str(fleet[stand_in].daemon_kubeconfig)})
         assert problem in pusher.refusal(*files, **options)
+
+
+def test_rule_07_an_account_that_can_read_no_uid_knows_a_member_by_its_address(fleet, pusher, namespace):
+    files, options = [config_map("settings", namespace)], {"namespaced": True, "clusters": ["member1", "member2"]}
+    with ExitStack() as stack:
+        for member in fleet.members:
+            member.create_namespace(namespace)
+            stack.enter_context(member.failing("get (namespaces|configmaps .*/kube-root-ca.crt)", 403))
+        pusher.push(*files, **options)
+
+        for stand_in, problem in (("member3", "member2: is not the cluster it was"), ("member1", "the same cluster")):
+            pusher.configure(member2={"kubeconfig": str(fleet[stand_in].daemon_kubeconfig)})
+            assert problem in pusher.refusal(*files, **options)
+
+    pusher.configure()
+    pusher.push(*files, **options)  # with more rights, it is known by its namespace from now on
 
 
 def test_contexts_are_named_as_init_names_them_and_give_the_namespace(tmp_path):
