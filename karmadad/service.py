@@ -49,6 +49,8 @@ class Service(ABC):
     def __init__(
         self, config: Config, plugins: Plugins | None = None, *, environment: Environment | None = None
     ) -> None:
+        if not isinstance(config, Config):
+            raise KarmadadError(f"the config is of type {type(config).__name__}; give a Config, as from Config.load")
         if config.host is None:
             raise ConfigError("is needed, to say which API server holds the templates and policies", "host")
         self.config = config

@@ -44,6 +44,7 @@ _STAND_IN_NAMESPACE = "default"
 _STAND_IN_NAME = "karmadad-dry-run"
 _MALFORMED = (400, 422, 500)  # a field that the schema lacks gets an apply a 500
 _UNCHANGEABLE = ("immutable", "may not change fields")
+_IN_THE_WAY = "a run that is not this push's is in its way; delete it first"
 
 
 async def preview(session: PushSession, bundle: Bundle, orders: Sequence[Order]) -> Plan:
@@ -126,14 +127,16 @@ class _Preview:
         if live is None:
             await self._preview_write(resource, self._interpreters.first_apply(manifest))
             return copy
+        if adoptable and order.is_run and (order.hook or order.step.rerun == "always"):
+            raise KubeError(_IN_THE_WAY)  # adopted, its result would pass for that of the run that is due
         desired = with_injected_bundles(await self._interpreters.retain(manifest, as_object(live)), live)
         try:
             changes = field_changes(live, await self._preview_write(resource, desired, live) or desired)
         except Invalid as error:
             # The server's message is a dump of the whole pod template, and is cut off before it gives the cause.
             causes = " ".join(cause.get("message") or "" for cause in error.details.get("causes") or ())
-            if order.is_run and not adoptable and any(words in causes for words in _UNCHANGEABLE):
-                raise _changed_job(order, live) from None
+            if order.is_run and any(words in causes for words in _UNCHANGEABLE):
+                raise (KubeError(_IN_THE_WAY) if adoptable else _changed_job(order, live)) from None
             raise
         return replace(copy, action="update", changes=changes, reason="it is adopted" if adoptable else "")
 

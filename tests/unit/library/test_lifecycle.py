@@ -90,3 +90,8 @@ def test_its_death_interrupts_the_block_and_leaves_the_task_uncancelled(memory, 
         return asyncio.current_task().cancelling()
 
     assert memory.call(main) == 0
+
+
+def test_a_path_in_place_of_the_config_gets_a_clear_error():
+    with pytest.raises(karmadad.KarmadadError, match="the config is of type str; give a Config"):
+        karmadad.Daemon("karmadad.yaml")

@@ -267,6 +267,18 @@ def test_a_job_that_fails_has_a_moment_to_end_on_the_other_members(
     assert "the Job failed" in result.errors[0]
 
 
+@pytest.mark.parametrize(("key", "value"), [("helm.sh/hook", "pre-install"), (RERUN, "always")])
+def test_anothers_run_is_not_adopted_in_place_of_one_that_is_due(pusher, member, namespace, key, value):
+    migrate = annotated(job("migrate", namespace), key, value)
+    member.create_namespace(namespace)
+    member.create(migrate)
+    adopting = policy(migrate, clusters=["member1"], conflictResolution="Overwrite")
+
+    assert "a run that is not this push's is in its way" in pusher.refusal(migrate, adopting, wait=True)
+    member.delete(*key_of(migrate))
+    assert verdicts(pusher.push(migrate, adopting, wait=True)) == {"migrate": "passed"}
+
+
 def test_an_annotation_that_is_misspelt_or_misplaced_is_pointed_out(pusher, namespace):
     keys = "karmada.io/order", ORDER.title()
     misspelt = [annotated(job(f"a{n}", namespace), key, "1") for n, key in enumerate(keys)]
