@@ -70,6 +70,7 @@ def autoscale(sim):
 def change_the_load(sim):
     workload = sim.pick(each for each in sim.model.workloads.values() if _is_autoscaled(sim, each.name))
     workload.replicas = sim.pick((1, 2, 3, 6))
+    sim.history.redivided.add(workload.name)
     sim.note(f"the queue of {workload.name} calls for {workload.replicas}")
 
 
@@ -112,7 +113,7 @@ def replicas_fall_only_after_the_window_and_with_every_member_heard(sim, step):
     low_since = min((at for length, at in loads.first_read[step.name].items() if length <= after), default=sim.now)
     assert sim.now - low_since >= WINDOW - TIMEOUT - 1, f"{after} has been enough for only {sim.now - low_since:.1f}s"
     # An agent's word, or a binding's, may be on its way for as long as a fault likes.
-    for member, since in loads.blind.items() if sim.history.faults == {"metrics_are_not_served"} else ():
+    for member, since in loads.blind.items() if sim.history.faults <= {"metrics_are_not_served"} else ():
         unheard_for = sim.now - max(since, loads.placed.get((step.name, member), sim.now))
         assert unheard_for < 2 * PERIOD + TIMEOUT, f"{member} has served no metrics for {unheard_for:.1f}s"
 
@@ -123,6 +124,16 @@ def autoscalers_have_heard_every_member(sim):
         if name in sim.model.workloads:
             status, wanted = hpa.get("status", {}), sim.model.workloads[name].replicas
             assert status.get("currentReplicas") == wanted and not status.get("missingClusters"), f"{name}: {status}"
+            # A small change is written only after some periods, which must not pass for quiet.
+            queues = (
+                [wanted, 0]
+                if sim.model.workloads[name].divided
+                else [0, wanted * len(sim.model.workloads[name].weights)]
+            )
+            shown = [each.get("external", {}).get("current") for each in status.get("currentMetrics", ())]
+            assert shown == [{"averageValue": str(length)} for length in queues], (
+                f"{name} shows {shown}, and not {queues}"
+            )
 
 
 @round_end
@@ -132,3 +143,17 @@ def retire_some_autoscalers(sim, _history):
         loads.first_read[name] = {workload.replicas: loads.first_read[name].get(workload.replicas, sim.now)}
     for hpa in [each for each in _autoscalers(sim).values() if sim.chance(0.3)]:
         sim.host.delete(*key_of(hpa))
+
+
+@round_end
+def end_a_load_while_a_member_is_unheard(sim, _history):
+    """Left to chance, the two would seldom meet for a whole window with no other fault."""
+    busy = [each for each in sim.model.workloads.values() if each.replicas > 1 and _is_autoscaled(sim, each.name)]
+    if busy and sim.chance(0.3):
+        workload, blind = sim.pick(busy), sim.state(Loads).blind
+        member = sim.pick(sorted(shares_of(sim.binding(workload.name))))
+        sim.note(f"{member} serves no metrics, and the queue of {workload.name} calls for 1")
+        blind[member], workload.replicas = sim.now, 1
+        sim.history.redivided.add(workload.name)
+        sim.wait(WINDOW + 3 * PERIOD)
+        del blind[member]

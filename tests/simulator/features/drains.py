@@ -112,7 +112,10 @@ def follow_the_drains(sim, step):
                 state.evicted.add((name, task["fromCluster"]))
             elif task["reason"] == "ClusterFailure":  # which accepts a loss of replicas after its timeout
                 state.ready.pop(name, None)
-    if (step.request and not step.process) or name in sim.history.tampered | sim.history.deleted:
+    # An autoscaler may yet act on a load that a user has changed.
+    if (
+        step.request and not step.process
+    ) or name in sim.history.tampered | sim.history.deleted | sim.history.redivided:
         state.ready.pop(name, None)
     if sim.history.restored:
         state.ready.clear()
