@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta, tzinfo
+from datetime import UTC, date, datetime, timedelta, tzinfo
 
 from karmadad.errors import KarmadadError
 
@@ -17,6 +17,7 @@ _MACROS = {
 }
 _WEEKDAY_STEP = re.compile(r"(^|,)([0-6]|[A-Za-z]{3})/")
 _SECOND = timedelta(seconds=1)
+_SKIPPED_DAYS = 5  # in a row, after which the clocks are taken to skip every time. A fourth Sunday needs 4.
 
 
 class InvalidSchedule(KarmadadError):
@@ -76,10 +77,16 @@ class Schedule:
         except CronSimError as error:
             raise InvalidSchedule(f"the schedule {self._text!r} has a {str(error).lower()}") from None
         times.day_and = self._needs_both_days
+        skipped: set[date] = set()
         for found in times:
             first, second = self._moment(found, fold=0), self._moment(found, fold=1)
-            if first <= second:  # otherwise the clocks skip it
+            if first <= second:
+                skipped.clear()
                 yield [first, second] if first < second and self._repeats else [first]
+                continue
+            skipped.add(found.date())
+            if len(skipped) > _SKIPPED_DAYS:
+                return
 
     def _moment(self, wall: datetime, *, fold: int) -> datetime:
         return wall.replace(tzinfo=self._zone, fold=fold).astimezone(UTC)

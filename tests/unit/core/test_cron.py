@@ -31,6 +31,7 @@ def times(expression, zone, start, count):
         ("30 2 * * *", "Europe/Paris", "2026-10-25 00:00", ["10-25 00:30", "10-26 01:30"]),  # 02:30 comes twice
         ("30 * * * *", "Europe/Paris", "2026-10-25 00:00", ["10-25 00:30", "10-25 01:30", "10-25 02:30"]),
         ("@daily", "America/Santiago", "2026-09-05 00:00", ["09-05 04:00", "09-07 03:00"]),  # no midnight on the 6th
+        ("30 2 * 3 0#4", "Europe/Paris", "2032-01-01 00:00", ["03-23 01:30"]),  # skipped until 2036
         ("@weekly", "UTC", "2026-01-01 00:00", ["01-04 00:00"]),
         ("0 0 ? feb,DEC mon", "UTC", "2026-02-20 00:00", ["02-23 00:00", "12-07 00:00"]),
         ("0 0 13 * 5", "UTC", "2026-01-08 00:00", ["01-09 00:00", "01-13 00:00"]),  # either day
@@ -50,6 +51,7 @@ def test_times(expression, zone, start, expected):
         ("@5minutes", "UTC", "needs 5 fields"),
         ("61 * * * *", "UTC", "has a bad minute"),
         ("0 0 30 2 *", "UTC", "has a bad day-of-month"),
+        ("* 2 * 3 0L", "Europe/Paris", "never fires"),  # the very hour that daylight saving skips
         ("* * * * *", "Mars/Olympus", "is not an IANA name"),
         ("* * * * *", "Europe", "is not an IANA name"),
     ],
