@@ -103,6 +103,12 @@ class Admission:
         if units <= self.grant.units or self._admit(spec, self.grant._replace(units=units)):
             return verdict
         self.scheduler.abandon(key)
+        if self.can_resize and not spec.components and 0 < (replicas := grants.granted_replicas(spec)) < spec.replicas:
+            # As if it had asked for no more replicas, so that it can still move or leave a cluster.
+            verdict = await self.scheduler.place(key, template, replace(spec, replicas=replicas), stored)
+            if grants.units_of(spec, verdict.clusters) <= self.grant.units:
+                return verdict
+            self.scheduler.abandon(key)
         present = {each.name: self.fleet.cluster(each.name) for each in spec.clusters}
         leaving = [name for name, cluster in present.items() if cluster and cluster.metadata.deletion_timestamp]
         kept = grants.copies_within(spec, verdict.clusters, self.grant.units, leaving)

@@ -86,6 +86,9 @@ class QuotaController(Controller[_Key]):
                 name = present.metadata.name if present else self._free_name(quota, cluster)
                 await self._save(assignments.work_for(quota, cluster, hard, name), present)
         await self._delete(work for cluster, work in stored.items() if cluster not in wanted)
+        if FINALIZER in quota.metadata.finalizers and not (wanted or stored):
+            await self.host.remove_finalizers(self.quotas.informer, quota.metadata, [FINALIZER])
+            return self.quotas.informer.get(*key) or quota
         return quota
 
     async def _finalize(self, key: _Key, quota: FederatedResourceQuota) -> None:

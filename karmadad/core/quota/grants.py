@@ -91,7 +91,13 @@ def still_needed(spec: BindingSpec, units: int) -> int:
     if is_divisible(spec):
         return min(units, spec.replicas)
     copies = {each.name for each in spec.clusters} | {task.from_cluster for task in spec.graceful_eviction_tasks}
-    return min(units, len(copies) * (1 if spec.components else spec.replicas))
+    return min(units, len(copies) * (1 if spec.components else granted_replicas(spec) or spec.replicas))
+
+
+def granted_replicas(spec: BindingSpec) -> int:
+    """For a workload that is not divided: the replicas that each copy may have without asking."""
+    sizes = [each.replicas for each in spec.clusters] + [task.replicas or 0 for task in spec.graceful_eviction_tasks]
+    return min(spec.replicas, max(sizes, default=0))
 
 
 def copies_within(
@@ -100,8 +106,7 @@ def copies_within(
     """For a workload that is not divided: the copies that it has, and as many replacements as its units cover."""
     if runs_once(spec.resource.ref):
         return spec.clusters
-    sizes = [each.replicas for each in spec.clusters] + [task.replicas or 0 for task in spec.graceful_eviction_tasks]
-    replicas = min(spec.replicas, max(sizes, default=0))
+    replicas = granted_replicas(spec)
     kept = [replace(each, replicas=min(each.replicas, replicas)) for each in spec.clusters if each.name not in leaving]
     for target in decided if replicas or spec.components else ():
         more = [*kept, replace(target, replicas=replicas)]

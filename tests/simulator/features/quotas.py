@@ -21,8 +21,8 @@ class Account:
     """What the invariants remember."""
 
     def __init__(self):
-        self.is_in_doubt = False  # something in this round has put a charge out of the leader's sight
-        self.lost_a_binding = False
+        self.unseen = Counter()  # what was added in this round by writes that the leader could not reckon with
+        self.lost_bindings = set()
         self.sizes = set()  # pairs of a workload and the cores for each pod that its binding has had
 
 
@@ -63,7 +63,8 @@ def enforce_quotas(sim):
 @round_end
 def leave_little_room(sim, _history):
     account, used = sim.state(Account), _total(sim)
-    account.is_in_doubt = account.lost_a_binding = False
+    account.unseen.clear()
+    account.lost_bindings.clear()
     if ("", NAMESPACE) in sim.stored(sim.host, "Namespace") and sim.chance(0.5):
         overall = {name: used[name] + sim.pick((0, 0, 1, 2, 4)) for name in AMPLE}
         sim.note(f"limit {NAMESPACE} to {overall}")
@@ -123,21 +124,23 @@ def no_quota_is_exceeded(sim, step):
     if not (step.on_host and step.kind == "ResourceBinding" and step.namespace == NAMESPACE):
         return
     account, name, stored = sim.state(Account), step.obj["spec"]["resource"]["name"], _stored(sim)
-    account.lost_a_binding |= step.deletes and not step.process
+    growth = _usage(step.new) - _usage(step.old)
+    if step.deletes and not step.process:
+        account.lost_bindings.add(name)
     # A new leader knows neither of the last one's writes that are still on their way, nor of a binding that is gone.
-    account.is_in_doubt |= bool(sim.history.terms) and (step.is_late or account.lost_a_binding)
+    is_unseen = sim.history.terms and (step.is_late or (step.old is None and name in account.lost_bindings))
     # Copies that were kept after their template's deletion are charged to nobody, until a new template takes them over.
-    account.is_in_doubt |= (
-        step.old is None and name in sim.history.deleted and name in WORKLOADS and bool(sim.copies(name))
-    )
+    takes_over = step.old is None and name in sim.history.deleted and name in WORKLOADS and sim.copies(name)
+    if is_unseen or takes_over:
+        account.unseen += growth  # which excuses that much, and no more
     # A cancelled eviction gives a copy that still runs its share back, and the next write takes any surplus away.
     evicted = {task["fromCluster"] for task in (step.old or step.new)["spec"].get("gracefulEvictionTasks", ())}
     if evicted & shares_of(step.obj).keys():
         return
-    if stored and step.process and not (account.is_in_doubt or sim.history.restored):
+    if stored and step.process and not sim.history.restored:
         total = _total(sim)
-        for resource in _usage(step.new) - _usage(step.old):
-            limit = stored["spec"]["overall"][resource]
+        for resource in growth:
+            limit = stored["spec"]["overall"][resource] + account.unseen[resource]
             assert total[resource] <= limit, f"the bindings have {total[resource]} {resource} of {limit}"
 
 

@@ -47,6 +47,10 @@ def test_assignments_reach_their_members_and_usage_comes_back(fleet, daemon, bud
     assert budget.assigned() == PARTS
     budget.limit("3", assignments={"member2": {"cpu": "3"}})
     eventually(lambda: budget.assigned() == {"member2": {"cpu": "3"}})
+    budget.limit("3")
+    eventually(lambda: not budget.assigned() and not budget.stored()["metadata"].get("finalizers"))
+    budget.limit("4", assignments=PARTS)
+    eventually(lambda: budget.assigned() == PARTS)
     fleet.host.delete(*key_of(stored))
     eventually(lambda: not budget.assigned() and not fleet.host.find(*key_of(stored)))
 
@@ -82,6 +86,18 @@ def test_a_refused_workload_keeps_its_placement_and_goes_on_when_there_is_room(f
     enforced.limit("4")
     enforced.write("old", 3)
     eventually(lambda: enforced.running("old") == 3 and enforced.used() == "7500m")
+
+
+def test_a_refused_scale_up_keeps_no_duplicated_copy_from_moving_or_going(fleet, enforced, namespace):
+    enforced.limit("4")
+    enforced.run("web", 2, clusters=["member1", "member2"])
+    eventually(lambda: enforced.running("web") == 4)
+    for clusters in (["member2", "member3"], ["member3"]):
+        enforced.run("web", 5, clusters=clusters)
+        eventually(lambda clusters=clusters: fleet.replicas("web", namespace) == dict.fromkeys(clusters, 2))
+    eventually(lambda: enforced.used() == "2" and "(5 of 4)" in enforced.refusal("web"))
+    enforced.limit("5")
+    eventually(lambda: enforced.running("web") == 5)
 
 
 def test_placements_at_the_same_time_do_not_overshoot(fleet, scene, enforced):
