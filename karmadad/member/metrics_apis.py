@@ -1,6 +1,6 @@
 """Reads a member's resource, custom and external metrics APIs. Queries that need the same request share it."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from datetime import datetime
 from functools import lru_cache
@@ -92,6 +92,7 @@ class MetricsRequest(NamedTuple):
     api: str
     path: str
     params: tuple[tuple[str, str], ...] = ()
+    namespace: str = ""  # that asks an adapter for it
 
     @classmethod
     def for_usage(cls, namespace: str) -> "MetricsRequest":
@@ -104,12 +105,13 @@ class MetricsRequest(NamedTuple):
     ) -> "MetricsRequest":
         """`steps` name what is described, and then the metric."""
         path = "/".join(step if step == "*" else wire.segment(step) for step in ("namespaces", namespace, *steps))
-        return cls(_CUSTOM, path, _selecting("metricLabelSelector", series) + _selecting("labelSelector", pods))
+        params = _selecting("metricLabelSelector", series) + _selecting("labelSelector", pods)
+        return cls(_CUSTOM, path, params, namespace)
 
     @classmethod
     def for_external(cls, namespace: str, metric: str, series: LabelSelector | None) -> "MetricsRequest":
         path = f"/apis/{_EXTERNAL}/v1beta1/namespaces/{wire.segment(namespace)}/{wire.segment(metric)}"
-        return cls(_EXTERNAL, path, _selecting("labelSelector", series))
+        return cls(_EXTERNAL, path, _selecting("labelSelector", series), namespace)
 
 
 class MetricsReplies:
@@ -123,9 +125,22 @@ class MetricsReplies:
 
     async def fetch(self, requests: Iterable[MetricsRequest]) -> None:
         """If it is cancelled, the replies that have come are kept."""
+        by_namespace = defaultdict[str, list[MetricsRequest]](list)
+        for request in dict.fromkeys(requests):
+            by_namespace[request.namespace].append(request)
         # The lists of usage go first: most autoscalers need only those, and a slow adapter must not hold them up.
-        ordered = sorted(dict.fromkeys(requests), key=lambda request: request.api != _RESOURCE)
-        await for_each(ordered, self._fetch, at_once=min(_AT_ONCE, len(ordered)))
+        groups = [by_namespace[namespace] for namespace in sorted(by_namespace)]
+        # Rule 11: one namespace's slow metrics must not use up the others' time.
+        slots, each = anyio.Semaphore(_AT_ONCE), _AT_ONCE if len(groups) == 1 else _AT_ONCE // 2
+
+        async def fetch_one(request: MetricsRequest) -> None:
+            async with slots:
+                await self._fetch(request)
+
+        async def fetch_group(group: list[MetricsRequest]) -> None:
+            await for_each(group, fetch_one, at_once=min(each, len(group)))
+
+        await for_each(groups, fetch_group, at_once=min(_AT_ONCE, len(groups)))
 
     def usage(self, request: MetricsRequest) -> dict[tuple[str, str], PodUsage]:
         """By the pod's namespace and name."""

@@ -23,7 +23,7 @@ from karmadad.controllers.caches.clusters import Clusters
 from karmadad.controllers.caches.heartbeats import Heartbeats
 from karmadad.controllers.caches.optional import OptionalKind
 from karmadad.controllers.host import HostApi
-from karmadad.core.autoscaling.queries import STALE_PERIODS, clusters_to_ask, query_of
+from karmadad.core.autoscaling.queries import STALE_PERIODS, clusters_to_ask, query_of, shares_of
 from karmadad.kube.errors import Forbidden, NotFound, one_line
 from karmadad.runtime.clock import Clock
 from karmadad.runtime.controller import Controller, Result, Watch, handled_by, on_change
@@ -149,12 +149,12 @@ class MetricsRequester(Controller[str]):
 
     def _binding_changed(self, old: Binding | None, new: Binding | None, _: Priority) -> None:
         either = new or old
-        moved = not (old and new and old.spec.clusters == new.spec.clusters)
-        if either and moved and self.autoscalers.of_target(either.spec.resource.ref):
+        if not (either and self.autoscalers.of_target(either.spec.resource.ref)):
+            return
+        if not (old and new and shares_of(old.spec) == shares_of(new.spec)):
             self._queue_clusters(old, new)
 
     def _queue_clusters(self, *bindings: Binding | None) -> None:
         for binding in filter(None, bindings):
-            for target in binding.spec.clusters:
-                if self.clusters.is_pull(target.name):
-                    self.queue.add_after(target.name, _SETTLE)
+            for cluster in filter(self.clusters.is_pull, shares_of(binding.spec)):
+                self.queue.add_after(cluster, _SETTLE)

@@ -14,7 +14,7 @@ from karmadad.controllers.caches.autoscalers import FederatedHPAs
 from karmadad.controllers.caches.bindings import Bindings
 from karmadad.controllers.caches.clusters import Clusters
 from karmadad.core.autoscaling.proposals import FleetLoad
-from karmadad.core.autoscaling.queries import clusters_to_ask, query_of
+from karmadad.core.autoscaling.queries import clusters_to_ask, query_of, shares_of
 from karmadad.core.scheduling.request import strategy_of
 from karmadad.runtime.logs import get_logger
 from karmadad.runtime.store import Key
@@ -66,8 +66,7 @@ class MetricsRounds:
         binding = self.bindings.get(hpa.target)
         if binding is None or binding.spec.placement is None:
             return None
-        shares = {target.name: target.replicas for target in binding.spec.clusters}
-        return FleetLoad(shares, not strategy_of(binding.spec.placement), readings)
+        return FleetLoad(shares_of(binding.spec), not strategy_of(binding.spec.placement), readings)
 
     async def _ask(
         self, cluster: str, every: Sequence[MetricsQuery], now: Sequence[MetricsQuery]

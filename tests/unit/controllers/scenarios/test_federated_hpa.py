@@ -310,6 +310,36 @@ def test_it_scales_down_again_once_a_dead_members_share_has_moved(fleet, shop, s
         assert [each["name"] for each in binding_of(fleet.host, shop.web)["spec"]["clusters"]] == ["member1", "member3"]
 
 
+@pytest.mark.parametrize("mode", ["Push", "Pull"])
+def test_the_load_on_a_copy_that_is_being_replaced_counts(fleet, shop, start_daemon, mode):
+    pushed = fleet.members[mode == "Pull" : 2]
+    start_daemon(fleet, members=member_entries(pushed), **SETTINGS)
+    if mode == "Pull":
+        start_daemon(fleet, command="agent", members=member_entries(fleet.members[:1]))
+    shop.cores = 4
+    shop.open()
+    eventually(lambda: shop.shares() == {"member1": 4, "member2": 4})
+    shop.give_room(member2=0)
+    taints = {"spec": {"taints": [{"key": "maintenance", "effect": "NoExecute"}]}}
+    fleet.host.patch("cluster.karmada.io/v1alpha1", "Cluster", "member1", patch=taints)
+    eventually(lambda: shop.shares() == {"member1": 4, "member2": 8})  # of which 4 have no room
+    shop.cores = 3
+    eventually(lambda: shop.replicas() < 8)
+    consistently(lambda: shop.replicas() == 6, WINDOW + 2)
+
+
+def test_rule_11_one_namespaces_slow_metrics_hold_up_no_other(fleet, shop, daemon):
+    fleet["member1"].metrics.values = {"queue": "30"}
+    fleet.host.create_namespace("other")
+    slow = deployment("slow", "other", 1)
+    metrics = [external(f"slow{number}", value=1) for number in range(10)]
+    for obj in (slow, policy(slow, clusters=["member1"]), autoscaler(slow, *metrics)):
+        fleet.host.apply(obj)
+    with fleet.memory.processes[-1].delay(r"slow\d", 60, on=fleet["member1"]):
+        shop.open(policy(shop.web, clusters=["member1"]), external("queue", average=10))
+        eventually(lambda: shop.replicas() == 3)
+
+
 def test_status_why_plan_and_push_know_of_it(fleet, shop, daemon, tmp_path):
     def run(*arguments, code=0):
         return karmadad(*arguments, "--config", daemon.config_path, code=code).output
