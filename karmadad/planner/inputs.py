@@ -67,6 +67,9 @@ class FleetState(Protocol):
     def member_scaling(self, key: Ref) -> MemberScaling | None:
         """The propagated HorizontalPodAutoscalers that name the template, if there are any."""
 
+    async def sync_member_scaling(self, since: float) -> None:
+        """Returns once it knows of those that were written before that time."""
+
     def configuration(self, user: Ref, key: Ref) -> Object | None:
         """The template of a ConfigMap or Secret. `user` is the workload to plan again when that has changed."""
 

@@ -24,8 +24,12 @@ class MemberScalingPlanner:
     fleet: FleetState
     interpreters: Interpreters
 
-    def annotations(self, stored: Binding, spec: BindingSpec, template: Object) -> dict[str, str | None]:
+    async def annotations(
+        self, stored: Binding, spec: BindingSpec, template: Object, since: float
+    ) -> dict[str, str | None]:
         """What the binding is to note: an autoscaler's target, or a target's autoscalers."""
+        if spec.replicas:  # a first placement may take over copies that are autoscaled already
+            await self.fleet.sync_member_scaling(0.0 if stored.spec.clusters else since)
         scaling = self._scaling(spec, template)
         if scaling and spec.replicas and {each.replicas for each in stored.spec.clusters} == {0}:
             scaling = replace(scaling, starting=True)

@@ -201,7 +201,7 @@ class Planner:
         except InterpreterError as error:
             several = self.interpreters.handles(template, Operation.COMPONENTS)
             raise Unbindable("GetComponentsFailed" if several else "GetReplicasFailed", str(error)) from None
-        plan.annotations |= self.member_scaling.annotations(plan.binding, spec, template)
+        plan.annotations |= await self.member_scaling.annotations(plan.binding, spec, template, plan.since)
         followed, spec = self.member_scaling.follow(plan.binding, spec, template)
         was_placed = RECORD_ANNOTATION in followed.metadata.annotations  # a new binding may have inherited it
         last = followed if was_placed else stored

@@ -135,6 +135,9 @@ class FleetSnapshot:
             self.member_autoscalers.get(key, {}), [self.autoscaled[key]] if key in self.autoscaled else []
         )
 
+    async def sync_member_scaling(self, since: float) -> None:
+        """A snapshot does not change."""
+
     def configuration(self, user: Ref, key: Ref) -> Object | None:
         return self.templates.get(key)
 

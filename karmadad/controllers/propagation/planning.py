@@ -76,6 +76,7 @@ class CachedFleet:
         self.works = self.tracker.known_works
         self.copy_states = self.tracker.confirmed_states
         self.member_scaling = self.autoscalers.scaling
+        self.sync_member_scaling = self.autoscalers.sync
         self.revision = self.revisions.get
         self.save_revision = self.revisions.save
         self.staging_policy = self.policy_rollouts.policy

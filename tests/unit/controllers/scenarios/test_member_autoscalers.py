@@ -28,7 +28,7 @@ class Scaled:
         self.await_retention()
 
     def await_retention(self):
-        eventually(lambda: self.copies() and all(RETAIN in c["metadata"]["labels"] for c in self.copies().values()))
+        eventually(lambda: self.copies() and all(RETAIN in str(copy["metadata"]) for copy in self.copies().values()))
 
     def copies(self):
         return self.fleet.copies(*key_of(self.target))
@@ -78,6 +78,36 @@ def test_duplicated_copies_start_at_the_minimum_and_can_be_stopped_from_the_host
     web.scale(host=1)
     eventually(lambda: web.counts() == {"member1": 5, "member2": 5})
     web.await_retention()
+
+
+def test_rule_09_a_copy_keeps_its_count_though_its_autoscaler_has_no_binding_yet(fleet, daemon, web, namespace):
+    fleet["member1"].create_namespace(namespace)
+    fleet["member1"].create(deployment("web", namespace, 15))
+    with daemon.process.delay("list horizontalpodautoscalers", 1):
+        web.place(clusters=["member1"], conflictResolution="Overwrite")
+    assert web.counts() == {"member1": 15}
+
+    bound = [key_of(binding_of(web.host, each)) for each in (web.autoscaler, web.target)]
+    web.host.delete(*bound[0])
+    consistently(lambda: web.counts() == {"member1": 15}, 3)
+
+    daemon.stop()
+    unnoted = dict.fromkeys(("karmadad.io/scale-target", "karmadad.io/autoscaled-by"))  # as earlier releases left them
+    for key in bound:
+        web.host.patch(*key, {"metadata": {"annotations": unnoted}})
+    daemon.start()
+    consistently(lambda: web.counts() == {"member1": 15}, 3)
+
+
+def test_an_autoscaler_that_reaches_no_member_leaves_the_replicas_to_the_template(daemon, web):
+    autoscaler = member_hpa(web.target)
+    nowhere = policy(autoscaler, clusters=["elsewhere"])
+    nowhere["metadata"]["name"] = "nowhere"
+    for obj in (nowhere, autoscaler, web.target, policy(web.target, clusters=["member1"])):
+        web.host.apply(obj)
+    eventually(lambda: web.counts() == {"member1": 4})
+    web.scale(host=6)
+    eventually(lambda: web.counts() == {"member1": 6})
 
 
 def test_any_scalable_kind_follows_even_if_it_comes_after_its_autoscaler(fleet, daemon, web, namespace):
