@@ -34,7 +34,7 @@ from karmadad.interpret.hooks import InterpreterError, Operation
 from karmadad.interpret.workload import share_of
 from karmadad.planner.inputs import FleetState, Unconvertible, VersionAdapter
 from karmadad.planner.member_autoscaling import MemberScalingPlanner
-from karmadad.planner.planner import BindingPlan
+from karmadad.planner.plan import BindingPlan
 from karmadad.planner.quotas import OVER_QUOTA
 from karmadad.planner.restarts import AwaitsConfiguration, RestartPlanner
 from karmadad.planner.rollouts import scaled

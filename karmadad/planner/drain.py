@@ -20,7 +20,7 @@ from karmadad.core.failover.failback import DrainPhase
 from karmadad.core.failover.outages import Availability
 from karmadad.core.quota.grants import as_granted, is_refused
 from karmadad.core.services.membership import is_shared_on
-from karmadad.planner.planner import BindingPlan
+from karmadad.planner.plan import BindingPlan
 from karmadad.planner.snapshot import FleetSnapshot
 
 # What Stays is meant to. What is Blocked should move and cannot, and the daemon goes on trying.

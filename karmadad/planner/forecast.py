@@ -23,7 +23,7 @@ from karmadad.core.works import Outcome
 from karmadad.planner.claims import Claimed, Needs
 from karmadad.planner.copies import CopyPlan
 from karmadad.planner.inputs import Delivery
-from karmadad.planner.planner import BindingPlan
+from karmadad.planner.plan import BindingPlan
 from karmadad.planner.snapshot import FleetSnapshot
 
 

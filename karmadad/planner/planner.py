@@ -4,15 +4,13 @@
 Storing the binding and sending the Works is left to the caller.
 """
 
-from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from karmadad.api import wellknown
 from karmadad.api.binding import Binding, BindingSpec, Dependency, TargetCluster
 from karmadad.api.objects import Object, Ref, annotations_of
-from karmadad.api.override import OverridePolicy
 from karmadad.api.policy import DEFAULT_SCHEDULER, PropagationPolicy
 from karmadad.api.work import unpack
 from karmadad.config import Config
@@ -21,29 +19,27 @@ from karmadad.core.deletions import is_kept, is_spared
 from karmadad.core.failover import departures
 from karmadad.core.matching import claims, dependencies
 from karmadad.core.matching.claims import Claim
-from karmadad.core.matching.precedence import Match
 from karmadad.core.quota import grants
 from karmadad.core.rollout.policy_revisions import is_staged_whole
 from karmadad.core.rollout.progress import Progress, annotation_for
 from karmadad.core.rollout.projection import (
     PolicyRollout,
-    has_unknown_version,
     projection_of,
     without_lapsed_withdrawals,
 )
-from karmadad.core.rollout.revisions import Revision
 from karmadad.core.scheduling.record import RECORD_ANNOTATION
 from karmadad.core.scheduling.request import SCHEDULER_ERROR
 from karmadad.core.status import Scheduled
 from karmadad.core.works import removal_of
-from karmadad.errors import KarmadadError
 from karmadad.interpret.chain import Interpreters
 from karmadad.interpret.hooks import InterpreterError, Operation
-from karmadad.interpret.workload import dependencies_as_overridden, with_demand
+from karmadad.interpret.workload import with_demand
 from karmadad.kube.errors import Forbidden, Invalid
 from karmadad.planner.claims import Claimed, Needs
+from karmadad.planner.dependencies import DependencyPlanner, list_dependencies
 from karmadad.planner.inputs import ClusterScheduler, FleetState, QuotaBook
 from karmadad.planner.member_autoscaling import MemberScalingPlanner
+from karmadad.planner.plan import BindingPlan, Unbindable
 from karmadad.planner.policy_rollouts import PolicyRolloutPlanner
 from karmadad.planner.quotas import Admission, QuotaPlanner
 from karmadad.planner.restarts import RestartPlanner, StagedRestarts
@@ -51,43 +47,6 @@ from karmadad.planner.rollouts import RolloutPlanner
 from karmadad.runtime.clock import Clock
 
 UNCLAIMED = "no policy selects the template"
-
-
-class Unbindable(KarmadadError):
-    """The binding cannot follow its template or policy for now. `reason` is that of the event."""
-
-    def __init__(self, reason: str, message: str) -> None:
-        super().__init__(message)
-        self.reason = reason
-
-
-@dataclass(slots=True)
-class BindingPlan:
-    """What a template's binding should say, and what was found on the way."""
-
-    binding: Binding  # the earlier one, until planning ends. It stays the same object if nothing has to be written.
-    annotations: dict[str, str | None] = field(default_factory=dict)  # to set, or with None to remove
-    scheduled: Scheduled | None = None  # None if the scheduler was not asked
-    unscheduled: str = ""  # why the scheduler may not move it
-    moved: bool = False  # the scheduler has changed the clusters
-    graceful: bool = False  # and that was its own decision, not a user's edit
-    named: list[Dependency] | None = None  # the dependencies that the template names, before overrides
-    needed: list[Dependency] | None = None  # what the copies need now, if the binding still lists more than that
-    overrides: list[Match[OverridePolicy]] | None = None  # those that the listed dependencies were worked out with
-    versions: dict[str, Revision] | None = None  # under its policy's rollout, those that clusters may have
-    restarts: StagedRestarts = field(default_factory=StagedRestarts)
-    failure: Unbindable | None = None
-    over_quota: bool = False  # the copies keep their content, though their shares may change
-    notes: list[str] = field(default_factory=list)  # the scheduler's warnings
-    replan_after: float | None = None  # seconds until time alone changes the plan
-    since: float = 0.0  # when the change that is being planned was seen
-
-    @property
-    def problem(self) -> str:
-        """Why the template cannot follow its policy, if it cannot."""
-        if self.failure:
-            return str(self.failure)
-        return f"cannot be placed: {self.scheduled.message}" if self.scheduled and not self.scheduled.succeeded else ""
 
 
 @dataclass
@@ -104,6 +63,7 @@ class Planner:
     def __post_init__(self) -> None:
         self.rollouts = RolloutPlanner(self.fleet, self.interpreters, self.config, self.clock)
         self.restarts = RestartPlanner(self.fleet, self.interpreters)
+        self.dependencies = DependencyPlanner(self.fleet, self.scheduler, self.rollouts, self.interpreters, self.config)
         self.admissions = QuotaPlanner(self.quotas, self.scheduler, self.fleet, self.interpreters, self.config)
         self.member_scaling = MemberScalingPlanner(self.fleet, self.interpreters)
         self.policy_rollouts = PolicyRolloutPlanner(
@@ -209,7 +169,7 @@ class Planner:
         admission = await self.admissions.begin(followed, spec, template, plan.since, is_scheduled=is_ours)
         if admission and admission.holds_copies:  # so its new dependencies are not needed, and no rollout begins
             return await self._schedule_within(admission, plan, admission.with_old_size(spec), asked, template, last)
-        plan.named = needed = await self._dependencies(spec, template)
+        plan.named = needed = await self.dependencies.named(spec, template)
         plan.annotations[restarts.RECORD] = None
         whole = await self.fleet.policy_rollout(policy) if is_staged_whole(policy) else None
         whole = None if whole and whole.stages_alone(template) else whole
@@ -222,8 +182,9 @@ class Planner:
         if whole:
             spec, progress = await self._stage(plan, spec, claimed, needs, whole)
         if needed is not None:
-            needed = await self._as_overridden(plan, spec, template, needed, progress)
-        _list_dependencies(plan, needed, [] if stored or needed is None else await self._inherited(plan.binding, spec))
+            needed = await self.dependencies.as_overridden(plan, spec, template, needed, progress)
+        inherited = [] if stored or needed is None else await self.dependencies.inherited(plan.binding, spec)
+        list_dependencies(plan, needed, inherited)
         if progress and not whole:
             progress, plan.replan_after = await self.rollouts.advance(plan.binding, spec, template, progress)
         plan.annotations[wellknown.ROLLOUT] = annotation_for(progress) if progress else None
@@ -292,60 +253,6 @@ class Planner:
             raise Unbindable("ApplyPolicyFailed", f"{Claim.by(policy)} names the missing PriorityClass {name}")
         return value
 
-    async def _dependencies(self, spec: BindingSpec, template: Object) -> list[Dependency] | None:
-        """None if they do not follow the workload."""
-        if not (spec.propagate_deps and self.config.gates.propagate_deps):
-            return None
-        try:
-            return dependencies.within(spec.resource.namespace, await self.interpreters.dependencies(template))
-        except InterpreterError as error:
-            raise Unbindable("GetDependenciesFailed", str(error)) from None
-
-    async def _inherited(self, binding: Binding, spec: BindingSpec) -> list[Dependency]:
-        """What the copies of a deleted template of that name use. A new binding takes over those that could not go."""
-        found: list[Dependency] = []
-        for cluster, work in self.fleet.works(binding).items():
-            if wellknown.DEPARTURE in work.metadata.annotations:
-                with suppress(Unbindable):  # an old manifest must not keep the new template from being placed
-                    used = await self._dependencies(spec, unpack(work.spec.workload.manifests[0]))
-                    found += dependencies.only_on(cluster, used or ())
-        return found
-
-    async def _as_overridden(
-        self,
-        plan: BindingPlan,
-        spec: BindingSpec,
-        template: Object,
-        needed: list[Dependency],
-        progress: Progress | None,
-    ) -> list[Dependency]:
-        """What each cluster's copy needs. Under a rollout, that is for every revision which it runs or may come to."""
-        targets, overrides = bindings.targets(spec), self.fleet.override_index()
-        found: list[Dependency] = []
-        if progress:
-            versions = plan.versions or await self.rollouts.in_use(plan.binding, progress)
-            if progress.policy and has_unknown_version(progress, versions):  # it may need whatever it did
-                found += dependencies.dependencies_of(plan.binding)
-            sources = [
-                (template, needed, revision.override_index())
-                if name == progress.target
-                else (revision.template, revision.dependencies, revision.override_index())
-                for name, revision in versions.items()
-            ]
-        else:
-            if not bindings.footprint(plan.binding.spec).issuperset(targets):
-                await self.fleet.sync_overrides(plan.since)  # a new cluster's first copy must have every override
-            sources, plan.overrides = [(template, needed, overrides)], overrides.matching(template)
-        members = list(filter(None, map(self.fleet.cluster, targets)))
-        try:
-            for source, of_source, index in sources:
-                found += await dependencies_as_overridden(source, of_source, spec, members, index, self.interpreters)
-        except InterpreterError as error:
-            self.scheduler.abandon(spec.resource.ref)
-            plan.moved = False
-            raise Unbindable("GetDependenciesFailed", f"after overrides, {error}") from None
-        return dependencies.merged(found)
-
     def _has_finished(self, binding: Binding, spec: BindingSpec, template: Object) -> bool:
         """Whether it has run to completion somewhere, going by what each member last reported."""
         key = spec.resource.ref
@@ -397,16 +304,3 @@ class Planner:
         if emptied := {name for name in present if clusters.is_being_emptied(self.fleet.cluster(name))}:
             spec = bindings.with_departures(bindings.without_clusters(spec, emptied), present, self.clock.now())
         return bindings.without_clusters(spec, {name for name in present if self.fleet.has_left(name)})
-
-
-def _list_dependencies(plan: BindingPlan, needed: list[Dependency] | None, inherited: list[Dependency]) -> None:
-    """One that the template has dropped stays listed until no copy runs the revision that used it."""
-    if needed is None:
-        plan.annotations[wellknown.DEPENDENCIES] = None
-        return
-    listed = dependencies.dependencies_of(plan.binding)
-    kept = dependencies.still_listed([*listed, *inherited], needed, bindings.footprint(plan.binding.spec))
-    if any(dependency not in needed for dependency in kept) and not plan.over_quota:
-        plan.needed = needed
-    if any(dependency not in listed for dependency in kept):
-        plan.annotations[wellknown.DEPENDENCIES] = dependencies.annotation_for(kept)

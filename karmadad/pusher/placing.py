@@ -26,7 +26,7 @@ from karmadad.core.scheduling.request import Request
 from karmadad.core.scheduling.schedule import settled
 from karmadad.interpret.hooks import Operation
 from karmadad.planner.claims import Claimed, Needs, choose_policy
-from karmadad.planner.planner import BindingPlan
+from karmadad.planner.plan import BindingPlan
 from karmadad.planner.snapshot import FleetSnapshot
 from karmadad.pusher.bundle import ALWAYS_SKIPPED, Bundle, defined_by
 from karmadad.pusher.options import Options

@@ -14,8 +14,8 @@ from karmadad.core.matching.precedence import PolicyIndex
 from karmadad.core.rollout.revisions import overrides_for
 from karmadad.kube.errors import Forbidden
 from karmadad.query import records
+from karmadad.query.overrides import applied_overrides
 from karmadad.query.session import Session
-from karmadad.query.why import applied_overrides
 
 
 class OverrideUse(NamedTuple):

@@ -1,76 +1,44 @@
 """`why`: asks the planner about one template as the host has it now, and collects the reasons."""
 
-from collections.abc import Awaitable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import TypeVar
 
-import anyio
 import msgspec
 
-from karmadad.api import conditions, wellknown
-from karmadad.api.binding import RESOURCE_BINDING, Binding
-from karmadad.api.cluster import CLUSTER, Cluster
-from karmadad.api.defaults import with_defaults
+from karmadad.api import conditions
+from karmadad.api.binding import Binding
+from karmadad.api.cluster import CLUSTER
 from karmadad.api.meta import Model
-from karmadad.api.objects import Object, Ref, Resource
-from karmadad.api.override import Overriders
-from karmadad.api.policy import CLUSTER_PROPAGATION_POLICY, PROPAGATION_POLICY, PropagationPolicy
-from karmadad.api.work import WORK, Work
-from karmadad.config import Config
+from karmadad.api.objects import Object, Ref
+from karmadad.api.policy import CLUSTER_PROPAGATION_POLICY, PropagationPolicy
 from karmadad.core import bindings, deletions
 from karmadad.core.apply import ownership
-from karmadad.core.clusters import is_paused, unready_reason
+from karmadad.core.clusters import is_paused
 from karmadad.core.failover import failback
 from karmadad.core.matching import claims
 from karmadad.core.matching.claims import Claim
 from karmadad.core.matching.precedence import PolicyIndex
 from karmadad.core.quota.grants import is_refused
-from karmadad.core.render.extensions import restored
-from karmadad.core.render.pruning import without_allocations
 from karmadad.core.restarts import read_restarts
 from karmadad.core.rollout.projection import LACKING_REASON, lacks
-from karmadad.core.scheduling import relevance
 from karmadad.core.scheduling.request import Decision, Request
 from karmadad.core.services.membership import SHARED
 from karmadad.errors import KarmadadError
 from karmadad.interpret.chain import Interpreters
-from karmadad.kube.errors import Forbidden
-from karmadad.member.capacity import Capacity
 from karmadad.planner.claims import choose_policy
 from karmadad.planner.placement import explain_division, explain_outcome
-from karmadad.planner.planner import BindingPlan
+from karmadad.planner.plan import BindingPlan
 from karmadad.planner.snapshot import FleetSnapshot
 from karmadad.query import records, status
+from karmadad.query.facts import HostFacts, gather_facts, measure_room
 from karmadad.query.held_removals import how_to_take_back, namespace_under_hold
 from karmadad.query.kinds import Wanted
-from karmadad.query.liveness import DaemonState, FleetActivity, daemon_state, read_activity
+from karmadad.query.liveness import read_activity
+from karmadad.query.overrides import AppliedOverride, applied_overrides
 from karmadad.query.scaling import read_scaling, scaling_notes
 from karmadad.query.services import read_shared_services
 from karmadad.query.session import Session
 from karmadad.runtime.clock import Clock
-from karmadad.runtime.informer import as_object
-from karmadad.runtime.tasks import beside
-
-T = TypeVar("T")
-
-
-@dataclass(frozen=True, kw_only=True)
-class _HostFacts:
-    """What has been read from the host."""
-
-    template: Object
-    config: Config
-    daemon: DaemonState
-    activity: FleetActivity
-    policies: Sequence[PropagationPolicy]
-    clusters: Mapping[str, Cluster]
-    binding: Binding | None
-    works: Mapping[str, Work]
-    peers: Sequence[Binding]  # the bindings in its namespace, if it has affinity groups
-    hidden: Sequence[Resource]  # the kinds that whoever asks may not read
-    served: Sequence[str]  # the apiVersions in which the host serves the template's kind
 
 
 class PolicyResult(Model, frozen=True, kw_only=True):
@@ -90,14 +58,6 @@ class ClusterResult(Model, frozen=True, kw_only=True):
     room: int | None
     room_from: str  # "nodes" or "summary", where there is room to tell of
     reason: str
-
-
-class AppliedOverride(Model, frozen=True, kw_only=True):
-    """What one override rule changes in one cluster's copy."""
-
-    cluster: str
-    policy: str
-    changes: list[str]
 
 
 class Explanation(Model, frozen=True, kw_only=True):
@@ -120,9 +80,8 @@ async def explain(session: Session, wanted: Wanted, namespace: str = "") -> Expl
     binding = await records.find_binding(session.host, ref)
     if template is None:
         return await _explain_deleted(session, ref, binding)
-    facts = await _gather(session, template, binding)
-    answers = await session.ask(_worth_measuring(facts), lambda cluster: _measure(session, cluster, facts.config))
-    measured = {name: capacity for name, capacity in answers.values.items() if capacity}
+    facts = await gather_facts(session, template, binding)
+    measured = await measure_room(session, facts)
     autoscalers, schedules, _ = await read_scaling(session, ref.namespace, [], ref)
     fleet = FleetSnapshot(
         dict(facts.clusters),
@@ -204,80 +163,13 @@ def _explain_retained(ref: Ref, binding: Binding) -> Explanation:
     )
 
 
-async def _gather(session: Session, template: Object, binding: Binding | None) -> _HostFacts:
-    ref, config = Ref.of(template), session.config or Config()
-    hidden: list[Resource] = []
-
-    async def if_allowed(kind: Resource, read: Awaitable[T], otherwise: T) -> T:
-        try:
-            return await read
-        except Forbidden:
-            hidden.append(kind)
-            return otherwise
-
-    clusters: list[Cluster] = await if_allowed(CLUSTER, session.clusters(), [])
-    activity = await read_activity(session)
-    has_peers = binding and binding.spec.workload_affinity_groups and config.gates.workload_affinity
-    policies = await _policies(session, ref.namespace)
-    policies += await if_allowed(
-        CLUSTER_PROPAGATION_POLICY, records.read_all(session, CLUSTER_PROPAGATION_POLICY, PropagationPolicy), []
-    )
-    return _HostFacts(
-        template=as_object(restored(without_allocations(template))),
-        config=config,
-        daemon=daemon_state(activity, clusters, Clock().now()),
-        activity=activity,
-        policies=sorted(
-            map(with_defaults, policies), key=lambda each: each.metadata.namespace not in ("", ref.namespace)
-        ),
-        clusters={cluster.metadata.name: cluster for cluster in clusters},
-        binding=binding,
-        works=await if_allowed(WORK, records.works_of(session, binding), {}) if binding else {},
-        peers=await records.read_all(session, RESOURCE_BINDING, Binding, ref.namespace) if has_peers else [],
-        hidden=hidden,
-        served=session.discovery.versions(ref.group_kind),
-    )
-
-
-async def _policies(session: Session, namespace: str) -> list[PropagationPolicy]:
-    """Those of every namespace if we may, since a policy in the wrong one is a common near miss."""
-    try:
-        return await records.read_all(session, PROPAGATION_POLICY, PropagationPolicy)
-    except Forbidden:
-        return await records.read_all(session, PROPAGATION_POLICY, PropagationPolicy, namespace) if namespace else []
-
-
-def _worth_measuring(facts: _HostFacts) -> list[Cluster]:
-    spec = facts.binding.spec if facts.binding and facts.config.scheduler.estimator else None
-    if spec is None or spec.placement is None or not (status.has_replicas(spec) or spec.components):
-        return []
-    return [
-        cluster
-        for cluster in facts.clusters.values()
-        if cluster.spec.sync_mode == "Push"
-        and not unready_reason(cluster)
-        and relevance.membership(spec.placement, cluster)
-    ]
-
-
-async def _measure(session: Session, cluster: Cluster, config: Config) -> Capacity | None:
-    """None if the member cannot be asked in time. Its room is then estimated from its summary."""
-    with anyio.move_on_after(session.host.timeout):
-        if member := await session.member(cluster):
-            capacity = Capacity(member, config.gates, lambda: None)
-            async with beside(capacity.run):
-                await capacity.synced.wait()
-            return capacity
-    return None
-
-
-def _why_skipped(facts: _HostFacts) -> str:
+def _why_skipped(facts: HostFacts) -> str:
     """Nothing, if some policy has asked for the object."""
     skips, template = facts.config.skips, facts.template
     return skips.why(template) if all(skips.object(template, policy) for policy in facts.policies) else ""
 
 
-def _policy_results(facts: _HostFacts) -> tuple[PropagationPolicy | None, list[PolicyResult]]:
+def _policy_results(facts: HostFacts) -> tuple[PropagationPolicy | None, list[PolicyResult]]:
     template, claim = facts.template, Claim.on(facts.template)
     if claim and not claim.namespace and CLUSTER_PROPAGATION_POLICY in facts.hidden:
         return None, [PolicyResult(policy=str(claim), result="Won", reason="it holds the claim")]
@@ -292,7 +184,7 @@ def _policy_results(facts: _HostFacts) -> tuple[PropagationPolicy | None, list[P
     ]
 
 
-def _why_unbound(facts: _HostFacts, winner: PropagationPolicy | None) -> str:
+def _why_unbound(facts: HostFacts, winner: PropagationPolicy | None) -> str:
     template, skips = facts.template, facts.config.skips
     if template["metadata"].get("deletionTimestamp"):
         return "it is being deleted"
@@ -315,7 +207,7 @@ def _placed(binding: Binding) -> str:
     return "is placed on no cluster"
 
 
-def _why_stopped(facts: _HostFacts) -> Iterator[str]:
+def _why_stopped(facts: HostFacts) -> Iterator[str]:
     if facts.hidden:
         yield f"this leaves out what you may not read: {', '.join(kind.plural for kind in facts.hidden)}"
     if facts.daemon.state == "Stopped":
@@ -327,7 +219,7 @@ def _why_stopped(facts: _HostFacts) -> Iterator[str]:
         yield f"writes to {', '.join(paused)} are paused"
 
 
-def _obstacles(facts: _HostFacts, winner: PropagationPolicy | None, skipped: str) -> Iterator[str]:
+def _obstacles(facts: HostFacts, winner: PropagationPolicy | None, skipped: str) -> Iterator[str]:
     binding = facts.binding
     if binding is None:
         return
@@ -360,7 +252,7 @@ async def _scheduling_notes(fleet: FleetSnapshot, template: Object, binding: Bin
 
 
 def _clusters(
-    facts: _HostFacts, request: Request | None, decision: Decision | None, measured: Sequence[str]
+    facts: HostFacts, request: Request | None, decision: Decision | None, measured: Sequence[str]
 ) -> Iterator[ClusterResult]:
     if facts.binding is None:
         return
@@ -383,36 +275,3 @@ def _clusters(
             room_from="" if room is None else "nodes" if name in measured else "summary",
             reason="; ".join(reasons) or ("its binding names it" if request else "a namespace goes to every member"),
         )
-
-
-def applied_overrides(cluster: str, work: Work, template: Ref) -> Iterator[AppliedOverride]:
-    annotations = work.metadata.annotations
-    for key, prefix in (
-        (wellknown.APPLIED_CLUSTER_OVERRIDES, "ClusterOverridePolicy "),
-        (wellknown.APPLIED_OVERRIDES, f"OverridePolicy {template.namespace}/"),
-    ):
-        with suppress(msgspec.DecodeError):
-            for rule in msgspec.json.decode(annotations.get(key, "[]"), type=list[_AppliedRule]):
-                yield AppliedOverride(
-                    cluster=cluster, policy=prefix + rule.policy_name, changes=_changes(rule.overriders)
-                )
-
-
-class _AppliedRule(Model, frozen=True, kw_only=True):
-    """An entry in a Work's annotation of applied overrides."""
-
-    policy_name: str
-    overriders: Overriders
-
-
-def _changes(overriders: Overriders) -> list[str]:
-    """What each overrider touches, and never its value, which may be a secret."""
-    return [
-        *(f"{each.operator} image {each.component.lower()}" for each in overriders.image_overrider),
-        *(f"{each.operator} command of {each.container_name}" for each in overriders.command_overrider),
-        *(f"{each.operator} args of {each.container_name}" for each in overriders.args_overrider),
-        *(f"{each.operator} label {key}" for each in overriders.labels_overrider for key in each.value),
-        *(f"{each.operator} annotation {key}" for each in overriders.annotations_overrider for key in each.value),
-        *(f"edit {each.field_path}" for each in overriders.field_overrider),
-        *(f"{each.operator} {each.path}" for each in overriders.plaintext),
-    ]

@@ -28,7 +28,7 @@ from karmadad.core.render import versions
 from karmadad.core.rollout.progress import Progress, event_reason, read_own_progress
 from karmadad.kube.errors import ApiError, Conflict, NotFound
 from karmadad.planner.claims import Claimed, Needs, PolicyChoice, choose_policy
-from karmadad.planner.planner import BindingPlan
+from karmadad.planner.plan import BindingPlan
 from karmadad.runtime.events import Recorder, Subject
 from karmadad.runtime.metrics import Metrics
 from karmadad.runtime.queue import TryAgain

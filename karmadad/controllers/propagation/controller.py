@@ -25,7 +25,7 @@ from karmadad.core.changes import binding_changed, template_changed
 from karmadad.kube.errors import Conflict, Unreachable
 from karmadad.kube.watch import ordinal
 from karmadad.planner.claims import Claimed
-from karmadad.planner.planner import BindingPlan
+from karmadad.planner.plan import BindingPlan
 from karmadad.runtime import tracing
 from karmadad.runtime.controller import Controller, Result, Start, Watch, handled_by
 from karmadad.runtime.metrics import Metrics, timed

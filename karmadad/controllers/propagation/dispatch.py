@@ -33,7 +33,7 @@ from karmadad.errors import KarmadadError
 from karmadad.interpret.hooks import InterpreterError
 from karmadad.kube.errors import KubeError
 from karmadad.planner.copies import CopyPlan
-from karmadad.planner.planner import BindingPlan
+from karmadad.planner.plan import BindingPlan
 from karmadad.runtime.clock import Clock
 from karmadad.runtime.events import Recorder
 from karmadad.runtime.queue import Priority, TryAgain
