@@ -1,6 +1,7 @@
 """Settings that every test shares."""
 
 import gc
+import logging
 import os
 from itertools import cycle
 from pathlib import Path
@@ -61,3 +62,16 @@ def pytest_collection_modifyitems(config, items):
 @pytest.fixture(scope="session")
 def anyio_backend():
     return "asyncio"
+
+
+@pytest.fixture(autouse=True)
+def _restore_logging():
+    """A command that runs in this process may configure logging, which would hide records from later tests."""
+    root, ours = logging.getLogger(), logging.getLogger("karmadad")
+    levels, handlers = (root.level, ours.level), list(root.handlers)
+    yield
+    root.setLevel(levels[0])
+    ours.setLevel(levels[1])
+    for handler in root.handlers[:]:
+        if handler not in handlers and type(handler) is logging.StreamHandler:
+            root.removeHandler(handler)
