@@ -25,6 +25,10 @@ class Kustomization:
 
     path: str | os.PathLike[str]
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.path, str | os.PathLike):
+            raise PushError([f"a Kustomization takes the path of a folder, not {type(self.path).__name__}"])
+
 
 Source = str | bytes | os.PathLike[str] | IO[bytes] | IO[str] | Mapping[str, Any] | KubernetesModel | Kustomization
 Sources = Source | Iterable[Source]
@@ -86,6 +90,8 @@ def _files(source: Any, number: int) -> list[File]:
     if isinstance(source, bytes | bytearray) or (isinstance(source, str) and _is_text(source)):
         return [File(f"<text {number}>", _encoded(source))]
     if isinstance(source, str | os.PathLike):
+        if "\0" in str(source):
+            raise PushError([f"source {number} is a path with a NUL character"])
         return [_read(path, named=path == Path(source)) for path in _paths(Path(source))]
     try:
         if isinstance(source, Mapping) or is_model(source):

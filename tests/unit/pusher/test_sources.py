@@ -11,6 +11,7 @@ import anyio
 import pytest
 import yaml
 
+import karmadad
 from karmadad.config import Config
 from karmadad.pusher import runs
 from karmadad.pusher.results import PushError
@@ -48,6 +49,7 @@ def test_a_model_is_read_as_its_own_client_would_send_it():
         (7, "source 1 is of type int; give a path"),
         ([MAP, None], "source 2 is of type NoneType"),
         ([[MAP]], "source 1 is of type list"),
+        (Path("a\0b"), "source 1 is a path with a NUL"),
         (MAP | {"data": {1, 2}}, "<object 1> is not JSON"),
         ("a: b\n c: d\n", "<text 1>:2"),
         (io.TextIOWrapper(io.BytesIO(b"\xff"), "utf-8"), "cannot read source 1"),
@@ -111,3 +113,8 @@ def test_a_kustomization_is_built_by_kustomize_where_there_is_no_kubectl(tmp_pat
     program.write_text('#!/bin/sh\necho "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, args: [$1, $2]}"\n')
     program.chmod(0o755)
     assert objects(Kustomization(tmp_path))[0]["args"] == ["build", str(tmp_path)]
+
+
+def test_a_kustomization_takes_only_a_path():
+    with pytest.raises(PushError, match="takes the path of a folder, not int"):
+        karmadad.Kustomization(5)
