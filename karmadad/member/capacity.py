@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from datetime import UTC, datetime
 from typing import Any
 
@@ -26,6 +26,7 @@ from karmadad.runtime.informer import Informer
 from karmadad.runtime.logs import get_logger
 from karmadad.runtime.queue import Priority
 from karmadad.util.quantity import resource_list
+from karmadad.util.signal import Signal
 
 _NODE_METRICS = "/apis/metrics.k8s.io/v1beta1/nodes"
 _INTERVAL = 15.0  # metrics-server's default resolution
@@ -89,6 +90,7 @@ class Capacity:
     ) -> None:
         self._namespace = namespace
         self.synced = anyio.Event()
+        self.revised = Signal[[]]()  # an earlier answer of `room` may no longer hold
         self._on_change, self._on_trouble = on_change, on_trouble
         self._occupancy = Occupancy()
         self.usage = Usage(client)
@@ -144,6 +146,10 @@ class Capacity:
     def promise(self, key: Hashable, demand: Demand, total: int, coming: int) -> None:
         """Count `coming` of the workload's `total` pods as here already, until they are. 0 ends the promise."""
         self._occupancy.promise(key, demand, total, coming)
+        self.revised()
+
+    def namespaces_with_quotas(self) -> Iterable[str]:
+        return self._quotas.keys()
 
     def headroom(self) -> Headroom | None:
         """What the usable nodes are not using, or None if the member does not measure it."""
@@ -189,15 +195,19 @@ class Capacity:
         ]
 
     def _node_changed(self, old: Node | None, new: Node | None, _: Priority) -> None:
-        if new and new != old:
+        if old == new:
+            return
+        self.revised()
+        if new:
             self._occupancy.pool.put(new)
             self._may_have_room()
-        elif old and not new:
+        elif old:
             self._occupancy.pool.remove(old.name)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None, _: Priority) -> None:
         if old == new:
             return
+        self.revised()
         if old:
             self._occupancy.remove(old)
         if new:
@@ -213,6 +223,7 @@ class Capacity:
     def _quota_changed(self, old: Quota | None, new: Quota | None, _: Priority) -> None:
         if (quota := new or old) and old != new:
             _index(self._quotas, quota.namespace, quota.name, new)
+            self.revised()
             self._may_have_room()
 
     def _may_have_room(self) -> None:

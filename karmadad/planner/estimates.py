@@ -6,7 +6,7 @@ Without that, every decision in a burst would see the same free room and togethe
 import heapq
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import anyio
@@ -18,6 +18,10 @@ from karmadad.core.scheduling import summary
 from karmadad.core.scheduling.demand import Demand, Shape, total_requests
 from karmadad.core.scheduling.division import Headroom
 from karmadad.member.capacity import Capacity
+from karmadad.util.index import Index
+from karmadad.util.recent import Recent
+
+_REMEMBERED_SHAPES = 256  # up to 60 KiB each among 1,000 members
 
 
 @dataclass(slots=True)
@@ -79,17 +83,30 @@ class Estimates:
         self._capacity_of, self._on_room = capacity_of, on_room
         self._members: dict[str, _MemberRoom] = {}
         self._expiries: list[tuple[float, str, Ref]] = []  # a heap; an entry may have been overtaken
+        # The room of each member that has not changed since, by a pod's shape and, if a quota is there, its namespace.
+        self._rooms = Recent[tuple[Shape, str], dict[str, int]](_REMEMBERED_SHAPES, dict)
+        self._changed: set[str] = set()  # members that are still to be dropped from those
+        self._with_quota = Index[str, str]()  # members, by namespace
+        self._quota_namespaces: dict[str, list[str]] = {}  # the reverse
 
     def room(self, cluster: str, demand: Demand, replacing: tuple[Shape, int] | None = None, *, added: int = 0) -> int:
-        member = self._members[cluster]
-        capacity = self._per_node(cluster)
+        member, capacity = self._members[cluster], self._follow(cluster)
         if capacity is None:
             return summary.summary_room(member.cluster, member.spare - member.unseen, demand, replacing) + added
-        if capacity is not member.capacity:
-            member.capacity = capacity
-            for key, assumed in member.assumed.items():
-                capacity.promise(key, assumed.demand, assumed.total, assumed.added)
         return capacity.room(demand, replacing[0] if replacing else None, added=added)
+
+    def rooms(self, clusters: Sequence[str], demand: Demand) -> dict[str, int]:
+        """The `room` of each of these. Only members that have changed since the last such pod are asked again."""
+        if demand.head or len(demand.pods) != 1 or demand.size != 1:
+            return {name: self.room(name, demand) for name in clusters}
+        for name in clusters:
+            if self._capacity_of(name) is not self._members[name].capacity:
+                self._follow(name)
+        self._drop_changed()
+        known = self._rooms[demand.pods[0][0], demand.namespace if self._with_quota[demand.namespace] else ""]
+        return {
+            name: known[name] if name in known else known.setdefault(name, self.room(name, demand)) for name in clusters
+        }
 
     def headroom(self, cluster: str) -> Headroom:
         member, capacity = self._members[cluster], self._capacity_of(cluster)
@@ -102,6 +119,7 @@ class Estimates:
         return cluster.status.resource_summary is not None
 
     def cluster_changed(self, name: str, cluster: Cluster | None) -> None:
+        self._changed.add(name)
         if cluster is None:
             self._members.pop(name, None)
         elif member := self._members.get(name):
@@ -124,6 +142,7 @@ class Estimates:
                 continue
             old = member.assumed.get(key) or _Assumed(demand, 0, 0, 0, now)
             expires = now + self._settings.assume_for if change > 0 else old.expires
+            self._changed.add(name)
             member.assume(key, _Assumed(demand, total, old.added + change, max(0, old.unseen + change), expires))
             if change > 0:
                 heapq.heappush(self._expiries, (expires, name, key))
@@ -145,8 +164,32 @@ class Estimates:
             _, cluster, key = heapq.heappop(self._expiries)
             member = self._members.get(cluster)
             if member and (assumed := member.assumed.get(key)) and assumed.expires <= now:
+                self._changed.add(cluster)
                 member.assume(key, _Assumed(assumed.demand, 0, 0, 0, now))
         return self._expiries[0][0] if self._expiries else math.inf
+
+    def _follow(self, cluster: str) -> Capacity | None:
+        """The member's nodes, if they are watched. A watch that is new is told of the assumptions."""
+        member, capacity = self._members[cluster], self._per_node(cluster)
+        if capacity is not member.capacity:
+            member.capacity = capacity
+            self._changed.add(cluster)
+            if capacity:
+                capacity.revised.connect(lambda: self._changed.add(cluster))
+                for key, assumed in member.assumed.items():
+                    capacity.promise(key, assumed.demand, assumed.total, assumed.added)
+        return capacity
+
+    def _drop_changed(self) -> None:
+        for name in self._changed:
+            for known in self._rooms.values():
+                known.pop(name, None)
+            member = self._members.get(name)
+            namespaces = list(member.capacity.namespaces_with_quotas()) if member and member.capacity else []
+            self._with_quota.move(name, self._quota_namespaces.pop(name, ()), namespaces)
+            if namespaces:
+                self._quota_namespaces[name] = namespaces
+        self._changed.clear()
 
     def _per_node(self, cluster: str) -> Capacity | None:
         capacity = self._capacity_of(cluster) if self._settings.estimator else None

@@ -16,6 +16,7 @@ from karmadad.core.scheduling.record import annotations_for
 from karmadad.core.scheduling.request import SCHEDULER_ERROR, SUCCESS, ClusterOutcome, Decision, Peers, Request
 from karmadad.core.scheduling.schedule import schedule, with_stored_record
 from karmadad.core.scheduling.selection import SelectionPlugins
+from karmadad.core.scheduling.survey import Surveys
 from karmadad.planner.estimates import Estimates
 from karmadad.runtime.clock import Clock
 
@@ -118,6 +119,7 @@ class SchedulingContext:
     selection: SelectionPlugins | None = None
     is_autoscaled: Callable[[Ref], bool] = lambda _: False
     peers: PeerIndex = field(default_factory=PeerIndex)
+    surveys: Surveys = field(default_factory=Surveys)
 
     def request(self, template: Object, spec: BindingSpec, stored: Binding | None) -> Request:
         key = spec.resource.ref
@@ -130,7 +132,10 @@ class SchedulingContext:
     def decide(self, key: Ref, request: Request, *, explain: bool = False) -> Decision:
         if self.gates.workload_affinity and request.spec.workload_affinity_groups:
             request = replace(request, peers=self.peers.peers(key, request.spec.workload_affinity_groups))
-        return schedule(request, self.clusters, self.estimates, self.strategies, now=self.clock.now(), explain=explain)
+        now, surveys = self.clock.now(), self.surveys
+        return schedule(
+            request, self.clusters, self.estimates, self.strategies, now=now, explain=explain, surveys=surveys
+        )
 
     def dry_run(self, key: Ref, template: Object, spec: BindingSpec, stored: Binding) -> Decision:
         """The decision for a spec that failover is considering."""

@@ -21,12 +21,17 @@ FLEETS = [(10, 100), (100, 100), (1000, 100), (10, 2000)]
 def measure(seconds=2.0):
     """A row per fleet: first placements of 6 replicas by dynamic weight over all members."""
     return [
-        {"members": members, "nodes": nodes, "decisions_per_second": anyio.run(_rate, members, nodes, seconds)}
+        {"members": members, "nodes": nodes, "decisions_per_second": rate(members, nodes, seconds)}
         for members, nodes in FLEETS
     ]
 
 
-async def _rate(members, nodes, seconds):
+def rate(members, nodes, seconds=2.0, *, replicas=6, shapes=1):
+    """Decisions per second of CPU. The workloads take turns with that many shapes of pods."""
+    return anyio.run(_rate, members, nodes, seconds, replicas, shapes)
+
+
+async def _rate(members, nodes, seconds, replicas, shapes):
     config, feed = Config(), Feed()
     clusters = Informer(feed, CLUSTER, partial(decode, model=Cluster))
     node_objects = [node_object(f"node{index}", 64) for index in range(nodes)]
@@ -40,12 +45,13 @@ async def _rate(members, nodes, seconds):
     scheduler = Scheduler(config, {}, Metrics(), clusters, capacities.get, lambda key, delay: None)
 
     async def place(number):
-        spec = binding_spec(6, DYNAMIC, name=f"web{number}", cpu="100m")
+        spec = binding_spec(replicas, DYNAMIC, name=f"web{number}", cpu=f"{100 + number % shapes}m")
         verdict = await scheduler.place(spec.resource.ref, template_of(spec), spec, None)
         assert verdict.reason == "Success", verdict.message
 
-    await place(0)  # the first sight of a pod shape visits every node
-    most = members * nodes * 100 // 6  # stop before the nodes' pod slots run out
+    for number in range(-shapes, 0):  # the first sight of a pod shape visits every node
+        await place(number)
+    most = members * nodes * 100 // replicas  # stop before the nodes' pod slots run out
     count, began = 0, time.process_time()
     while time.process_time() - began < seconds and count < most:
         count += 1

@@ -1,10 +1,12 @@
 """One try at placing a template on one group of clusters: filter, estimate, select, assign."""
 
+from bisect import insort
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
+from operator import attrgetter
 from types import MappingProxyType
 
 from karmadad.api.cluster import Cluster
@@ -37,6 +39,7 @@ from karmadad.core.scheduling.request import (
 from karmadad.core.scheduling.selection import Scores, SelectionError, TemplateSelection
 from karmadad.core.scheduling.spill import static_weight_within_room
 from karmadad.core.scheduling.spread import SpreadError, select
+from karmadad.core.scheduling.survey import Survey, Surveys
 from karmadad.errors import KarmadadError
 
 
@@ -86,6 +89,15 @@ def _unheard_holders(request: Request, clusters: Mapping[str, Cluster]) -> set[s
     return {name for name in unheard if request.held[name] and not filters.rejection(request, group, clusters[name])}
 
 
+def _singled_out(request: Request, clusters: Mapping[str, Cluster], survey: Survey, *others: str) -> set[str]:
+    """The clusters that may be something else to this workload than they are to any with its placement and pods."""
+    if request.peers.together is not None:
+        return set(clusters)
+    stuck_on = request.record.stuck_on if request.record else ()
+    names = *request.held, *request.evicted, *request.peers.apart, *stuck_on, *survey.tainted, *others
+    return {name for name in names if name in clusters}
+
+
 class Attempt:
     """Places a template on one group. The constructor filters and estimates, so `explain` works after a failure."""
 
@@ -98,38 +110,47 @@ class Attempt:
         *,
         estimate: bool,
         added: Mapping[str, int] = MappingProxyType({}),
+        surveys: Surveys | None = None,
     ) -> None:
         """`added` is the room that each cluster is taken to gain by adding nodes."""
         self._request, self._estimator, self._added = request, estimator, added
         self._unheard = _unheard_holders(request, clusters)
-        self._rejected: dict[str, str] = {}
+        self._is_tiered = len(group.tiers) > 1
         self._rooms: dict[str, int] = {}
-        self._tiers: dict[str, int] = {}
         self._frozen: set[str] = set()
-        eligible = []
-        for name, cluster in clusters.items():
-            if reason := filters.rejection(request, group, cluster):
-                self._rejected[name] = reason
-            else:
-                eligible.append(cluster)
-                self._tiers[name] = (len(group.tiers) > 1 and filters.tier_of(group, cluster)) or 0
         self._scores: dict[str, Scores] = {}
         self.plugin_failure = ""
-        if request.selection:
-            eligible = self._ask_plugins(TemplateSelection(request.selection, request.template), eligible)
-        weights = self._static_weights(clusters)
-        self._candidates: list[Candidate] = []
-        for cluster in eligible:
-            weight = weights.get(cluster.metadata.name, 0) if weights else 1
-            if weight or request.strategy != "StaticWeight" or bounds_of(self._request.placement, cluster).least:
-                self._candidates.append(self._candidate(cluster, weight, estimate))
+
+        survey = (surveys or Surveys()).of(request, group, clusters)
+        self._rejected, self._tiers = dict(survey.rejected), dict(survey.tiers)
+        singled_out = _singled_out(request, clusters, survey, *added)
+        for name in singled_out:
+            if reason := filters.rejection(request, group, clusters[name]):
+                self._reject(name, reason)
             else:
-                self._rejected[cluster.metadata.name] = filters.NO_WEIGHT
+                self._rejected.pop(name, None)
+                self._tiers[name] = filters.tier_of(group, clusters[name]) or 0
+        if request.selection:
+            eligible = [cluster for name, cluster in clusters.items() if name in self._tiers]
+            self._ask_plugins(TemplateSelection(request.selection, request.template), eligible)
+        weights = survey.weights if request.divided or request.whole else {}
+        if weights and request.strategy == "StaticWeight":
+            for name in self._tiers.keys() - weights.keys():
+                if not bounds_of(request.placement, clusters[name]).least:
+                    self._reject(name, filters.NO_WEIGHT)
+
+        alike = [name for name in self._tiers if name not in singled_out] if singled_out else list(self._tiers)
+        if estimate:
+            self._rooms = estimator.rooms(alike, request.first_demand)
+        self._candidates = survey.candidates(self._rooms if estimate else dict.fromkeys(alike, UNLIMITED), weights)
+        for name in sorted(singled_out.difference(self._rejected)):
+            candidate = self._candidate(clusters[name], weights.get(name, 0) if weights else 1, estimate)
+            insort(self._candidates, candidate, key=preference)
         if self._scores:
             totals = {name: sum(score for _, score in scores) for name, scores in self._scores.items()}
             self._candidates = [replace(each, score=totals.get(each.name, 0)) for each in self._candidates]
-        self._candidates.sort(key=preference)
-        if request.held or len(group.tiers) > 1:
+            self._candidates.sort(key=preference)
+        if request.held or self._is_tiered:
             self._candidates.sort(key=lambda c: (self._tiers[c.name], c.name not in request.held))
         if self._scores and request.fresh:
             self._candidates.sort(key=lambda c: (self._tiers[c.name], -c.score))
@@ -167,20 +188,23 @@ class Attempt:
             for name in sorted({*rejected, *self._tiers})
         )
 
-    def _ask_plugins(self, selection: TemplateSelection, eligible: list[Cluster]) -> list[Cluster]:
-        """The clusters that pass. No filter is asked about a frozen share: only failover or a drain moves that."""
+    def _reject(self, name: str, reason: str) -> None:
+        self._rejected[name] = reason
+        self._tiers.pop(name, None)
+
+    def _ask_plugins(self, selection: TemplateSelection, eligible: list[Cluster]) -> None:
+        """No filter is asked about a frozen share: only failover or a drain moves that."""
         request = self._request
         try:
             for cluster in eligible:
                 name = cluster.metadata.name
                 is_kept = name in request.held and filters.is_frozen(request.placement, cluster)
                 if not is_kept and (reason := selection.rejection(cluster)):
-                    self._rejected[name] = reason
+                    self._reject(name, reason)
                 elif scores := selection.scores(cluster):
                     self._scores[name] = scores
         except SelectionError as error:
             self.plugin_failure = str(error)
-        return [cluster for cluster in eligible if cluster.metadata.name not in self._rejected]
 
     def _check_bounds(self, shares: Mapping[str, int]) -> None:
         """Spread constraints, or placing a workload whole, may leave no way to meet the bounds."""
@@ -191,20 +215,6 @@ class Attempt:
             (least, most), share = bounds_of(request.placement, candidate.cluster), shares.get(candidate.name, 0)
             if not least <= share <= most and candidate.name not in self._frozen:
                 raise Unschedulable(f"{candidate.name} would get {share} replicas, which is outside its bounds")
-
-    def _static_weights(self, clusters: Mapping[str, Cluster]) -> dict[str, int]:
-        """Those of the group's clusters, usable or not: an outage is no reason to use a cluster that was left out."""
-        request = self._request
-        scheduling = request.placement.replica_scheduling
-        listed = scheduling and scheduling.weight_preference and scheduling.weight_preference.static_weight_list
-        if not listed or not (request.divided or request.whole):
-            return {}
-        return {
-            name: weight
-            for name, cluster in clusters.items()
-            if self._rejected.get(name) != filters.NO_MATCH and not cluster.metadata.deletion_timestamp
-            if (weight := filters.static_weight_of(request.placement, cluster))
-        }
 
     def _candidate(self, cluster: Cluster, weight: int, estimate: bool) -> Candidate:
         request, name = self._request, cluster.metadata.name
@@ -268,11 +278,12 @@ class Attempt:
             uid=request.spec.resource.uid,
             headroom=self._estimator.headroom,
         )
-        tiers = [list(tier) for _, tier in groupby(selected, key=lambda candidate: self._tiers[candidate.name])]
-        if len(tiers) == 1:
+        if not self._is_tiered or len({self._tiers[candidate.name] for candidate in selected}) == 1:
             return divide_within(strategy, division, bounds)
+        tiers = [list(tier) for _, tier in groupby(selected, key=lambda candidate: self._tiers[candidate.name])]
         # Each tier is filled before the next is used, short of what the later tiers' minimums need.
         shares: dict[str, int] = {}
+        bounds = bounds or {candidate.name: NO_BOUNDS for candidate in selected}
         owed = sum(limits.least for limits in bounds.values())
         for tier in tiers:
             owed -= sum(bounds[candidate.name].least for candidate in tier)
@@ -284,8 +295,9 @@ class Attempt:
         return shares
 
     def _bounds(self, selected: Sequence[Candidate]) -> dict[str, ShareBounds]:
-        if not (has_bounds(self._request.placement) or self._frozen) and all(c.weight for c in selected):
-            return dict.fromkeys((candidate.name for candidate in selected), NO_BOUNDS)
+        """Of every candidate, or of none if nothing bounds any."""
+        if not (has_bounds(self._request.placement) or self._frozen) and all(map(attrgetter("weight"), selected)):
+            return {}
         shrinking = self._request.spec.replicas < sum(self._request.held.values())
         bounds = {}
         for candidate in selected:

@@ -7,6 +7,7 @@ import heapq
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from operator import attrgetter
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -43,10 +44,10 @@ class Candidate:
     held: int = 0  # how many it has now
     weight: int = 1  # from the policy's staticWeightList
     score: float = 0  # the sum of the score plugins' answers
+    name: str = field(init=False, repr=False, compare=False)  # not a property, as each decision reads thousands
 
-    @property
-    def name(self) -> str:
-        return self.cluster.metadata.name
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "name", self.cluster.metadata.name)
 
     @property
     def available(self) -> int:
@@ -74,7 +75,10 @@ def webster(total: int, weights: Mapping[str, int], uid: str = "") -> dict[str, 
     Each unit goes to the greatest weight / (2 * share + 1). Ties go to the smaller share, then by name, from the end
     that the UID's hash picks, so that many workloads' remainders do not pile up on one cluster.
     """
-    names = sorted((name for name in weights if weights[name] > 0), reverse=bool(uid and fnv1a(uid) & 1))
+    from_end = bool(uid and fnv1a(uid) & 1)
+    # Each wins its first unit before any that is lighter, so no more than the heaviest `total` can win one.
+    heaviest = sorted(sorted(weights, reverse=from_end), key=weights.__getitem__, reverse=True)[:total]
+    names = sorted((name for name in heaviest if weights[name] > 0), reverse=from_end)
     if not names or total <= 0:
         return {}
     # Rounding the quotas of a slightly smaller total hands out only units that would be won one by one anyway.
@@ -190,9 +194,9 @@ def run(strategy: Strategy, division: Division) -> dict[str, int]:
         raise
     except Exception as error:
         raise StrategyError(f"{label} failed: {error!r:.200}") from error
-    names = {candidate.name for candidate in division.candidates}
+    unknown = set(shares).difference(map(attrgetter("name"), division.candidates))
     for name, share in shares.items():
-        if name not in names:
+        if name in unknown:
             raise StrategyError(f"{label} chose {name!r:.80}, which is not a candidate")
         if type(share) is not int or share < 0:
             raise StrategyError(f"{label} gave {name} {share!r:.40}, which is not a number of replicas")

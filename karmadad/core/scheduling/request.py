@@ -30,6 +30,9 @@ class Estimator(Protocol):
         `added` units are taken to fit on nodes that the cluster will add. Quotas limit those too.
         """
 
+    def rooms(self, clusters: Sequence[str], demand: Demand) -> dict[str, int]:
+        """The `room` of each of these."""
+
     def headroom(self, cluster: str) -> Headroom: ...
 
 
@@ -102,10 +105,10 @@ class Request:
 
     def demand_on(self, cluster: str) -> Demand:
         """What more replicas need there. A cluster that has a copy already runs the head pod of a RayService."""
-        return self.demand if cluster in self.held else self._first_demand
+        return self.demand if cluster in self.held else self.first_demand
 
     @cached_property
-    def _first_demand(self) -> Demand:
+    def first_demand(self) -> Demand:
         return self.demand if self.spec.components else self.demand._replace(head=head_of(self.template))
 
     @cached_property

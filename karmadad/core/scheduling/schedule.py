@@ -18,6 +18,7 @@ from karmadad.core.scheduling.jobs import why_whole, with_cluster_uids
 from karmadad.core.scheduling.record import SchedulingRecord, digest, read_applied_placement, read_record
 from karmadad.core.scheduling.request import Decision, Estimator, Group, Request, record_of
 from karmadad.core.scheduling.summary import SummaryEstimator
+from karmadad.core.scheduling.survey import Surveys
 
 _CLUSTERS_IN_MESSAGE = 20  # `karmadad why` shows them all
 
@@ -30,17 +31,18 @@ def schedule(
     *,
     now: datetime | None = None,
     explain: bool = False,
+    surveys: Surveys | None = None,
 ) -> Decision:
     """Decide where the template is to be. Only a failure comes with an explanation, unless `explain` is set.
 
-    With it, room is also estimated where it makes no difference.
+    With it, room is also estimated where it makes no difference. `surveys` saves work, and changes no decision.
     """
     estimator = estimator or SummaryEstimator(clusters)
     estimate = needs_room(request) or (explain and bool(request.spec.replicas or request.spec.components))
     if kept := settled(request, clusters):
         if not explain:
             return kept
-        attempt = Attempt(request, request.groups[0], clusters, estimator, estimate=estimate)
+        attempt = Attempt(request, request.groups[0], clusters, estimator, estimate=estimate, surveys=surveys)
         return replace(kept, explanation=attempt.explain({target.name: target.replicas for target in kept.clusters}))
 
     def placed(group: Group, attempt: Attempt, shares: dict[str, int]) -> Decision:
@@ -54,7 +56,7 @@ def schedule(
 
     failures = []
     for group in request.groups:
-        attempt = Attempt(request, group, clusters, estimator, estimate=estimate)
+        attempt = Attempt(request, group, clusters, estimator, estimate=estimate, surveys=surveys)
         try:
             return placed(group, attempt, attempt.shares(strategies))
         except PlacementFailed as failure:
@@ -70,7 +72,7 @@ def schedule(
     if request.record and request.record.stuck_on:
         # With nowhere else to go, descheduled replicas may wait where they were.
         anywhere = replace(request, record=msgspec.structs.replace(request.record, stuck_on=()))
-        return schedule(anywhere, clusters, estimator, strategies, now=now, explain=explain)
+        return schedule(anywhere, clusters, estimator, strategies, now=now, explain=explain, surveys=surveys)
     unplaced = _unplaced(request, clusters, *failures[0])
     if shares := _as_many_as_fit(request, clusters, estimator, strategies):
         return replace(unplaced, clusters=_targets(request, shares), graceful=False)
@@ -85,10 +87,12 @@ def _as_many_as_fit(
     if not (request.autoscaled and request.divided) or request.whole or request.placement_changed or request.outgrown:
         return None
 
+    group, surveys = request.groups[0], Surveys()
+
     def tried(replicas: int) -> dict[str, int] | None:
         fewer = replace(request, spec=msgspec.structs.replace(request.spec, replicas=replicas))
         try:
-            shares = Attempt(fewer, request.groups[0], clusters, estimator, estimate=True).shares(strategies)
+            shares = Attempt(fewer, group, clusters, estimator, estimate=True, surveys=surveys).shares(strategies)
         except PlacementFailed:
             return None
         return shares if all(shares.get(name, 0) >= share for name, share in held.items()) else None
@@ -110,10 +114,11 @@ def _with_new_nodes(
     if not (names and request.may_await_nodes and needs_room(request)):
         return None
     most, pack = request.spec.replicas or 1, request.whole or request.strategy == "Aggregated"
+    surveys = Surveys()
 
     def tried(total: int) -> tuple[Attempt, dict[str, int]] | None:
         added = _share_new_room(total, names, most, pack=pack)
-        attempt = Attempt(request, group, clusters, estimator, estimate=True, added=added)
+        attempt = Attempt(request, group, clusters, estimator, estimate=True, added=added, surveys=surveys)
         try:
             shares = attempt.shares(strategies)
         except PlacementFailed:

@@ -1,7 +1,7 @@
 """Room as a Cluster's resource summary shows it: the estimate for members whose nodes we do not watch."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from karmadad.api.cluster import Cluster
 from karmadad.core.scheduling.demand import Demand, Shape, times_within, total_requests
@@ -54,6 +54,9 @@ class SummaryEstimator:
 
     def room(self, cluster: str, demand: Demand, replacing: tuple[Shape, int] | None = None, *, added: int = 0) -> int:
         return summary_room(self._clusters[cluster], spare(self._clusters[cluster]), demand, replacing) + added
+
+    def rooms(self, clusters: Sequence[str], demand: Demand) -> dict[str, int]:
+        return {name: self.room(name, demand) for name in clusters}
 
     def headroom(self, cluster: str) -> Headroom:
         return headroom_of(spare(self._clusters[cluster]))
