@@ -55,7 +55,7 @@ metadata: {name: karmadad-agent-MEMBER}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: karmadad-agent-MEMBER}
 subjects: [{kind: ServiceAccount, name: agent-MEMBER-account, namespace: karmada-cluster}]
 ---
-# The member's heartbeat, the election among the agent's replicas, and the renewal of its token.
+# The member's heartbeat, and the election among the agent's replicas.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: karmadad-agent-MEMBER, namespace: karmada-cluster}
@@ -65,7 +65,6 @@ rules:
     resources: [leases]
     resourceNames: [MEMBER, karmadad-agent.MEMBER]
     verbs: [get, create, update]
-  - {apiGroups: [""], resources: [serviceaccounts/token], resourceNames: [agent-MEMBER-account], verbs: [create]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

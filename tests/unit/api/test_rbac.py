@@ -56,13 +56,16 @@ def test_the_shipped_roles_pass_the_check():
     assert [f"{right.verb} {right.subject}" for right in rights if not is_granted(right, roles)] == []
 
 
-def test_a_registered_agent_gets_the_rights_and_the_limits_of_the_shipped_file():
+def test_a_registered_agent_gets_the_rights_and_the_limits_of_the_shipped_files():
     def spelt_out(rules):
         parts = ("apiGroups", "resources", "verbs", "resourceNames")
         return {each for rule in rules for each in itertools.product(*(rule.get(part, [""]) for part in parts))}
 
     shipped = list(yaml.safe_load_all((SHIPPED / "agent-rbac.yaml").read_text()))
     roles = {each["metadata"].get("namespace", ""): spelt_out(each["rules"]) for each in shipped if "rules" in each}
+    assert "serviceaccounts/token" not in str(roles)  # it would let a token outlive its expiry, so it is asked for
+    renewal, _ = yaml.safe_load_all((SHIPPED / "agent-renewal-rbac.yaml").read_text())
+    roles[renewal["metadata"]["namespace"]] |= spelt_out(renewal["rules"])
     made = agents.rules("MEMBER", "agent-MEMBER-account")
     assert {namespace: spelt_out(rules) for namespace, rules in made.items()} == roles
     [policy] = [each for each in shipped if each["kind"] == "ValidatingAdmissionPolicy"]
