@@ -119,10 +119,12 @@ class Daemon(Service, Operations):
         if self.config.gateway and self._gateway_listener:
             from karmadad.controllers.agents.accounts import AgentRights
             from karmadad.server.gateway.gateway import Gateway
+            from karmadad.server.gateway.self_check import GatewaySelfCheck
 
             manager.provide(GatewaySettings, self.config.gateway)
             manager.provide(type(self._gateway_listener), self._gateway_listener)
             manager.get(Gateway)
+            manager.get(GatewaySelfCheck)
             manager.get(AgentRights)
         for controller in registry.configured(self.config):
             manager.get(controller)

@@ -16,6 +16,7 @@ RESOLVER_FAILED = "ResolverFailed"
 OUT_OF_RESOURCES = "OutOfResources"
 EVENT_LOOP_STALLED = "EventLoopStalled"
 AGENT_CANNOT_REPORT = "AgentCannotReport"
+GATEWAY_FAILED = "GatewayFailed"
 
 REASONS = frozenset(
     {
@@ -28,6 +29,7 @@ REASONS = frozenset(
         OUT_OF_RESOURCES,
         EVENT_LOOP_STALLED,
         AGENT_CANNOT_REPORT,
+        GATEWAY_FAILED,
     }
 )
 

@@ -100,6 +100,16 @@ def test_a_token_registers_one_member_once_with_the_least_rights(fleet, edge, st
     assert edge.daemon.metric("karmadad_agent_credentials_expiry_timestamp_seconds", member_cluster="edge")
     assert agent.metric("karmadad_api_requests_total", cluster="host", code="403") is None
 
+    # Only the gateway fails, and with it the agent's heartbeats. That is not the member's fault (rule 15).
+    def reason():
+        return next(each["reason"] for each in edge.cluster()["status"]["conditions"] if each["type"] == "Ready")
+
+    host.kubectl("delete", "clusterrolebinding", "karmadad-gateway")
+    eventually(lambda: reason() != "ClusterReady", 90)
+    assert (reason(), edge.cluster()["spec"].get("taints")) == ("GatewayFailed", None)
+    host.kubectl("apply", "--server-side", "-f", MANIFESTS / "gateway-rbac.yaml")
+    eventually(lambda: reason() == "ClusterReady", 90)
+
     # A newer daemon finds roles that an older one made.
     agent.stop()
     rules = host.get(*ROLE)["rules"]

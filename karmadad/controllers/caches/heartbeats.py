@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -36,6 +36,8 @@ class _Arrivals:
     renewed: float = -math.inf
     resumed: float = -math.inf  # the first renewal after a gap
     own_trouble: float = -math.inf
+    gateway_failed: float = -math.inf  # when its agent's silence was last put down to the gateway
+    gateway_fault: str = ""
 
 
 class Heartbeats(Cache):
@@ -48,6 +50,7 @@ class Heartbeats(Cache):
         # Seconds without a heartbeat, after which an agent counts as gone.
         self.grace = config.health.interval + config.health.failure_threshold
         self.late_after = 2 * config.health.interval
+        self.check_gateway: Callable[[], Awaitable[str]] | None = None  # says why agents cannot use it, if there is one
         self._host = host
         self._config = config
         self._stalls = stalls
@@ -81,7 +84,8 @@ class Heartbeats(Cache):
 
     def own_trouble_age(self, cluster: Cluster) -> float:
         """Seconds since a fault on our side last kept us from hearing the member."""
-        age = self._now() - self._arrivals[cluster.metadata.name].own_trouble
+        arrivals = self._arrivals[cluster.metadata.name]
+        age = self._now() - max(arrivals.own_trouble, arrivals.gateway_failed)
         return min(age, self._mute_agent_age(cluster)) if unready_reason(cluster) == "ClusterStatusUnknown" else age
 
     def has_told_of_trouble(self, name: str) -> bool:
@@ -120,6 +124,13 @@ class Heartbeats(Cache):
         elif self.report_age(name) < self.grace:
             self._leases.relist()  # which opens a new watch
         return self.report_age(name) >= self.grace
+
+    async def gateway_fault(self, name: str) -> str:
+        """The fault of the gateway that may be why the agent is silent. After it, the agent gets time to come back."""
+        fault, arrivals = await self.check_gateway() if self.check_gateway else "", self._arrivals[name]
+        if fault:
+            arrivals.gateway_failed, arrivals.gateway_fault = self._now(), fault
+        return arrivals.gateway_fault if self._now() - arrivals.gateway_failed < self.grace else ""
 
     async def renew(self, cluster: Cluster, now: datetime) -> None:
         self._renewed(cluster.metadata.name)  # the member has answered, whether or not the host takes the write

@@ -32,6 +32,7 @@ from karmadad.runtime.logs import get_logger
 from karmadad.runtime.queue import Priority
 
 _RECHECK = 0.5  # while a leaving cluster is being emptied
+_SAID_OF_SILENCE = ("", "ClusterStatusUnknown", own_trouble.AGENT_CANNOT_REPORT, own_trouble.GATEWAY_FAILED)
 _log = get_logger(__name__)
 
 
@@ -141,7 +142,7 @@ class ClusterLifecycle(Controller[str]):
         is_new = conditions.find(cluster.status.conditions, conditions.READY) is None
         # If the agent has reported its member as down, that reason is the more useful one. Its own trouble is no
         # excuse once it has stopped telling of it.
-        is_ours_to_say = stored in ("", "ClusterStatusUnknown", own_trouble.AGENT_CANNOT_REPORT) or (
+        is_ours_to_say = stored in _SAID_OF_SILENCE or (
             own_trouble.affects(cluster) and heartbeats.has_told_of_trouble(name)
         )
         if heartbeats.report_age(name) < heartbeats.grace or not (is_new or is_ours_to_say):
@@ -155,6 +156,14 @@ class ClusterLifecycle(Controller[str]):
             return own_trouble.AGENT_CANNOT_REPORT, message
         if heartbeats.has_live_agent(cluster):
             return None  # with short timers, it takes another renewal of its lease to tell
+        # A member that fell silent while the gateway worked stays lost, whatever becomes of the gateway.
+        if stored != "ClusterStatusUnknown" and (fault := await heartbeats.gateway_fault(name)):
+            message = f"the agent is silent, and may depend on the gateway, which has failed: {fault}"
+            if stored != own_trouble.GATEWAY_FAILED:
+                _log.warning(message, cluster=name, reason=own_trouble.GATEWAY_FAILED)
+            return own_trouble.GATEWAY_FAILED, message
+        if heartbeats.report_age(name) < heartbeats.grace:
+            return None  # it has reported while the gateway was being checked
         return "ClusterStatusNeverUpdated" if is_new else "ClusterStatusUnknown", "the agent is not reporting"
 
     async def _create_namespace(self, cluster: Cluster) -> None:

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from karmadad.controllers.caches.heartbeats import Heartbeats
 from karmadad.kube.errors import LocalFailure
 from tests.harness.api import key_of
 from tests.harness.builders import POLICY_API, deployment, manifest, policy
@@ -71,7 +72,11 @@ def start(memory):
         memory.host.create(policy(WEB, **(spec if "placement" in spec else {"weights": EVEN, **spec})))
         memory.until(lambda: ready_replicas(memory) == 4)
         return SimpleNamespace(
-            first=first, service=service, process=memory.process_of(service), daemon=memory.process_of(daemon)
+            first=first,
+            service=service,
+            process=memory.process_of(service),
+            daemon=memory.process_of(daemon),
+            heartbeats=daemon._get(Heartbeats),
         )
 
     return start
@@ -231,6 +236,26 @@ def test_rule_15_an_agent_that_the_host_throttles_keeps_its_workloads_until_it_d
 
     memory.kill(scene.service)
     memory.until(lambda: running(memory) == MOVED, timeout=20)
+
+
+def test_rule_15_an_agent_behind_a_failed_gateway_keeps_its_workloads_until_it_could_have_reported(memory, start):
+    async def check_gateway():
+        return fault
+
+    scene, fault = start("Pull"), "its certificate has expired"
+    memory.host.create(EVICT_WHEN_NOT_READY)
+    scene.heartbeats.check_gateway = check_gateway
+    history = record_history(memory)
+    memory.kill(scene.service)
+    memory.advance(30)
+    fault = ""
+    memory.advance(3)
+    assert (history - {"ClusterReady"}, running(memory)) == ({"GatewayFailed"}, EVEN)
+
+    memory.until(lambda: running(memory) == MOVED, timeout=20)
+    fault = "it has failed again"
+    memory.advance(10)
+    assert ready(memory) == ("Unknown", "ClusterStatusUnknown")
 
 
 def test_rule_15_an_agent_that_dies_in_its_own_trouble_fails_over(memory, start):

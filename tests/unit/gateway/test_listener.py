@@ -14,8 +14,9 @@ import anyio
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
+from msgspec.structs import replace
 
-from karmadad.config import Config, ConfigError, GatewayLimits, GatewaySettings
+from karmadad.config import Config, ConfigError, GatewayLimits, GatewaySettings, HealthSettings
 from karmadad.errors import KarmadadError
 from karmadad.kube.access import Login
 from karmadad.kube.client import Client
@@ -28,6 +29,7 @@ from karmadad.server.gateway.gateway import Gateway
 from karmadad.server.gateway.host import HostRoute, HostUpstreams
 from karmadad.server.gateway.listener import ClientAuthority, listening
 from karmadad.server.gateway.reviews import Reviews
+from karmadad.server.gateway.self_check import GatewaySelfCheck
 from karmadad.server.gateway.turns import SMALL, BulkTurns, current_turns, in_turn
 
 pytestmark = pytest.mark.anyio
@@ -110,6 +112,9 @@ async def serving(directory, cache_for=60, **limits):
         with listening(Config(gateway=settings)) as listener:
             gateway = Gateway(listener, authority, reviews, members, settings, Metrics(), manager, turns)
             scene.address, connector = listener.address, aiohttp.TCPConnector(ssl=scene.tls())
+            public = replace(settings, url=f"https://{listener.address}", ca_file=scene.authority.certificate)
+            often = Config(health=HealthSettings(interval=1e-6))
+            scene.check = GatewaySelfCheck(listener, reviews, host, None, SimpleNamespace(), public, often, clock)
             session = aiohttp.ClientSession(f"https://{listener.address}", connector=connector)
             async with beside(host.run, gateway.run), session as scene.session:
                 with anyio.fail_after(30):
@@ -257,6 +262,25 @@ async def test_a_renewed_certificate_is_served_and_a_broken_one_is_not(tmp_path)
         assert await served() == first
         scene.authority.issue("gateway", hosts=["127.0.0.1"])
         assert await served() != first
+
+
+async def test_rule_15_the_gateway_finds_the_faults_that_would_silence_agents(tmp_path):
+    async with serving(tmp_path, cache_for=0.1) as scene:
+        fault, now = scene.check.fault, datetime.now(UTC)
+        scene.review_code = 403
+        assert "cannot ask the host" in await fault()
+        scene.review_code, scene.now = 201, now + timedelta(days=400)
+        assert "its certificate is valid only from" in await fault()
+        scene.now, scene.check.has_reached_url = now, True
+        assert await fault() == ""
+        other = Authority(tmp_path, "other").certificate
+        scene.check.settings = replace(scene.check.settings, ca_file=other)
+        assert "is not trusted" in await fault()
+        scene.check.has_reached_url = False
+        assert await fault() == ""
+    async with serving(tmp_path, connections=1) as scene:
+        assert await scene.code() == 200
+        assert "takes no new connection" in await scene.check.fault()
 
 
 def test_a_gateway_that_cannot_serve_says_why(tmp_path):
