@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, closing, suppress
 from random import Random
 from typing import Any, NamedTuple, Self
 
@@ -84,6 +84,8 @@ class Transport:
     `on_connect` runs when a new connection has been made, and `on_response` with the method and code of each reply.
     """
 
+    max_reply = math.inf  # bytes of a reply that is read whole
+
     def __init__(
         self,
         credentials: Credentials,
@@ -149,7 +151,7 @@ class Transport:
         timeout = request.timeout or self.timeout
         with anyio.move_on_after(timeout) as scope:
             response, access = await self._send(access, request, scope)
-            return Reply(response.status, response.headers, await _read(response, access))
+            return Reply(response.status, response.headers, await _read(response, access, self.max_reply))
         self.discard_connections()
         raise Unreachable(f"{access.server} did not answer in {timeout:g}s{access.hint}")
 
@@ -204,7 +206,7 @@ class Transport:
                 self._pass_on_warnings(request, response)
             if code < 300 or code == 304:
                 return response, access
-            failure = await _read(response, access)
+            failure = await _read(response, access, self.max_reply)
             if code == 401 and not reauthenticated:
                 self.credentials.reject(access)
                 # A login has its own time limit, and may wait for a person.
@@ -278,9 +280,17 @@ class _Body(aiohttp.Payload):
         await writer.write(self._value)
 
 
-async def _read(response: aiohttp.ClientResponse, access: Access) -> bytes:
+async def _read(response: aiohttp.ClientResponse, access: Access, limit: float) -> bytes:
     try:
-        return await response.read()
+        if limit == math.inf:
+            return await response.read()
+        data = bytearray()
+        with closing(response):  # a connection that was read to its end is back in the pool by then
+            while chunk := await response.content.readany():
+                data += chunk
+                if len(data) > limit:
+                    raise Unreachable(f"{access.server} answered with more than {limit / 2**20:g} MiB")
+        return bytes(data)
     except _NETWORK_ERRORS:
         raise Unreachable(f"the connection to {access.server} broke") from None
 

@@ -7,6 +7,7 @@ from karmadad.api.cluster import Cluster
 from karmadad.api.meta import LabelSelector, decode
 from karmadad.api.objects import Object, Ref, Resource, annotations_of, dig
 from karmadad.api.resources import POD, SERVICE
+from karmadad.core.clusters import has_agent
 from karmadad.core.matching.label_query import label_query
 from karmadad.errors import KarmadadError
 from karmadad.kube.client import Client
@@ -40,6 +41,10 @@ async def find_pods(
     namespace = namespace or session.namespace
 
     async def ask(cluster: Cluster) -> list[FoundPod]:
+        if has_agent(cluster) and not await session.member(cluster):
+            raise KarmadadError(
+                "there are no credentials for it; try a kubeconfig from `karmadad kubeconfig --gateway`"
+            )
         client = await session.require_member(cluster)
         named, pods = await _pods(client, wanted, namespace, selector)
         return [FoundPod(client.name, client, pod, pod["metadata"]["name"], named) for pod in pods]

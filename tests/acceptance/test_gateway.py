@@ -6,13 +6,14 @@ from pathlib import Path
 import pytest
 import yaml
 
+from karmadad.local.binaries import FOLDER_VARIABLE, Binaries
 from karmadad.local.processes import free_ports
 from karmadad.local.sandbox.spec import numbered_members
 from tests.harness.agents import Registration
 from tests.harness.api import key_of
 from tests.harness.bastion import Bastion, api_for
 from tests.harness.builders import POLICY_API, deployment, manifest, policy
-from tests.harness.command_line import column, karmadad, table
+from tests.harness.command_line import as_process, column, karmadad, table
 from tests.harness.daemon import member_entries
 from tests.harness.fleet import Fleet, started_fleet
 from tests.harness.gateway import Gateway, cluster_of, forwarded_page, gateway_settings, running_pods
@@ -92,6 +93,13 @@ def test_a_tenant_uses_three_members_as_one_cluster(fleet, start_daemon, namespa
         for member, pod in pods.items():
             assert tenant.kubectl("exec", pod, "--", "printenv", "MEMBER") == f"{member}\n"
             assert forwarded_page(tenant, pod) == f"{pod} on {member}, port 80\n"
+    monkeypatch.setenv(FOLDER_VARIABLE, str(Binaries.locate().directory))
+    behind_nat = "deploy/web", "-C", "member3", "--kubeconfig", tenant.kubeconfig, "--timeout", "30s"
+    assert as_process("exec", *behind_nat, "--", "printenv", "MEMBER").stdout == "member3\n"
+    assert as_process("attach", "-iq", *behind_nat, stdin="typed\n").stdout.endswith("typed\n")
+    config = "--config", gateway.daemon.config_path
+    direct = as_process("exec", "deploy/web", "-C", "member3", "-n", namespace, *config, "--", "true")
+    assert "karmadad kubeconfig --gateway" in direct.stderr
     (tmp_path / "sent").write_bytes(bytes(range(256)) * 20_000)
     tenant.kubectl("cp", tmp_path / "sent", f"{pods['member3']}:/tmp/file")
     tenant.kubectl("cp", f"{pods['member3']}:/tmp/file", tmp_path / "back")

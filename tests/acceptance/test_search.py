@@ -78,4 +78,6 @@ def test_the_members_nodes_have_metrics(fleet, daemon):
         eventually(lambda: measured() == expected)
         cluster, name = expected[-1]
         assert "cpu" in gateway.admin.request("GET", f"{nodes}/{name}@{cluster}")["usage"]
-        assert sorted(column(gateway.admin.kubectl("top", "node"), "NAME")) == sorted(name for _, name in expected)
+        top = gateway.admin.kubectl("top", "node")
+        assert sorted(column(top, "NAME")) == sorted(name for _, name in expected)
+        assert set(column(top, "CPU(%)")) == {"0%"}

@@ -27,6 +27,17 @@ _IDENTITY = (
     "x-real-ip",
     "audit-id",
 )
+# All that a member is told. Any other header may be a credential: a cookie, or what a proxy before the gateway adds.
+_FOR_A_MEMBER = (
+    "accept",
+    "content-encoding",
+    "content-type",
+    "if-",
+    "range",
+    "sec-websocket-",
+    "user-agent",
+    "x-stream-protocol-version",
+)
 
 
 class Caller(NamedTuple):
@@ -87,6 +98,17 @@ def request_headers(headers: Iterable[tuple[str, str]]) -> Headers:
 def reply_headers(headers: Iterable[tuple[str, str]]) -> Headers:
     """Those of a server's headers that may be passed back. The body has been decompressed by then."""
     return tuple((name, value) for name, value in _end_to_end(headers) if name.lower() != "content-encoding")
+
+
+def to_a_member(headers: Headers) -> Headers:
+    """Those of `request_headers` that the Kubernetes API needs."""
+    return tuple(pair for pair in headers if pair[0].lower().startswith(_FOR_A_MEMBER))
+
+
+def from_a_member(headers: Headers) -> Headers:
+    """In a browser, a member's reply must set no cookie and run no script in the gateway's name."""
+    kept = (pair for pair in headers if pair[0].lower() != "set-cookie")
+    return (*kept, ("Content-Security-Policy", "sandbox"))
 
 
 def _end_to_end(headers: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:

@@ -40,6 +40,11 @@ class ListSplitter:
         self._buffer = bytearray()
         self._next_try = 0  # doubles while guesses fail, so that the work stays linear
 
+    @property
+    def held(self) -> int:
+        """The bytes that have not been given out."""
+        return len(self._head) + len(self._buffer)
+
     def feed(self, chunk: bytes) -> list[Fields]:
         buffer = self._buffer
         buffer += chunk

@@ -65,6 +65,11 @@ class Call:
         return token.strip() if scheme.lower() == "bearer" else ""
 
     @property
+    def kubectl_command(self) -> str:
+        """Such as `top node`. kubectl tells it in a header, which anyone can set, so no right may depend on it."""
+        return self.request.headers.get("Kubectl-Command", "").removeprefix("kubectl ")
+
+    @property
     def upgrade(self) -> str:
         """The protocol that the caller asks to switch to, if any."""
         asks = "upgrade" in ",".join(self.request.headers.getall("Connection", ())).lower()

@@ -22,7 +22,8 @@ from karmadad.core.matching.label_query import label_query, parse_label_query
 from karmadad.core.matching.selectors import label_meets
 from karmadad.errors import KarmadadError
 from karmadad.kube import wire
-from karmadad.kube.errors import ApiError, Gone, KubeError, NotFound, Unreachable, one_line
+from karmadad.kube.errors import ApiError, KubeError, NotFound, Unreachable, one_line
+from karmadad.server.gateway.answers import BadAnswer, check_size
 
 PATIENCE = 10.0  # seconds for which a member may be silent before a read goes on without it
 MAX_WARNINGS = 10
@@ -153,6 +154,9 @@ class FanOut:
         form = re.search(r"as=(Table|PartialObjectMetadataList)\b", self._headers["Accept"].partition(",")[0])
         return {"kind": form[1], "apiVersion": "meta.k8s.io/v1"} if form else {}
 
+    def wants_a_table(self) -> bool:
+        return merging.is_table(self.empty_list())
+
     def open(
         self, member: Reader | str, params: Mapping[str, str], name: str = ""
     ) -> AbstractAsyncContextManager[Body]:
@@ -184,13 +188,15 @@ class FanOut:
 
         async def collect(chunk: bytes) -> None:
             data.extend(chunk)
+            check_size(len(data))
 
         await self.read(member, params, collect, name)
         return wire.decode(bytes(data), "the member")
 
     def failed(self, cluster: str, error: KubeError) -> None:
-        """Notes a failure for a warning. Raises it if it is the request that is at fault."""
-        if isinstance(error, Gone) or (isinstance(error, ApiError) and error.code in (400, 422)):
+        """Notes a failure for a warning. Raises it if the member cannot go on from where the caller has left off."""
+        resumes = self.query.get("continue") or self.query.get("resourceVersion", "") not in ("", merging.ANY_VERSION)
+        if resumes and _blames_the_request(error):
             raise error
         self.failures[cluster] = error
 
@@ -199,6 +205,8 @@ class FanOut:
         if not asked or len(self.failures) < asked:
             return
         errors = list(self.failures.values())
+        if blame := next(filter(_blames_the_request, errors), None):
+            raise blame
         if all(isinstance(error, ApiError) and error.code in (403, 404) for error in errors):
             raise min(errors, key=lambda error: isinstance(error, NotFound))
         raise ApiError(503, "ServiceUnavailable", "no member has answered: " + "; ".join(self.warnings()))
@@ -262,11 +270,15 @@ def is_set(query: Mapping[str, str], key: str) -> bool:
     return query.get(key, "false").lower() not in ("0", "false")
 
 
+def _blames_the_request(error: KubeError) -> bool:
+    return isinstance(error, ApiError) and error.code in (400, 410, 422)
+
+
 def _cause(error: KubeError, plural: str) -> str:
     if isinstance(error, NotFound):
         return f"it does not serve {plural} in this API"
     # Other messages give the member's address and the place of its credentials, which are not the caller's to know.
-    return str(error) if isinstance(error, NotAsked | ApiError) else "it did not answer"
+    return str(error) if isinstance(error, NotAsked | BadAnswer | ApiError) else "it did not answer"
 
 
 def split_selector(text: str) -> tuple[str, LabelSelector]:

@@ -4,11 +4,12 @@ from collections.abc import Mapping
 
 from aiohttp import web
 
-from karmadad.api.objects import Object, dig
+from karmadad.api.objects import Object
 from karmadad.core.gateway import merging
 from karmadad.kube import wire
 from karmadad.kube.errors import Conflict, KubeError, NotFound
 from karmadad.runtime.tasks import for_each
+from karmadad.server.gateway.answers import reading_an_answer, version_of
 from karmadad.server.gateway.fanout import FanOut, MergedCollection, is_set, json_headers
 from karmadad.server.gateway.merged_list import AT_ONCE, MergedList
 from karmadad.server.gateway.merged_watch import MergedWatch
@@ -38,10 +39,10 @@ class MergedView(MergedCollection):
 
         async def ask(cluster: str) -> None:
             try:
-                obj = await fan.read_object(members[cluster], {}, name)
-                version = merging.merged_version({cluster: dig(obj, "metadata", "resourceVersion", default="")})
-                if shown := await fan.shown(cluster, obj, version):
-                    found[cluster] = shown
+                with reading_an_answer():
+                    obj = await fan.read_object(members[cluster], {}, name)
+                    if shown := await fan.shown(cluster, obj, merging.merged_version({cluster: version_of(obj)})):
+                        found[cluster] = shown
             except NotFound:
                 pass
             except KubeError as error:

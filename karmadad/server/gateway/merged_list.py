@@ -7,14 +7,15 @@ import anyio
 import anyio.lowlevel
 from aiohttp import web
 
-from karmadad.api.objects import Object, dig
+from karmadad.api.objects import Object
 from karmadad.core.gateway import merging
 from karmadad.core.gateway.merging import Extent, Position
 from karmadad.core.gateway.splicing import Element, Fields, ListSplitter, realigned
 from karmadad.kube import wire
-from karmadad.kube.errors import ApiError, KubeError
+from karmadad.kube.errors import ApiError, Gone, KubeError
 from karmadad.runtime.tasks import for_each
-from karmadad.server.gateway.fanout import GONE, FanOut, RollCall, whole_number
+from karmadad.server.gateway.answers import check_size, columns_of, reading_an_answer, token_of, version_of
+from karmadad.server.gateway.fanout import GONE, FanOut, RollCall, describe, whole_number
 
 MAX_PAGE = 1000  # items. A page is held in memory, and a server may always send fewer than were asked for.
 MAX_HELD = 2 << 20  # bytes. A longer unpaged list is passed on as it arrives, so its members are interleaved.
@@ -27,12 +28,14 @@ class _Part:
 
     splitter: ListSplitter = field(default_factory=ListSplitter)
     batches: list[list[bytes]] = field(default_factory=list)  # of marked elements that have not been sent
+    held: int = 0  # their bytes
     size: int = 0
+    version: str = ""
+    token: str = ""
 
     @property
     def extent(self) -> Extent:
-        metadata = dig(self.splitter.envelope, "metadata", default={})
-        return Extent(self.size, metadata.get("resourceVersion") or "", metadata.get("continue") or "")
+        return Extent(self.size, self.version, self.token)
 
 
 class MergedList:
@@ -73,7 +76,7 @@ class MergedList:
         self._room = MAX_HELD
         await for_each(self._members, lambda name: self._read(name, self._start(name)), at_once=len(self._members))
         self._fan.require_an_answer(len(self._members))
-        return sorted(self._parts), Position({name: part.extent.version for name, part in self._parts.items()})
+        return sorted(self._parts), Position({name: part.version for name, part in self._parts.items()})
 
     async def _first_page(self, limit: int) -> tuple[list[str], Position]:
         """Asks every member, since clients watch from the version of the first page."""
@@ -95,7 +98,10 @@ class MergedList:
             params = {"continue": token} if token else _exactly(versions.get(cluster, ""))
             await self._read(cluster, {**params, "limit": str(room)})
             if part := self._parts.get(cluster):
-                room, token = room - part.size, part.extent.token
+                room, token = room - part.size, part.token
+            elif not self._fan.wants_a_table():
+                # A cache watches from the first page's version, and so would never get the rest of this member.
+                raise Gone(410, "Expired", f"{describe(cluster)} has dropped out between two pages; list again")
             else:
                 versions.pop(cluster, None)
                 token = ""
@@ -118,24 +124,26 @@ class MergedList:
 
         async def keep(elements: list[Fields]) -> None:
             is_row = merging.is_table(part.splitter.envelope)
+            columns_of(part.splitter.envelope)
             if batch := await self._fan.shown_elements(cluster, [Element(each, is_row=is_row) for each in elements]):
                 part.batches.append(batch)
                 part.size += len(batch)
-                self._room -= sum(map(len, batch))
+                part.held += (added := sum(map(len, batch)))
+                self._room -= added
 
         async def consume(chunk: bytes) -> None:
             self._heard.tick(cluster)
             await keep(part.splitter.feed(chunk))
+            check_size(part.held + part.splitter.held)
             if self._room < 0 and part.batches:
                 await self._heard.wait()
                 await self._send(part)
 
         try:
-            try:
+            with reading_an_answer():
                 await self._fan.read(member, params, consume)
                 await keep(part.splitter.finish())
-            except ValueError:
-                raise KubeError(f"{cluster} did not answer with a list") from None
+                part.version, part.token = version_of(part.splitter.envelope), token_of(part.splitter.envelope)
             self._parts[cluster] = part
         except KubeError as error:
             if self._response is not None:  # too late for a warning, and the list must not look complete
@@ -156,6 +164,7 @@ class MergedList:
                 await response.write(self._separator + b",".join(batch))
                 self._separator = b","
                 await anyio.lowlevel.checkpoint()
+            part.held = 0
 
     async def _begin(self, envelope: Object) -> web.StreamResponse:
         """Sends the headers and the start of the body, once."""

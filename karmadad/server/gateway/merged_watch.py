@@ -13,11 +13,12 @@ from functools import partial
 import anyio
 from aiohttp import web
 
-from karmadad.api.objects import Object, dig
+from karmadad.api.objects import Object
 from karmadad.core.gateway import merging
 from karmadad.kube import wire
 from karmadad.kube.errors import ApiError, Gone, KubeError, Unreachable, error_from_status
 from karmadad.runtime.tasks import Tasks, beside
+from karmadad.server.gateway.answers import check_size, columns_of, reading_an_answer, token_of, version_of
 from karmadad.server.gateway.fanout import GONE, PATIENCE, FanOut, Reader, RollCall, describe, is_set, whole_number
 
 RECHECK = 2.0  # seconds between looks at who the members are, and between tries of one that has failed
@@ -87,10 +88,11 @@ class MergedWatch:
         while True:
             began = anyio.current_time()
             try:
-                if cluster not in self._versions:
-                    await self._list(cluster)
-                self._listed.tick(cluster)
-                await self._watch(cluster)
+                with reading_an_answer():
+                    if cluster not in self._versions:
+                        await self._list(cluster)
+                    self._listed.tick(cluster)
+                    await self._watch(cluster)
             except KubeError as error:
                 had_worked = cluster in self._versions and anyio.current_time() - began > PATIENCE + RECHECK
                 if isinstance(error, ApiError) or not had_worked:  # a connection that was merely cut is opened again
@@ -110,7 +112,7 @@ class MergedWatch:
         params = {"limit": str(PAGE)}
         while True:
             page = await self._fan.read_object(self._members.get(cluster, GONE), params)
-            version, token = dig(page, "metadata", "resourceVersion"), dig(page, "metadata", "continue")
+            version, token = version_of(page), token_of(page)
             if not version:
                 raise ApiError(400, "BadRequest", f"{self._fan.collection.resource.plural} cannot be watched")
             self._fan.failures.pop(cluster, None)
@@ -133,15 +135,18 @@ class MergedWatch:
 
     async def _watch(self, cluster: str) -> None:
         params = {"watch": "true", "allowWatchBookmarks": "true", "resourceVersion": self._versions[cluster]}
-        pending = b""
+        pending = bytearray()
         with anyio.move_on_after(PATIENCE) as silence:
             async with self._fan.open(self._members.get(cluster, GONE), params) as body:
                 silence.deadline = math.inf
                 self._heard.tick(cluster)
                 while chunk := await body.read():
-                    *lines, pending = (pending + chunk).split(b"\n")
-                    for line in filter(None, lines):
-                        await self._observe(cluster, wire.decode(line, cluster))
+                    pending += chunk
+                    check_size(len(pending))
+                    if b"\n" in chunk:
+                        *lines, pending = pending.split(b"\n")
+                        for line in filter(None, lines):
+                            await self._observe(cluster, wire.decode(bytes(line), cluster))
                 return
         raise Unreachable(f"{cluster} did not answer in {PATIENCE:g}s")
 
@@ -149,7 +154,7 @@ class MergedWatch:
         kind, obj = event.get("type", ""), event.get("object") or {}
         if kind == "ERROR":
             raise error_from_status(obj)
-        version = dig(obj, "metadata", "resourceVersion", default="")
+        version = version_of(obj)
         if kind != "BOOKMARK":
             await self._write_event(cluster, kind, obj, version)
             return
@@ -170,7 +175,7 @@ class MergedWatch:
     async def _shown(self, cluster: str, obj: Object, version: str) -> Object | None:
         if not merging.is_table(obj):
             return await self._fan.shown(cluster, obj, version)
-        columns = self._columns[cluster] = obj.get("columnDefinitions") or self._columns.get(cluster, [])
+        columns = self._columns[cluster] = columns_of(obj) or self._columns.get(cluster, [])
         wanted = columns if self._shown_columns is None else self._shown_columns
         rows = [
             {**row, "cells": merging.aligned(row.get("cells") or (), columns, wanted)} for row in obj.get("rows") or ()

@@ -5,8 +5,6 @@ After an upgrade, the bytes of WebSocket or SPDY are copied as they are, and no 
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from typing import Any
 
 import aiohttp
@@ -16,10 +14,10 @@ from aiohttp import web
 from aiohttp.base_protocol import BaseProtocol
 from aiohttp.http import StreamWriter
 
-from karmadad.core.gateway.callers import Headers, reply_headers
+from karmadad.core.gateway.callers import Headers, from_a_member, reply_headers, to_a_member
 from karmadad.core.gateway.requests import RequestTarget
 from karmadad.kube.errors import ConnectionCut, Unreachable
-from karmadad.server.gateway.call import Call
+from karmadad.server.gateway.call import Call, refusal
 from karmadad.server.gateway.turns import in_turn
 from karmadad.server.gateway.upstreams import Upstream
 
@@ -28,22 +26,34 @@ BUFFER = 64 << 10  # reading pauses once this much waits to be written
 
 async def relay(call: Call, upstream: Upstream, target: RequestTarget, headers: Headers = ()) -> web.StreamResponse:
     """`headers` are sent beside the caller's own. Once the reply has begun, an error can only cut it."""
-    async with forwarded(call, upstream, target, headers) as reply:
+    sent = (*call.headers, *headers, *_upgrade(call))
+    async with upstream.forward(call.method, str(target), sent, await call.body()) as reply:
         return await pass_back(call, reply)
 
 
-@asynccontextmanager
-async def forwarded(
-    call: Call, upstream: Upstream, target: RequestTarget, headers: Headers = ()
-) -> AsyncIterator[aiohttp.ClientResponse]:
-    if call.upgrade:
-        headers = (*headers, ("Connection", "Upgrade"), ("Upgrade", call.upgrade))
-    async with upstream.forward(call.method, str(target), (*call.headers, *headers), await call.body()) as reply:
-        yield reply
+async def relay_to_member(
+    call: Call, upstream: Upstream, target: RequestTarget, headers: Headers = (), body: bytes | None = None
+) -> web.StreamResponse:
+    """Like `relay`, for a server that is not trusted with the caller's credentials. `body` stands for the call's."""
+    sent = (*to_a_member(call.headers), *headers, *_upgrade(call))
+    async with upstream.forward(call.method, str(target), sent, await call.body() if body is None else body) as reply:
+        if reply.status == 401:  # kubectl would ask its user to log in
+            raise Unreachable(f"{upstream.name} does not accept karmadad's credentials")
+        if 300 <= reply.status < 400 and reply.status != 304:  # kubectl would follow it, with the caller's token
+            raise refusal(502, f"{upstream.name} answered with a redirect, which the gateway does not pass on")
+        return await _pass_back(call, reply, from_a_member(reply_headers(reply.headers.items())))
+
+
+def _upgrade(call: Call) -> Headers:
+    return (("Connection", "Upgrade"), ("Upgrade", call.upgrade)) if call.upgrade else ()
 
 
 async def pass_back(call: Call, reply: aiohttp.ClientResponse) -> web.StreamResponse:
-    response = web.StreamResponse(status=reply.status, headers=reply_headers(reply.headers.items()))
+    return await _pass_back(call, reply, reply_headers(reply.headers.items()))
+
+
+async def _pass_back(call: Call, reply: aiohttp.ClientResponse, headers: Headers) -> web.StreamResponse:
+    response = web.StreamResponse(status=reply.status, headers=headers)
     if reply.status == 101:
         return await _switch(call, reply, response)
     if "Content-Encoding" not in reply.headers:

@@ -6,15 +6,16 @@ from dataclasses import dataclass
 import anyio.lowlevel
 from aiohttp import web
 
-from karmadad.api.objects import Object, dig, without
+from karmadad.api.objects import Object, without
 from karmadad.controllers.caches.templates import Templates
 from karmadad.core.gateway import merging, replicasets
 from karmadad.core.gateway.discovery import REPLICA_SET
 from karmadad.kube import wire
 from karmadad.kube.errors import KubeError
 from karmadad.runtime.tasks import for_each
+from karmadad.server.gateway.answers import check_size, reading_an_answer, token_of, version_of
 from karmadad.server.gateway.call import Call, refusal
-from karmadad.server.gateway.fanout import FanOut, is_set, json_headers
+from karmadad.server.gateway.fanout import FanOut, Reader, is_set, json_headers
 from karmadad.server.gateway.merged import MergedView
 from karmadad.server.gateway.merged_list import AT_ONCE
 from karmadad.server.gateway.merged_watch import PAGE, MergedWatch
@@ -58,28 +59,33 @@ async def _read_all(fan: FanOut) -> tuple[list[Object], str]:
     members, objects, versions = fan.members(), list[Object](), dict[str, str]()
 
     async def read(cluster: str) -> None:
-        found, params = [], {"limit": str(PAGE)}
         try:
-            while True:
-                page = await fan.read_object(members[cluster], params)
-                version = dig(page, "metadata", "resourceVersion", default="")
-                for item in page.get("items") or ():
-                    own = merging.merged_version({cluster: item["metadata"]["resourceVersion"]})
-                    if shown := await fan.shown(cluster, without(item, "metadata", "managedFields"), own):
-                        found.append(shown)
-                if not (token := dig(page, "metadata", "continue")):
-                    break
-                params["continue"] = token
-                await anyio.lowlevel.checkpoint()
+            with reading_an_answer():
+                found, versions[cluster] = await _read_member(fan, cluster, members[cluster])
+            objects.extend(found)
         except KubeError as error:
             fan.failed(cluster, error)
-        else:
-            objects.extend(found)
-            versions[cluster] = version
 
     await for_each(members, read, at_once=AT_ONCE)
     fan.require_an_answer(len(members))
     return objects, merging.merged_version(versions)
+
+
+async def _read_member(fan: FanOut, cluster: str, member: Reader | str) -> tuple[list[Object], str]:
+    found, held, params = [], 0, {"limit": str(PAGE)}
+    while True:
+        page = await fan.read_object(member, params)
+        for item in page.get("items") or ():
+            own = merging.merged_version({cluster: version_of(item)})
+            if shown := await fan.shown(cluster, without(item, "metadata", "managedFields"), own):
+                # Folded by itself first, so that one which cannot be folded fails its own member and not the list.
+                held += len(wire.encode(replicasets.folded_by_name([shown])))
+                check_size(held)
+                found.append(shown)
+        if not (token := token_of(page)):
+            return found, version_of(page)
+        params["continue"] = token
+        await anyio.lowlevel.checkpoint()
 
 
 async def _watch(call: Call, view: MergedView, query: Mapping[str, str]) -> web.StreamResponse:

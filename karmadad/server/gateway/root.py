@@ -10,10 +10,9 @@ from karmadad.api.resources import POD
 from karmadad.config import Config
 from karmadad.core.gateway.discovery import MERGED, POD_METRICS, POD_STREAMS, REPLICA_SET
 from karmadad.core.gateway.requests import Attributes, RequestTarget
-from karmadad.kube.errors import Unreachable
 from karmadad.server.gateway.call import Call, Route, refusal
 from karmadad.server.gateway.host import HostRoute
-from karmadad.server.gateway.relay import forwarded, pass_back, read_whole
+from karmadad.server.gateway.relay import read_whole, relay_to_member
 from karmadad.server.gateway.replicasets import FoldedReplicaSets
 from karmadad.server.gateway.upstreams import MemberUpstreams
 from karmadad.server.gateway.views import MemberViews
@@ -47,6 +46,8 @@ class MemberObjectsRoute(Route):
         assert resource is not None
         if asked.verb == "get" and not asked.namespace:
             raise refusal(404, "the server could not find the requested resource")
+        if resource == REPLICA_SET and call.kubectl_command == "rollout undo":
+            raise refusal(400, "that would copy a member's overrides into the template; apply the earlier one instead")
         if resource in (POD, REPLICA_SET) and not member and await self._is_a_template(call, resource):
             return await self.host.serve(call)
         view = await self.views.view(call, resource, with_host=resource.kind == "Event")
@@ -63,6 +64,23 @@ class MemberObjectsRoute(Route):
         async with upstream.forward("GET", _target(resource, asked).path, as_caller) as reply:
             await read_whole(reply)  # so that the connection can be used again
             return reply.status == 200
+
+
+@dataclass
+class PodDeletionRoute(Route):
+    """A deletion goes to the host, like any write. kubectl hides its 404 for a pod that it has just listed."""
+
+    host: HostRoute
+    config: Config
+
+    def matches(self, call: Call) -> bool:
+        asked = call.attributes
+        is_deletion = asked.verb == "delete" and _resource(asked) in (POD, REPLICA_SET)
+        return is_deletion and not self.config.skips.namespace(asked.namespace)
+
+    async def serve(self, call: Call) -> web.StreamResponse:
+        call.warn("only templates on the host are deleted; to replace members' pods, use `kubectl rollout restart`")
+        return await self.host.serve(call)
 
 
 @dataclass
@@ -89,10 +107,7 @@ class PodStreamsRoute(Route):
             raise refusal(405, f"{call.method} is not supported on pods/{asked.subresource}")
         call.member, _ = await (await self.views.view(call, POD)).find(asked.name)
         target = _target(POD, asked)._replace(query=call.target.query)
-        async with forwarded(call, self.upstreams.get(call.member), target) as reply:
-            if reply.status == 401:  # kubectl would ask its user to log in
-                raise Unreachable(f"{call.member} does not accept karmadad's credentials")
-            return await pass_back(call, reply)
+        return await relay_to_member(call, self.upstreams.get(call.member), target)
 
 
 def _resource(asked: Attributes) -> Resource | None:

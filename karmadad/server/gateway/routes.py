@@ -8,7 +8,7 @@ from karmadad.server.gateway.karmada.global_proxy import GlobalProxyRoute
 from karmadad.server.gateway.karmada.node_metrics import NodeMetricsRoute
 from karmadad.server.gateway.karmada.search import SearchRoute
 from karmadad.server.gateway.registration import RegistrationRoute
-from karmadad.server.gateway.root import MemberObjectsRoute, PodStreamsRoute
+from karmadad.server.gateway.root import MemberObjectsRoute, PodDeletionRoute, PodStreamsRoute
 from karmadad.server.gateway.tunnels import TunnelRoute
 
 ROUTES: tuple[type[Route], ...] = (
@@ -19,6 +19,7 @@ ROUTES: tuple[type[Route], ...] = (
     RegistrationRoute,
     TunnelRoute,
     MemberObjectsRoute,
+    PodDeletionRoute,
     PodStreamsRoute,
     DiscoveryRoute,
     HostRoute,  # takes all the rest

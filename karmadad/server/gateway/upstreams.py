@@ -24,6 +24,7 @@ from karmadad.member.identity import cluster_id
 from karmadad.member.member import RunningMember
 from karmadad.runtime.controller import Cache
 from karmadad.runtime.tasks import Tasks
+from karmadad.server.gateway.answers import MAX_ANSWER, check_size
 from karmadad.server.gateway.call import Call, refusal
 from karmadad.server.gateway.turns import in_turn
 from karmadad.util.signal import Signal
@@ -38,6 +39,7 @@ class _StreamInTurns(Stream):
         vars(self).update(vars(stream))
 
     async def read(self) -> bytes:
+        check_size(len(self._partial))  # a line that never ends
         return await in_turn(await super().read())
 
 
@@ -45,6 +47,7 @@ class Upstream(Client):
     """An API server that callers' requests are passed to. A request's headers replace the login's of the same name."""
 
     expected_id = ""  # of a member: the UID that its `kube-system` namespace must have
+    max_reply = MAX_ANSWER
 
     async def hold_open(self) -> None:
         """Keeps it usable until this is cancelled."""

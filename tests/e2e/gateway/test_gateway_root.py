@@ -52,6 +52,8 @@ def test_a_tenant_lists_watches_follows_execs_and_forwards(fleet, gateway, names
     created = tenant.list("v1", "Event", namespace, fields="reason=SuccessfulCreate")
     assert sorted(map(cluster_of, created)) == MEMBERS
     eventually(lambda: tenant.events(namespace, reason="ScheduleBindingSucceed"))  # the host's own
+    assert "would copy a member's overrides" in tenant.kubectl("rollout", "undo", "deploy/web", check=False).stderr
+    assert "only templates on the host" in tenant.kubectl("delete", "pod", names["member1"], check=False).stderr
     tenant.delete(*key_of(web))
 
 

@@ -1,5 +1,6 @@
 """A merged view of scripted members, read over HTTP."""
 
+import itertools
 import json
 from contextlib import asynccontextmanager
 
@@ -12,7 +13,7 @@ from aiohttp.test_utils import RawTestServer, TestClient
 from karmadad.api.resources import POD
 from karmadad.core.gateway.merging import CLUSTER, member_versions
 from karmadad.kube.errors import ApiError, ConnectionCut, NotFound, Unreachable
-from karmadad.server.gateway import fanout, merged_list, merged_watch
+from karmadad.server.gateway import answers, fanout, merged_list, merged_watch
 from karmadad.server.gateway.merged import MergedView
 
 pytestmark = pytest.mark.anyio
@@ -148,6 +149,14 @@ async def test_pages_make_one_snapshot_in_order_of_member(client, members, limit
         assert member_versions(page["metadata"]["resourceVersion"]) == {"a": "4", "b": "0", "c": "3"}
 
 
+@pytest.mark.parametrize(("headers", "code"), [({}, 410), (TABLE, 200)])
+async def test_a_member_that_is_lost_between_pages_expires_all_but_a_table(client, members, headers, code):
+    first = await (await client.get("/", params={"limit": 4}, headers=headers)).json()
+    members["c"].error = Unreachable("down")
+    second = await client.get("/", params={"continue": first["metadata"]["continue"]}, headers=headers)
+    assert (second.status, "cluster c" in second.headers.get("Warning", await second.text())) == (code, True)
+
+
 async def test_a_table_has_one_set_of_columns_and_the_cluster_last(client):
     table = await (await client.get("/", params={"includeObject": "None"}, headers=TABLE)).json()
     assert [column["name"] for column in table["columnDefinitions"]] == ["Name", "Age", "Cluster"]
@@ -182,6 +191,65 @@ async def test_a_member_that_is_down_costs_a_warning_that_gives_no_address(clien
     ]
     members["c"].error = ApiError(401, "Unauthorized", "Unauthorized")
     assert (await client.get("/")).status == 503
+
+
+def answering(chunks):
+    """Makes a member answer every read with what this gives."""
+
+    async def answer(*_):
+        for chunk in chunks():
+            yield chunk if isinstance(chunk, bytes) else json.dumps(chunk).encode()
+
+    return answer
+
+
+def page_of(**metadata):
+    item = {"metadata": {"name": "b1", "namespace": "shop", **metadata}}
+    return lambda: [{"metadata": {"resourceVersion": "1"}, "items": [item]}]
+
+
+ITEM = b'{"metadata":{"name":"b1","namespace":"shop"}},'
+BAD_ANSWERS = {
+    "an endless item": lambda: itertools.chain([b'{"items":[{"a":"'], itertools.repeat(b"x" * 1000)),
+    "an endless page": lambda: itertools.chain([b'{"items":['], itertools.repeat(ITEM * 20)),
+    "an owner with no name": page_of(ownerReferences=[{}]),
+    "owners that are no list": page_of(ownerReferences=7),
+    "annotations that are no map": page_of(annotations=[1]),
+    "a version that is no text": lambda: [{"metadata": {"resourceVersion": [1]}, "items": []}],
+    "a version that is too long": lambda: [{"metadata": {"resourceVersion": "1" * 100}, "items": []}],
+    "items that are no objects": lambda: [{"metadata": {"resourceVersion": "1"}, "items": [7]}],
+    "deep nesting": lambda: [b'{"items":[' + b'{"a":' * 3000 + b"1" + b"}" * 3000 + b"]}"],
+}
+
+
+@pytest.mark.parametrize("answer", BAD_ANSWERS)
+async def test_a_huge_or_malformed_answer_fails_only_its_own_member(client, members, monkeypatch, answer):
+    monkeypatch.setattr(answers, "MAX_ANSWER", 50_000)
+    members["b"]._answer = answering(BAD_ANSWERS[answer])
+    response = await client.get("/", params={"limit": 9})
+    assert [where(item) for item in (await response.json())["items"]] == ALL
+    assert "cluster b is left out: its answer is" in response.headers["Warning"]
+    assert where(await (await client.get("/c1")).json()) == "c/c1"
+    async with client.get("/", params={"watch": "true"}) as watch:
+        assert sorted([where((await event(watch))["object"]) for _ in ALL]) == ALL
+
+
+async def test_a_watch_does_not_hold_an_endless_line(client, members, monkeypatch):
+    version = (await listed(client))["metadata"]["resourceVersion"]
+    monkeypatch.setattr(answers, "MAX_ANSWER", 50_000)
+    members["b"]._answer = answering(lambda: itertools.repeat(b"x" * 1000))
+    async with client.get("/", params={"watch": "true", "resourceVersion": version}) as watch:
+        assert "cluster b has dropped out" in (await event(watch))["object"]["message"]
+
+
+@pytest.mark.parametrize("code", [400, 410, 422])
+async def test_one_member_alone_cannot_refuse_a_new_list(client, members, code):
+    version = (await listed(client))["metadata"]["resourceVersion"]
+    members["b"].error = ApiError(code, "", "no")
+    assert [where(item) for item in (await listed(client))["items"]] == ALL
+    assert (await client.get("/", params={"resourceVersion": version})).status == code
+    members["a"].error, members["c"] = members["b"].error, "it is not ready"
+    assert (await client.get("/")).status == code
 
 
 async def test_a_silent_member_is_not_waited_for(client, members, monkeypatch):

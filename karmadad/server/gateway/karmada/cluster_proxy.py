@@ -15,10 +15,11 @@ from karmadad.runtime.tasks import for_each
 from karmadad.server.gateway.call import Call, Route
 from karmadad.server.gateway.fanout import NarrowedReader, Reader
 from karmadad.server.gateway.host import HostRoute
-from karmadad.server.gateway.karmada.inner import host_resource, is_merged_read, relay_to_member, serve_merged
+from karmadad.server.gateway.karmada.inner import host_resource, is_merged_read, serve_merged
 from karmadad.server.gateway.karmada.rights import ProxyRights
 from karmadad.server.gateway.merged import MergedView
 from karmadad.server.gateway.merged_list import AT_ONCE
+from karmadad.server.gateway.relay import relay_to_member
 from karmadad.server.gateway.upstreams import MemberUpstreams
 
 ALL = "*"
@@ -53,7 +54,7 @@ class ClusterProxyRoute(Route):
         call.member = grant.name
         upstream = self.upstreams.get(grant.name)
         await self.proxy_rights.check_account(call.caller, grant, grant.name)
-        return await relay_to_member(call, upstream, headers)
+        return await relay_to_member(call, upstream, call.target, headers)
 
     async def _serve_all(self, call: Call, grant: Attributes, headers: Headers) -> web.StreamResponse:
         asked, admitted, refused = call.attributes, set[str](), dict[str, str]()
@@ -84,4 +85,4 @@ class ClusterProxyRoute(Route):
         if is_merged_read(call):
             return await serve_merged(call, view)
         call.member, _ = await view.find(asked.name)
-        return await relay_to_member(call, self.upstreams.get(call.member), headers)
+        return await relay_to_member(call, self.upstreams.get(call.member), call.target, headers)

@@ -18,19 +18,12 @@ from karmadad.kube import wire
 from karmadad.server.gateway.call import Call, Route, refusal
 from karmadad.server.gateway.fanout import Body, Reader
 from karmadad.server.gateway.host import HostRoute
-from karmadad.server.gateway.karmada.inner import (
-    check_scope,
-    host_resource,
-    is_merged_read,
-    pass_back_from_member,
-    relay_to_member,
-    serve_merged,
-    take_member,
-)
+from karmadad.server.gateway.karmada.inner import check_scope, host_resource, is_merged_read, serve_merged, take_member
 from karmadad.server.gateway.karmada.rights import ProxyRights
 from karmadad.server.gateway.karmada.search_cache import ORIGIN, SearchCache
 from karmadad.server.gateway.merged import MergedView
 from karmadad.server.gateway.namespaces import PropagatedNamespaces
+from karmadad.server.gateway.relay import relay_to_member
 from karmadad.server.gateway.reviews import Reviews
 from karmadad.server.gateway.upstreams import MemberUpstreams
 
@@ -101,12 +94,8 @@ class GlobalProxyRoute(Route):
     async def _relay(self, call: Call, grant: Attributes) -> web.StreamResponse:
         await self.proxy_rights.check_account(call.caller, grant, call.member)
         headers = await self.proxy_rights.impersonation(call.caller, grant)
-        upstream = self.upstreams.get(call.member)
-        if call.method not in ("PUT", "PATCH"):
-            return await relay_to_member(call, upstream, headers)
-        body = _for_member(await call.body(), call.member)
-        async with upstream.forward(call.method, str(call.target), (*call.headers, *headers), body) as reply:
-            return await pass_back_from_member(call, reply)
+        body = _for_member(await call.body(), call.member) if call.method in ("PUT", "PATCH") else None
+        return await relay_to_member(call, self.upstreams.get(call.member), call.target, headers, body)
 
 
 @dataclass(frozen=True)

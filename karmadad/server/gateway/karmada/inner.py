@@ -2,19 +2,14 @@
 
 from collections.abc import Container
 
-import aiohttp
 from aiohttp import web
 
 from karmadad.api.objects import Resource
-from karmadad.core.gateway.callers import Headers
 from karmadad.core.gateway.naming import named
 from karmadad.core.gateway.requests import Attributes
 from karmadad.kube.discovery import Discovery
-from karmadad.kube.errors import Unreachable
 from karmadad.server.gateway.call import Call, refusal
 from karmadad.server.gateway.merged import MergedView
-from karmadad.server.gateway.relay import forwarded, pass_back
-from karmadad.server.gateway.upstreams import Upstream
 
 
 def host_resource(discovery: Discovery, asked: Attributes) -> Resource | None:
@@ -55,14 +50,3 @@ async def serve_merged(call: Call, view: MergedView, *, paged: bool = True) -> w
         query = {key: value for key, value in query.items() if key not in ("limit", "continue")}
     call.member = ",".join(view.members())
     return await view.serve(call.request, asked.name if asked.verb == "get" else "", query)
-
-
-async def pass_back_from_member(call: Call, reply: aiohttp.ClientResponse) -> web.StreamResponse:
-    if reply.status == 401:  # kubectl would ask its user to log in
-        raise Unreachable(f"{call.member} does not accept karmadad's credentials")
-    return await pass_back(call, reply)
-
-
-async def relay_to_member(call: Call, upstream: Upstream, headers: Headers) -> web.StreamResponse:
-    async with forwarded(call, upstream, call.target, headers) as reply:
-        return await pass_back_from_member(call, reply)

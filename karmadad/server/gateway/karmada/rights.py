@@ -13,6 +13,7 @@ from karmadad.server.gateway.reviews import Reviews
 MAX_GROUPS = 256
 
 _EVERYTHING = Attributes("*", "*", resource="*")
+_SYSTEM = "system:"  # every cluster has users of such names, and gives them rights
 _SERVICE_ACCOUNT = "system:serviceaccount:"
 
 
@@ -43,9 +44,14 @@ class ProxyRights:
         """Whoever may make ServiceAccounts in a namespace of the host must not thereby become a member's own.
 
         So an account needs the grant in its own name, unless its namespace on the member is the one from the host.
+        So does a user such as `system:kube-scheduler`, unless they may do everything on the host.
         """
-        if not caller.name.startswith(_SERVICE_ACCOUNT) or await self.reviews.allows(Caller(caller.name), grant):
+        if not caller.name.startswith(_SYSTEM) or await self.reviews.allows(Caller(caller.name), grant):
             return
+        if not caller.name.startswith(_SERVICE_ACCOUNT):
+            if await self.reviews.allows(caller, _EVERYTHING):
+                return
+            raise refusal(403, f"{member} may have its own {caller.name}, so bind {grant.full_resource} to that name")
         namespace = caller.name.removeprefix(_SERVICE_ACCOUNT).partition(":")[0]
         if not await self.namespaces.is_visible(member, namespace):
             raise refusal(
