@@ -329,14 +329,17 @@ def test_the_load_on_a_copy_that_is_being_replaced_counts(fleet, shop, start_dae
 
 
 def test_rule_11_one_namespaces_slow_metrics_hold_up_no_other(fleet, shop, daemon):
-    fleet["member1"].metrics.values = {"queue": "30"}
+    values = fleet["member1"].metrics.values = {"queue": "20"}
     fleet.host.create_namespace("other")
     slow = deployment("slow", "other", 1)
     metrics = [external(f"slow{number}", value=1) for number in range(10)]
     for obj in (slow, policy(slow, clusters=["member1"]), autoscaler(slow, *metrics)):
         fleet.host.apply(obj)
-    with fleet.memory.processes[-1].delay(r"slow\d", 60, on=fleet["member1"]):
+    with fleet.memory.processes[-1].delay(r"get slow\d", 60, on=fleet["member1"]):
         shop.open(policy(shop.web, clusters=["member1"]), external("queue", average=10))
+        fleet.memory.advance(3)  # so that both are read in one round
+        assert "did not answer" in missing_from(fleet.host, autoscaler(slow))["member1"]
+        values["queue"] = "30"
         eventually(lambda: shop.replicas() == 3)
 
 
