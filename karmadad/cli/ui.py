@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from typing import TYPE_CHECKING
 
 import click
@@ -12,6 +13,9 @@ if TYPE_CHECKING:
     from karmadad.pusher.results import Plan
     from karmadad.query.session import Session
     from karmadad.runtime.settings import Address
+
+# A screen of a large fleet makes many objects and few cycles, and a full collection walks every cache.
+_GC_THRESHOLDS = (100_000, 20, 50)
 
 
 @click.command()
@@ -36,6 +40,7 @@ def ui(target: Target, listen: str, no_browser: bool, namespaces: tuple[str, ...
 
     address = loopback_address(listen)
     logs.configure()
+    gc.set_threshold(*_GC_THRESHOLDS)
     target.run(_serve, address, namespaces, opens_browser=not no_browser)
 
 

@@ -67,6 +67,8 @@ def application(number, members, copies, ready=2):
 
 def measure(host, directory, browser, workloads, members, copies):
     tab = browser.new_page(viewport=WIDE)
+    tab.set_content("<p>The browser has started, and has drawn something.")
+    tab.screenshot()
     began = time.perf_counter()
     with served_page(directory, "--kubeconfig", host.kubeconfig) as page:
         while "loaded the fleet" not in page.log():

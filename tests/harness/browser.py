@@ -21,7 +21,7 @@ def chromium():
     from playwright.sync_api import expect, sync_playwright
 
     assert CHROMIUM, "there is no chromium on PATH"
-    expect.set_options(timeout=60_000)
+    expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=CHROMIUM, args=[*_OFFLINE, "--disable-sync"])
 

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from contextlib import contextmanager
 from pathlib import Path
+from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
 
 import pytest
 import yaml
@@ -55,6 +56,18 @@ def do_the_main_job(program, directory):
 
         eventually(lambda: shares() == {"member1": 4, "member2": 2}, timeout=120)
         assert "member3" in run(program, "get", "deployments", "--config", ".sandbox/karmadad.yaml", cwd=directory)
+        serve_the_web_page(program, directory)
+
+
+def serve_the_web_page(program, directory):
+    """It reads every template and static file before it prints its URL."""
+    command = [program, "ui", "--no-browser", "--config", ".sandbox/karmadad.yaml"]
+    with subprocess.Popen(command, env={}, cwd=directory, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            url, browser = process.stdout.readline().strip(), build_opener(ProxyHandler({}), HTTPCookieProcessor())
+            eventually(lambda: b"policy=default/nginx" in browser.open(url).read())
+        finally:
+            process.terminate()
 
 
 def install(build, requirement, directory):

@@ -4,12 +4,12 @@ import json
 
 from tests.harness.api import key_of
 from tests.harness.builders import POLICY_API, config_map, deployment, manifest, policy, service
-from tests.harness.outages import CLUSTER
+from tests.harness.outages import CLUSTER, condition
 from tests.harness.waiting import eventually
 
 MEMBERS = {"canary": "eu", "eu-central": "eu", "eu-west": "eu", "us-east": "us", "us-west": "us"}
 PASSWORD = "correct-horse-battery"
-SETTINGS = {"featureGates": {"FederatedQuotaEnforcement": True}, "failover": {"after": "2s"}}
+SETTINGS = {"featureGates": {"FederatedQuotaEnforcement": True}, "failover": {"after": "10s"}}
 
 _LOG = """\
 level=info msg="listening" port=8080 member=$(MEMBER)
@@ -47,7 +47,7 @@ def build(fleet):
     """The fleet must have the MEMBERS, and a daemon with the SETTINGS."""
     host = fleet.host
     for name, region in MEMBERS.items():
-        eventually(lambda name=name: host.find(*CLUSTER, name))
+        eventually(lambda name=name: condition(host.find(*CLUSTER, name) or {}, "Ready").get("status") == "True", 120)
         labels = {"region": region, "tier": "staging" if name == "canary" else "production"}
         host.patch(*CLUSTER, name, "", {"metadata": {"labels": labels}})
     for namespace in ("shop", "payments", "data", "platform"):
@@ -59,13 +59,15 @@ def build(fleet):
         annotations = host.get(*key_of(storefront_policy()))["metadata"].get("annotations", {})
         return json.loads(annotations.get("karmadad.io/rollout", "{}")).get("progress", {})
 
-    def is_waiting():
-        return "waits for approval" in progress().get("message", "")
+    def says(words):
+        message = progress().get("message", "")
+        assert words in message, message
+        return True
 
-    eventually(lambda: progress().get("phase") == "Complete", timeout=120)
+    eventually(lambda: says("is on every cluster"), timeout=120)
     for each in (storefront_policy(), *storefront("2.5.0", "winter")):
         host.apply(each)
-    eventually(is_waiting, timeout=120)
+    eventually(lambda: says("waits for approval"), timeout=120)
 
 
 def _others():

@@ -51,10 +51,10 @@ def scene_page(directory):
             yield fleet, page
 
 
-def tour(page, browser):
-    """Yields a name and a tab for each screen and a dialog: wide and narrow, light and dark."""
-    for (size, viewport), colours in product({"wide": WIDE, "narrow": NARROW}.items(), ("light", "dark")):
-        tab = page.open(browser, viewport=viewport, color_scheme=colours)
+def tour(page, browser, looks):
+    """Yields a name and a tab for each screen and a dialog. A look is "wide" or "narrow", with "light" or "dark"."""
+    for size, colours in looks:
+        tab = page.open(browser, viewport=WIDE if size == "wide" else NARROW, color_scheme=colours)
         for name, (path, sign) in SCREENS.items():
             tab.goto(page.at(path))
             tab.locator(f"[data-connection=live] >> {sign}").first.wait_for(state="attached")
@@ -70,15 +70,19 @@ def tour(page, browser):
         tab.context.close()
 
 
+def save_readme_picture(page, browser):
+    tab = page.open(browser, viewport={"width": 1200, "height": 1010}, device_scale_factor=1.5)
+    tab.locator("#problems li").nth(3).wait_for(state="detached", timeout=60_000)  # until it has settled
+    tab.screenshot(path=README_PICTURE)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--all", type=Path, metavar="DIR", help="also save every screen there")
     folder = parser.parse_args().all
     with tempfile.TemporaryDirectory() as directory, scene_page(Path(directory)) as (_, page), chromium() as browser:
-        tab = page.open(browser, viewport={"width": 1200, "height": 990}, device_scale_factor=1.5)
-        tab.locator("#problems li").nth(3).wait_for(state="detached", timeout=60_000)  # until it has settled
-        tab.screenshot(path=README_PICTURE)
-        for name, tab in tour(page, browser) if folder else ():
+        save_readme_picture(page, browser)
+        for name, tab in tour(page, browser, product(("wide", "narrow"), ("light", "dark"))) if folder else ():
             tab.screenshot(path=folder / f"{name}.png", full_page=not name.startswith("drain"))
 
 

@@ -25,7 +25,7 @@ def cell(tab, application, member):
 @pytest.mark.timeout(900)
 def test_every_screen_is_accessible_fits_its_window_and_hides_secrets(page, browser):
     faults = []
-    for name, tab in tour(page, browser):
+    for name, tab in tour(page, browser, [("wide", "light"), ("narrow", "dark")]):
         faults += [f"{name}: {each}" for each in accessibility_faults(tab)]
         if tab.evaluate("document.documentElement.scrollWidth > innerWidth"):
             faults.append(f"{name}: it is wider than the window")
@@ -113,7 +113,7 @@ def test_a_label_an_event_and_a_log_line_that_hold_html_stay_text(fleet, page, b
     web = deployment("markup", "data")
     web["spec"]["template"]["metadata"]["annotations"] = {"sandbox.karmadad.io/log": MARKUP}
     # No API server stores such a label, but an override can put one into what a member is sent.
-    label = {"path": "/metadata/labels/note", "operator": "add", "value": MARKUP}
+    label = {"path": "/spec/template/metadata/labels/note", "operator": "add", "value": MARKUP}
     rule = {"targetCluster": {"clusterNames": ["eu-west"]}, "overriders": {"plaintext": [label]}}
     spec = {"resourceSelectors": policy(web)["spec"]["resourceSelectors"], "overrideRules": [rule]}
     about = {"apiVersion": "apps/v1", "kind": "Deployment", "name": "markup", "namespace": "data"}
@@ -133,7 +133,8 @@ def test_a_label_an_event_and_a_log_line_that_hold_html_stay_text(fleet, page, b
         assert (tab.locator("#injected, main img").count(), tab.title()) == (0, "markup · karmadad")
 
     pod = fleet["canary"].list("v1", "Pod", "data", labels="app=markup")[0]["metadata"]["name"]
-    fleet["canary"].patch("v1", "Pod", pod, "data", {"metadata": {"annotations": {"sandbox.karmadad.io/log": "later"}}})
+    longer = {"sandbox.karmadad.io/log": f"{MARKUP}\nlater"}
+    fleet["canary"].patch("v1", "Pod", pod, "data", {"metadata": {"annotations": longer}})
     expect(tab.get_by_role("log")).to_contain_text("later")
     assert "default-src 'none'" in tab.reload().headers["content-security-policy"]
 

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+import anyio
+
 from karmadad.api.cluster import CLUSTER
 from karmadad.api.work import WORK
 from karmadad.core.clusters import is_paused
@@ -22,6 +24,7 @@ _PROBLEMS = 6
 _FEW_MEMBERS = 12  # up to so many always have a column; of more, only those that the rows are on
 _COLUMNS = 100
 _SEARCH_INTERVAL = 30.0  # what goes nowhere may be of any kind, and is too much to watch
+_SEARCH_DELAY = 1.0  # lets the rest of the screen go first
 
 
 async def overview(visit: Visit) -> Values:
@@ -81,6 +84,7 @@ async def _unpropagated(visit: Visit) -> list[Unpropagated]:
     fleet, scopes = visit.fleet.overview, visit.fleet.namespaces or [""]
 
     async def search() -> list[Unpropagated]:
+        await anyio.sleep(_SEARCH_DELAY)
         return [each for scope in scopes for each in (await find_unpropagated(visit.session, scope, ())).objects]
 
     reading = await visit.readings.get("unpropagated", search, every=_SEARCH_INTERVAL, wait=False)

@@ -34,6 +34,8 @@ def load_templates() -> jinja2.Environment:
     templates.filters |= {"ago": _ago, "counted": _counted, "grade": grade_of, "prose": _prose}
     templates.filters |= {"amount": _amount, "brief": _brief, "value": _value, "yaml": dump_yaml}
     templates.globals |= {"link": link, "Grade": Grade, "HOST": HOST, "BOX": (graph.WIDTH, graph.HEIGHT)}
+    for name in templates.list_templates():  # now, so that no screen waits for the compiler
+        templates.get_template(name)
     return templates
 
 

@@ -36,9 +36,13 @@ function morphChildren(parent, wanted) {
       parent.insertBefore(next, cursor);
       continue;
     }
-    // Moving a node would reset it, so those in its way move instead.
+    // Moving a node takes the focus from it, so if it has the focus, those in its way move instead.
     while (cursor !== match) {
       const passed = cursor;
+      if (keyOf(passed) && !match.contains(document.activeElement)) {
+        parent.insertBefore(match, passed);
+        break;
+      }
       cursor = cursor.nextSibling;
       if (keyOf(passed)) parent.append(passed);
       else passed.remove();
@@ -69,6 +73,14 @@ function morph(node, wanted) {
     morphChildren(node, wanted);
   }
   if (node.matches("input, select") && node !== document.activeElement && !typing) node.value = value;
+}
+
+function show(html) {
+  const focused = document.activeElement, top = focused.getBoundingClientRect().top;
+  const isAnchor = scrollY > 0 && top > 0 && top < innerHeight && focused.matches("main *");
+  morphChildren(byId("main"), parse(html));
+  // The browser anchors its scrolling to whatever is at the top, which may be a row that has just moved.
+  if (isAnchor && focused.isConnected) scrollBy(0, focused.getBoundingClientRect().top - top);
 }
 
 // The stream. It is closed while the tab is hidden, since a browser has only six connections for all its tabs.
@@ -115,7 +127,7 @@ function connect() {
     );
   on("screen", ({ title, html }) => {
     document.title = `${title} · karmadad`;
-    morphChildren(byId("main"), parse(html));
+    show(html);
   });
   on("lines", addLines);
   on("pulse", ({ current }) => {
@@ -204,7 +216,8 @@ async function perform(url) {
 async function preview() {
   const url = `/what-if?${new URLSearchParams({ namespace: byId("namespace").value })}`;
   const { ok, text } = await request(url, { method: "POST", body: byId("manifests").value });
-  byId("plan").replaceChildren(ok ? parse(text) : Object.assign(document.createElement("p"), { className: "refusal", textContent: text }));
+  const refusal = { className: "refusal", textContent: text };
+  byId("plan").replaceChildren(ok ? parse(text) : Object.assign(document.createElement("p"), refusal));
   byId("plan").scrollIntoView({ block: "nearest" });
 }
 
