@@ -208,6 +208,7 @@ class DrainForecast:
         return Prospects(
             partial(fleet.scheduling.dry_run, _key(binding), template, stored=binding),
             lambda name: self.availability[name].accepts_workloads,
+            fleet.clusters.get,
             fleet.config.scheduler.name,
             fleet.config.gates,
             fleet.clock.now(),

@@ -76,6 +76,7 @@ class Evictor:
         return Prospects(
             partial(self.scheduler.dry_run, workload.key, workload.template, stored=workload.binding),
             lambda name: self.monitor[name].accepts_workloads,
+            self.clusters.get,
             self.config.scheduler.name,
             self.gates,
             self.clock.now(),

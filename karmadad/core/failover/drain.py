@@ -35,6 +35,7 @@ class Prospects(NamedTuple):
 
     decide: Callable[[BindingSpec], Decision]  # the scheduler's answer, which nothing remembers
     accepts_workloads: Callable[[str], bool]  # whether a cluster answers and may be written to
+    cluster: Callable[[str], Cluster | None]
     scheduler: str  # the name of ours
     gates: Gates
     now: datetime

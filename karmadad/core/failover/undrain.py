@@ -4,6 +4,7 @@ It is a failback with no delay: the replicas are divided afresh, and no share sh
 """
 
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from datetime import datetime
 from typing import NamedTuple
 
@@ -13,10 +14,12 @@ from karmadad.api import wellknown
 from karmadad.api.binding import Binding, BindingSpec, TargetCluster
 from karmadad.api.cluster import Cluster
 from karmadad.api.objects import Object
+from karmadad.core.bindings import is_divided
 from karmadad.core.failover import departures, drain, eviction, failback
 from karmadad.core.failover.drain import Prospects
 from karmadad.core.failover.eviction import CannotEvict
 from karmadad.core.matching.selectors import tolerates
+from karmadad.core.scheduling.filters import is_frozen
 from karmadad.core.scheduling.request import SUCCESS
 from karmadad.core.status import CopyState
 from karmadad.core.works import Outcome
@@ -57,7 +60,12 @@ def plan_return(binding: Binding, template: Object, clusters: Collection[str], p
     decision = prospects.decide(begun.spec)
     if decision.reason != SUCCESS:
         raise CannotEvict(f"it cannot be placed afresh: {decision.message}")
+    # There is only one fresh division, and it leaves a frozen share where it is. So it is not spent too early.
+    frozen = _frozen(spec, prospects)
     if failback.growing_clusters(spec, decision.clusters).isdisjoint(clusters):
+        if frozen and not departures.purges_directly(spec):
+            name = frozen[0].metadata.name
+            raise CannotEvict(f"its replicas stay on {name} while that is drained, cordoned or not ready")
         return PlannedReturn(spec.clusters, why_not="placed afresh, it would get no more there")
     if departures.purges_directly(spec):
         return PlannedReturn(spec.clusters, why_not="purgeMode: Directly forbids two copies, which a return needs")
@@ -65,7 +73,26 @@ def plan_return(binding: Binding, template: Object, clusters: Collection[str], p
         return PlannedReturn(spec.clusters, why_not=reason)
     if reason := drain.why_not_now(spec, decision.clusters, prospects):
         raise CannotEvict(reason)
+    for cluster in frozen:
+        if _is_about_to_leave(binding, template, cluster, prospects):
+            raise CannotEvict(f"it has to leave {cluster.metadata.name} first, which is drained")
     return PlannedReturn(decision.clusters, begun)
+
+
+def _frozen(spec: BindingSpec, prospects: Prospects) -> list[Cluster]:
+    """The clusters whose share of the replicas no division changes."""
+    if not (spec.placement and is_divided(spec)):
+        return []
+    holders = filter(None, (prospects.cluster(target.name) for target in spec.clusters if target.replicas))
+    return [cluster for cluster in holders if is_frozen(spec.placement, cluster)]
+
+
+def _is_about_to_leave(binding: Binding, template: Object, cluster: Cluster, prospects: Prospects) -> bool:
+    if taint := drain.drain_taint(cluster.spec.taints):
+        with suppress(CannotEvict):
+            drain.plan_drain(binding, [template], None, cluster.metadata.name, taint, prospects)
+            return True
+    return False
 
 
 def _begun(binding: Binding, clusters: Collection[str], now: datetime) -> Binding:

@@ -12,7 +12,7 @@ from karmadad.core.failover import drain, failback, order, undrain
 from karmadad.core.failover.eviction import CannotEvict
 from karmadad.core.failover.order import Wave
 from karmadad.core.gates import Gates
-from karmadad.core.scheduling.request import Request
+from karmadad.core.scheduling.request import Request, record_of
 from karmadad.core.scheduling.schedule import schedule
 from tests.harness.scheduling import binding_spec, cluster, template_of, weighted
 
@@ -26,14 +26,14 @@ def bound(spec, **annotations):
     return Binding(metadata=ObjectMeta(namespace="shop", owner_references=[owner], annotations=annotations), spec=spec)
 
 
-def prospects(*, drained=""):
+def prospects(*, drained="", record=None):
     taints = [{"key": TAINT.key, "effect": TAINT.effect}]
     clusters = {name: cluster(name, taints=taints if name == drained else []) for name in "abc"}
 
     def decide(spec):
-        return schedule(Request(template_of(spec), spec), clusters)
+        return schedule(Request(template_of(spec), spec, record=record), clusters)
 
-    return drain.Prospects(decide, lambda _: True, "default-scheduler", Gates(), NOW)
+    return drain.Prospects(decide, lambda _: True, clusters.get, "default-scheduler", Gates(), NOW)
 
 
 def rendered(binding):
@@ -92,6 +92,20 @@ def test_rule_05_neither_way_scales_down_what_would_delete_its_claims():
     after = binding_spec(8, held={"b": 1, "c": 7}).clusters
     assert "whenScaled" in drain.why_lossy(binding.spec, after, [template])
     assert not drain.why_lossy(binding.spec, after, [template_of(binding.spec)])
+
+
+@pytest.mark.parametrize(
+    ("held", "reason"), [({"c": 6}, "stay on c while"), ({"b": 3, "c": 3}, "has to leave c first")]
+)
+def test_a_return_does_not_spend_its_division_while_another_drain_freezes_a_share(held, reason):
+    binding = bound(binding_spec(6, weighted(a=1, b=1, c=1), held))
+    template = template_of(binding.spec)
+    record = record_of(Request(template, binding.spec), "", NOW)
+
+    with pytest.raises(CannotEvict, match=reason):
+        undrain.plan_return(binding, template, ["a"], prospects(drained="c", record=record))
+    planned = undrain.plan_return(binding, template, ["a"], prospects(record=record))
+    assert [each.replicas for each in planned.clusters] == [2, 2, 2]
 
 
 def test_a_second_return_in_one_second_is_a_new_request():
