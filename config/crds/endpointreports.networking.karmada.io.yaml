@@ -4,7 +4,7 @@ kind: CustomResourceDefinition
 metadata:
   name: endpointreports.networking.karmada.io
   annotations:
-    karmadad.io/hash: f34896449d2d6f4a7fa4598a
+    karmadad.io/hash: bacf5f88827b64b6a5d288c0
     karmadad.io/definitions-version: '2'
 spec:
   group: networking.karmada.io
@@ -365,3 +365,6 @@ spec:
               problem:
                 type: string
                 description: Why its Services or slices cannot be read.
+              isOwnTrouble:
+                type: boolean
+                description: That is a fault on karmadad's side, for which nothing is withdrawn.

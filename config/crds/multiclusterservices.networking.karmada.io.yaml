@@ -4,7 +4,7 @@ kind: CustomResourceDefinition
 metadata:
   name: multiclusterservices.networking.karmada.io
   annotations:
-    karmadad.io/hash: 85ffbfd2fc2d16ba623a41ab
+    karmadad.io/hash: 2ade2786bcf69d51c4c613b0
     karmadad.io/definitions-version: '2'
 spec:
   group: networking.karmada.io
@@ -174,9 +174,16 @@ spec:
                             key:
                               type: string
                               description: The label or field to test.
+                              enum:
+                              - provider
+                              - region
+                              - zone
                             operator:
                               type: string
                               description: In or NotIn; for labels also Exists or DoesNotExist; for nodes also Gt or Lt.
+                              enum:
+                              - In
+                              - NotIn
                             values:
                               type: array
                               items:
@@ -243,9 +250,16 @@ spec:
                             key:
                               type: string
                               description: The label or field to test.
+                              enum:
+                              - provider
+                              - region
+                              - zone
                             operator:
                               type: string
                               description: In or NotIn; for labels also Exists or DoesNotExist; for nodes also Gt or Lt.
+                              enum:
+                              - In
+                              - NotIn
                             values:
                               type: array
                               items:

@@ -155,6 +155,7 @@ class EndpointAnswer(Model, frozen=True, kw_only=True):
     receipt: Annotated[EndpointReceipt | None, "As a consumer."] = None
     pod_ranges: Annotated[list[str], "The podCIDRs of its nodes, joined where they adjoin."] = []
     problem: Annotated[str, "Why its Services or slices cannot be read."] = ""
+    is_own_trouble: Annotated[bool, "That is a fault on karmadad's side, for which nothing is withdrawn."] = False
 
 
 class EndpointReport(Model, frozen=True, kw_only=True):

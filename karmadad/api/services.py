@@ -2,14 +2,14 @@
 
 from typing import Annotated, Literal
 
-from karmadad.api.constraints import Constraints, cel
+from karmadad.api.constraints import Constraints, cel, under
 from karmadad.api.endpoints import EndpointPort
 from karmadad.api.ingress import LOAD_BALANCER_CONSTRAINTS, PORT_NUMBER, SERVICE_NAME_SYNTAX, LoadBalancerStatus
 from karmadad.api.kinds import READ, Kind, PrinterColumn, Verbs
 from karmadad.api.meta import Condition, Model, ObjectMeta
 from karmadad.api.names import DNS_LABEL, MAX_CLUSTER_NAME_LENGTH
 from karmadad.api.objects import Object, Resource
-from karmadad.api.placement import ClusterAffinity
+from karmadad.api.placement import AFFINITY_CONSTRAINTS, ClusterAffinity
 
 FINALIZER = "karmada.io/multiclusterservice-controller"
 PERMANENT_ID = "multiclusterservice.karmada.io/permanent-id"
@@ -149,6 +149,8 @@ _CONSTRAINTS: Constraints = {
     "spec.ports[].port": PORT_NUMBER,
     "spec.providerClusters[].name": _CLUSTER_NAME,
     "spec.consumerClusters[].name": _CLUSTER_NAME,
+    **under("spec.providerAffinity", AFFINITY_CONSTRAINTS),
+    **under("spec.consumerAffinity", AFFINITY_CONSTRAINTS),
     **LOAD_BALANCER_CONSTRAINTS,
 }
 

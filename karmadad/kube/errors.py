@@ -100,6 +100,18 @@ def pause_asked_by(error: BaseException) -> float:
     return error.retry_after if isinstance(error, ApiError) else 0.0
 
 
+def is_own_trouble(error: BaseException | None) -> bool:
+    """Rule 15: whether the failure says nothing about the cluster."""
+    is_throttled = isinstance(error, ApiError) and error.code == 429
+    return is_throttled or isinstance(error, CredentialsError | LocalFailure | Unauthorized)
+
+
+def refuses_object(error: ApiError) -> bool:
+    """Whether the server will not store this object, though it may store others. A webhook's denial is often a 400."""
+    is_too_large = error.code == 413 or "too large" in error.message or "larger than max" in error.message
+    return is_too_large or error.code in (400, 403, 422)
+
+
 def one_line(text: str, limit: int = MAX_MESSAGE) -> str:
     """Text from elsewhere, made fit for a log line, a condition or a terminal."""
     return truncated(printable(" ".join(text.split())), limit)

@@ -12,7 +12,7 @@ from karmadad.core.scheduling.nodes import Node
 from karmadad.core.services.overlaps import joined_ranges
 from karmadad.core.services.slices import MemberExport, MemberService, MemberSlice, offer_of
 from karmadad.kube.client import FIELD_MANAGER, Page
-from karmadad.kube.errors import KubeError
+from karmadad.kube.errors import KubeError, is_own_trouble
 from karmadad.member.identity import WrongCluster
 from karmadad.member.member import RunningMember
 from karmadad.runtime.informer import Informer
@@ -31,6 +31,7 @@ class _ConfirmedInformer(Informer[T]):
     ) -> None:
         super().__init__(member.client, resource, decode)
         self.failure = ""  # as `error`, but set before anyone is told
+        self.is_own_trouble = False
         self._identity = member.identity
         self._on_state = on_state
 
@@ -49,6 +50,7 @@ class _ConfirmedInformer(Informer[T]):
     def outage(self, error: Exception | None) -> None:
         super().outage(error)
         self.failure = "" if error is None else str(error) if isinstance(error, KubeError) else type(error).__name__
+        self.is_own_trouble = is_own_trouble(error)
         self._on_state()
 
 
@@ -96,6 +98,9 @@ class MemberEndpoints:
     def problem(self, key: ServiceKey | None = None) -> str:
         failing = next((each for each in self.informers(key) if each.failure), None)
         return f"cannot watch {failing.resource.plural}: {failing.failure}" if failing else ""
+
+    def has_own_trouble(self, key: ServiceKey) -> bool:
+        return any(each.is_own_trouble for each in self.informers(key))
 
     def offer(self, key: ServiceKey) -> EndpointOffer | None:
         """None until the first full lists, and while a watch is failing."""

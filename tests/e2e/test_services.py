@@ -9,6 +9,7 @@ from tests.harness.services import API, copied, endpoint_slice, import_of, membe
 from tests.harness.waiting import consistently, eventually
 
 WEB = service("web", "default")
+MISSPELT = {"key": "regoin", "operator": "In", "values": ["eu"]}
 BACKEND = {"service": {"name": "web", "port": {"number": 80}}}
 
 
@@ -40,6 +41,7 @@ REFUSED = [
     (shared(WEB, ports=[{"port": 0}]), "port"),
     (shared(WEB, ports=[{"name": "a", "port": n} for n in (1, 2)]), "name must be unique"),
     (shared(WEB, ["Not A Name"]), "providerClusters"),
+    (shared(WEB, providerAffinity={"fieldSelector": {"matchExpressions": [MISSPELT]}}), "providerAffinity"),
     (ingress(), "needs rules or a defaultBackend"),
     *((routed(path), "path") for path in ("", "a", "/a//b", "/a/../b", "/a/.", "/a%2Fb")),
     (routed("/", host="10.0.0.1"), "host"),

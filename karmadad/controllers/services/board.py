@@ -29,7 +29,7 @@ class EndpointReports(OptionalKind[EndpointReport]):
 
     def __init__(self, host: HostApi) -> None:
         super().__init__(host, ENDPOINT_REPORT, EndpointReport)
-        self.refusals: dict[tuple[str, ServiceKey], str] = {}  # why a report cannot be written
+        self.refusals: dict[tuple[str, ServiceKey], EndpointAnswer] = {}  # for a report that cannot be written
 
     def get(self, cluster: str, key: ServiceKey) -> EndpointReport | None:
         return self.informer.get(*report_address(cluster, key))
@@ -77,7 +77,9 @@ class ServicePlans:
         if not self._clusters.is_pull(cluster):
             return self._local.answer(cluster, key)
         if refusal := self._reports.refusals.get((cluster, key)):
-            return EndpointAnswer(problem=refusal)
+            return refusal
+        if not self._reports.informer.synced.is_set():
+            return EndpointAnswer(problem="the host's EndpointReports cannot be listed", is_own_trouble=True)
         return report.status if (report := self._reports.get(cluster, key)) else None
 
     def answers(self, key: ServiceKey, plan: ServicePlan) -> dict[str, EndpointAnswer]:

@@ -101,7 +101,7 @@ class DerivedServiceController(Controller[ServiceKey]):
             return Result.done()
         if exported:
             self._warn(key, imported, exports.derived_ports(imported.spec.ports, exported.ports)[1])
-        wanted = exports.derived_service(imported, exported)
+        wanted = exports.derived_service(imported, exported, dual_stack=exports.has_ipv6(plan.offers))
         if present and (exported is None or "Unheard" in plan.states.values()):
             wanted = exports.with_present_shape(wanted, present, is_exported=exported is not None)
         if not (wanted["spec"]["ports"] or imported.spec.type == "Headless"):

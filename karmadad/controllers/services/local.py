@@ -75,6 +75,7 @@ class LocalEndpoints(Cache):
             receipt=self._receipts[cluster].get(key) if order.consumes else None,
             pod_ranges=watched.pod_ranges(),
             problem=watched.problem(key),
+            is_own_trouble=watched.has_own_trouble(key),
         )
 
     def note_receipt(self, cluster: str, key: ServiceKey, receipt: EndpointReceipt) -> None:

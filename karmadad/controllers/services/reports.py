@@ -1,5 +1,6 @@
 """Both ends of an EndpointReport: the daemon writes a Pull member's order there, and its agent the answer."""
 
+import math
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from functools import partial
@@ -8,7 +9,7 @@ import anyio
 from msgspec.structs import replace
 
 from karmadad.api import names
-from karmadad.api.endpoints import ENDPOINT_REPORT, EndpointReport, ServiceKey
+from karmadad.api.endpoints import ENDPOINT_REPORT, EndpointAnswer, EndpointReport, ServiceKey
 from karmadad.api.meta import ObjectMeta, decode, to_object
 from karmadad.config import Config
 from karmadad.controllers.caches.clusters import Clusters
@@ -17,7 +18,7 @@ from karmadad.controllers.host import HostApi
 from karmadad.controllers.members.running import Members
 from karmadad.controllers.services.board import EndpointReports, ServicePlans, report_address, subject_of
 from karmadad.controllers.services.local import LocalEndpoints
-from karmadad.kube.errors import ApiError, Conflict, one_line
+from karmadad.kube.errors import ApiError, Conflict, one_line, refuses_object
 from karmadad.member.member import RunningMember
 from karmadad.runtime.controller import Cache, Controller, Result, Watch, on_change, on_signal
 from karmadad.runtime.queue import Priority
@@ -25,7 +26,9 @@ from karmadad.runtime.tasks import Tasks
 from karmadad.util.signal import Signal
 
 _UNDECIDED_RETRY = 2.0
-_HANDOVER = 10.0  # seconds that the daemon gets to write the reports of a member which an agent has just taken over
+# Seconds that the daemon gets to write a missing report: of a member that an agent has just taken over, or one that
+# somebody else has deleted.
+_HANDOVER = 10.0
 
 _Subject = tuple[str, ServiceKey]
 
@@ -70,14 +73,15 @@ class EndpointRequester(Controller[_Subject]):
                 reply = await write(ENDPOINT_REPORT, {"metadata": to_object(metadata), "spec": to_object(order)})
             except ApiError as error:
                 if not isinstance(error, Conflict):
-                    self._note(key, one_line(f"its agent cannot be asked: {error}", 200))
+                    problem = one_line(f"its agent cannot be asked: {error}", 200)
+                    self._note(key, EndpointAnswer(problem=problem, is_own_trouble=not refuses_object(error)))
                 raise
             self.reports.informer.record(reply)
-        self._note(key, "")
+        self._note(key, None)
         return Result.done()
 
-    def _note(self, key: _Subject, refusal: str) -> None:
-        before = self.reports.refusals.pop(key, "")
+    def _note(self, key: _Subject, refusal: EndpointAnswer | None) -> None:
+        before = self.reports.refusals.pop(key, None)
         if refusal:
             self.reports.refusals[key] = refusal
         if refusal != before:
@@ -92,7 +96,7 @@ class AgentOrders(Cache):
         self.changed = Signal[[str, ServiceKey]]()
         self._host, self._local = host, local
         self._started_at: dict[str, float] = {}
-        self._dropped: set[_Subject] = set()  # the reports that were seen to go, while their copies may be there
+        self._dropped_at: dict[_Subject, float] = {}  # the reports that were lately seen to go
         self._watches = Tasks[str]()
         local.is_unwanted = self._is_unwanted
         members.started.connect(self._member_started)
@@ -107,7 +111,8 @@ class AgentOrders(Cache):
                 await reports.catch_up(since)
 
     def resync(self) -> None:
-        self._dropped.clear()
+        recent = anyio.current_time() - _HANDOVER
+        self._dropped_at = {subject: time for subject, time in self._dropped_at.items() if time > recent}
         for reports in self.by_member.values():
             reports.relist()
 
@@ -115,7 +120,8 @@ class AgentOrders(Cache):
         reports = self.by_member.get(cluster)
         if reports is None or not reports.synced.is_set():
             return False
-        return (cluster, key) in self._dropped or anyio.current_time() - self._started_at[cluster] >= _HANDOVER
+        missing_since = max(self._started_at[cluster], self._dropped_at.get((cluster, key), -math.inf))
+        return anyio.current_time() - missing_since >= _HANDOVER
 
     def _member_started(self, member: RunningMember) -> None:
         namespace, decoder = names.execution_namespace(member.name), partial(decode, model=EndpointReport)
@@ -132,7 +138,7 @@ class AgentOrders(Cache):
     def _changed(self, old: EndpointReport | None, new: EndpointReport | None, _: Priority) -> None:
         if (either := new or old) and (subject := subject_of(either)):
             if new is None:
-                self._dropped.add(subject)
+                self._dropped_at[subject] = anyio.current_time()
             self._local.put(*subject, new.spec if new else None)
             self.changed(*subject)
 
@@ -164,6 +170,15 @@ class EndpointReporter(Controller[_Subject]):
         if is_loading and not answer.problem:  # a restart does not take back what the last process has said
             stored = report.status
             answer = replace(stored, offer=answer.offer or stored.offer, receipt=answer.receipt or stored.receipt)
-        if answer != report.status:
-            await self.host.save_status(reports, report.metadata, answer)
+        try:
+            if answer != report.status:
+                await self.host.save_status(reports, report.metadata, answer)
+        except ApiError as error:
+            if not (answer.offer and refuses_object(error)):
+                raise
+            # Or the last offer that fitted would pass for current, for good.
+            answer = replace(answer, offer=None, problem="the host refuses the report of its endpoints")
+            if answer != report.status:
+                await self.host.save_status(reports, report.metadata, answer)
+            raise
         return Result.done()

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from karmadad.api.binding import Binding
 from karmadad.api.cluster import Cluster
-from karmadad.api.endpoints import DERIVED_PREFIX, ServiceKey
+from karmadad.api.endpoints import DERIVED_PREFIX, EndpointAnswer, ServiceKey
 from karmadad.api.objects import GroupKind, Object, Ref
 from karmadad.api.resources import SERVICE
 from karmadad.api.services import SERVICE_EXPORT, SERVICE_IMPORT
@@ -62,6 +62,8 @@ class EndpointRouter(Controller[ServiceKey]):
             return Result.done()
         plan = self._plan_import(key) if key.mechanism == "ServiceImport" else self._plan_shared(key)
         self.plans.put(key, plan)
+        if not plan.orders:
+            self.standings.forget(key)
         return Result.requeue_after(TICK) if self.standings.may_change(key, plan.providers) else Result.done()
 
     def _plan_shared(self, key: ServiceKey) -> ServicePlan:
@@ -86,9 +88,9 @@ class EndpointRouter(Controller[ServiceKey]):
 
         states = routing.route(providers)
         local = set(filter(relies_on_own_pods, members.consumers)) if shared.spec.prefer_local else ()
-        orders = routing.orders(
-            key, providers, states, {*members.consumers, *self._unrecorded(key)}, prefer_local=local
-        )
+        consumers = {*members.consumers, *self._unrecorded(key)}
+        unjoined = self.standings.unjoined(key, self.plans.get(key), providers)
+        orders = routing.orders(key, providers, states, consumers, prefer_local=local, unjoined=unjoined)
         problems = [f"there is no cluster {name}" for name in members.unknown]
         problems += [f"the Service has no port {number}" for number in lacking]
         return ServicePlan(providers, states, orders, "; ".join(problems[:5]))
@@ -98,8 +100,10 @@ class EndpointRouter(Controller[ServiceKey]):
         imported, derived = self.services.imports.get(key.namespace, key.name), self.templates.get(key.consumed)
         placed, exporters = (self._placed(Ref(*kind.group_kind, *key[1:])) for kind in (SERVICE_IMPORT, SERVICE_EXPORT))
         consumers, problem = set[str](), ""
+        if derived and exports.is_derived(derived):  # it stays in place while a deleted binding is made again
+            placed |= self._placed(key.consumed)
         if imported and placed and not (problem := exports.why_not_derived(imported, derived)):
-            consumers = placed | self._placed(key.consumed)
+            consumers = placed
             # An export that a member has made by itself counts too.
             serving = (each for each in self.clusters.values() if versions_on(each, SERVICE_EXPORT.group_kind))
             exporters |= {each.metadata.name for each in serving if not each.metadata.deletion_timestamp}
@@ -112,12 +116,13 @@ class EndpointRouter(Controller[ServiceKey]):
             for name, offer in offers.items()
             if offer.reason != NOT_EXPORTED
         }
-        orders = routing.orders(key, providers, states, consumers, export_conditions=by_export)
+        unjoined = self.standings.unjoined(key, self.plans.get(key), providers)
+        orders = routing.orders(key, providers, states, consumers, unjoined=unjoined, export_conditions=by_export)
         return ServicePlan(providers, states, orders, problem)
 
     def _providers(self, key: ServiceKey, names: Sequence[str]) -> dict[str, Provider]:
         answers = {name: self.plans.answer(name, key) for name in (*names, *self._unrecorded(key, provides=True))}
-        return {name: self.standings.judge(key, name, each.offer if each else None) for name, each in answers.items()}
+        return {name: self.standings.judge(key, name, each or EndpointAnswer()) for name, each in answers.items()}
 
     def _unrecorded(self, key: ServiceKey, *, provides: bool = False) -> list[str]:
         """Rule 2: a member of the config file whose Cluster the host has lost keeps the part that it had."""

@@ -8,7 +8,7 @@ import anyio
 
 from karmadad.api.binding import Binding
 from karmadad.api.cluster import Cluster
-from karmadad.api.endpoints import EndpointOffer, ServiceKey
+from karmadad.api.endpoints import EndpointAnswer, EndpointOffer, ServiceKey
 from karmadad.api.objects import Ref
 from karmadad.api.remedy import TRAFFIC_CONTROL
 from karmadad.config import Config
@@ -21,6 +21,7 @@ from karmadad.core.failover.drain import drain_taint
 from karmadad.core.failover.outages import ObservedCluster
 from karmadad.core.services import routing
 from karmadad.core.services.routing import Provider, ProviderStanding
+from karmadad.core.services.status import ServicePlan
 from karmadad.runtime.queue import Priority
 from karmadad.util.index import Index
 
@@ -49,16 +50,18 @@ class Standings:
         # By Service and cluster: since when a ready member has given no offer, and when a workload was last leaving.
         self._unheard_since: dict[ServiceKey, dict[str, float]] = {}
         self._left_at: dict[ServiceKey, dict[str, float]] = {}
+        self._unjoined_at: dict[ServiceKey, dict[str, float]] = {}
         self.bindings.subscribe(self._binding_changed)
 
     def forget(self, key: ServiceKey) -> None:
         self._unheard_since.pop(key, None)
         self._left_at.pop(key, None)
+        self._unjoined_at.pop(key, None)
 
-    def judge(self, key: ServiceKey, cluster: str, offer: EndpointOffer | None) -> Provider:
+    def judge(self, key: ServiceKey, cluster: str, answer: EndpointAnswer) -> Provider:
         settings, now, unheard = self.config.services, anyio.current_time(), self._unheard_since.setdefault(key, {})
-        reason = self.clusters.unready_reason(cluster)
-        if reason or offer:
+        reason, offer = self.clusters.unready_reason(cluster), answer.offer
+        if reason or offer or answer.is_own_trouble:
             unheard.pop(cluster, None)
         elif now - unheard.setdefault(cluster, now) >= settings.withdraw_after + self.config.timers.first_contact:
             return Provider(ProviderStanding.LOST, None)
@@ -73,12 +76,26 @@ class Standings:
             else Provider(ProviderStanding.SOUND, offer)
         )
 
+    def unjoined(self, key: ServiceKey, last: ServicePlan | None, providers: Mapping[str, Provider]) -> list[str]:
+        """The former providers whose endpoints are the Service's last. Rule 8 keeps their pods running.
+
+        Nothing updates those endpoints any more, so they stay only for the set time.
+        """
+        now, since = anyio.current_time(), self._unjoined_at.pop(key, {})
+        if any(each.ready for each in providers.values()):
+            return []
+        since = {name: now for name in (last.providers if last else ()) if self.clusters.has_left(name)} | since
+        limit = self.config.services.withdraw_after
+        if kept := {name: time for name, time in since.items() if now - time < limit and name not in providers}:
+            self._unjoined_at[key] = kept
+        return list(kept)
+
     def may_change(self, key: ServiceKey, providers: Mapping[str, Provider]) -> bool:
         """Whether time alone may change a standing."""
         is_waiting = any(
             each.offer is None and each.standing is not ProviderStanding.LOST for each in providers.values()
         )
-        return is_waiting or bool(self._left_at.get(key))
+        return is_waiting or bool(self._left_at.get(key)) or key in self._unjoined_at
 
     def why_diverted(self, key: ServiceKey, name: str, offer: EndpointOffer | None) -> str:
         """A drained member serves on until the replacements of its pods are healthy, as they do."""

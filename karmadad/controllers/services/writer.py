@@ -21,9 +21,9 @@ from karmadad.api.objects import Object
 from karmadad.config import Config
 from karmadad.controllers.members.running import Members
 from karmadad.controllers.services.local import LocalEndpoints
-from karmadad.core.services.slices import SliceWrites, slice_writes, why_no_copies
+from karmadad.core.services.slices import SliceWrites, slice_writes, why_no_copies, why_unusable
 from karmadad.core.services.status import with_findings
-from karmadad.kube.errors import ApiError, Conflict, Forbidden, Invalid, NotFound, one_line
+from karmadad.kube.errors import ApiError, Conflict, Forbidden, NotFound, one_line, refuses_object
 from karmadad.member.endpoints import MemberEndpoints
 from karmadad.runtime.clock import Clock
 from karmadad.runtime.controller import Controller, Result, Watch, handled_by, on_signal
@@ -106,7 +106,7 @@ class EndpointWriter(Controller[tuple[str, ServiceKey]]):
             self._note(watched, order, f"it refuses a slice: {one_line(str(refusal), 200)}", is_done=False)
             raise refusal
         taken = f"the name of the slice {writes.blocked[0]} is taken" if writes.blocked else ""
-        self._note(watched, order, why_no_copies(key, service) or taken, is_done=True)
+        self._note(watched, order, why_no_copies(key, service) or taken or why_unusable(order, service), is_done=True)
         return 0.0
 
     def _is_repair(self, last: _LastWrite, inputs: object) -> bool:
@@ -126,7 +126,9 @@ class EndpointWriter(Controller[tuple[str, ServiceKey]]):
             try:
                 await self._save(watched, manifest)
                 count()
-            except (Forbidden, Invalid) as error:
+            except ApiError as error:
+                if not refuses_object(error):
+                    raise
                 refusal = error
         for each in writes.deleted:
             address = each.namespace, each.content.name

@@ -101,8 +101,15 @@ def derived_ports(listed: Sequence[EndpointPort], exported: Sequence[EndpointPor
     return ports, f"no export has the port {', '.join(lacking)}" if lacking else ""
 
 
-def derived_service(imported: ServiceImport, exported: ExportedService | None) -> Object:
-    """The fields that karmadad owns. With no export, they are the import's."""
+def has_ipv6(offers: Mapping[str, EndpointOffer]) -> bool:
+    return any(each.address_type == "IPv6" for offer in offers.values() for each in offer.slices)
+
+
+def derived_service(imported: ServiceImport, exported: ExportedService | None, *, dual_stack: bool = False) -> Object:
+    """The fields that karmadad owns. With no export, they are the import's.
+
+    By default a Service has only its cluster's first family. `dual_stack` asks for both, and is never taken back.
+    """
     spec, metadata = imported.spec, imported.metadata
     ports = derived_ports(spec.ports, exported.ports)[0] if exported else spec.ports
     sticky = exported if exported and not spec.session_affinity else spec
@@ -119,6 +126,7 @@ def derived_service(imported: ServiceImport, exported: ExportedService | None) -
             "sessionAffinity": sticky.session_affinity or "None",
             **({"sessionAffinityConfig": sticky.session_affinity_config} if sticky.session_affinity_config else {}),
             **({"clusterIP": "None"} if spec.type == "Headless" else {}),
+            **({"ipFamilyPolicy": "PreferDualStack"} if dual_stack and spec.type != "Headless" else {}),
         },
     }
 
@@ -139,6 +147,8 @@ def derived_patch(present: Object, wanted: Object) -> Object | None:
     spec = {"selector": None, **wanted["spec"]}  # a selector would add the importer's own pods
     if spec["sessionAffinity"] == "None":
         spec["sessionAffinityConfig"] = None
+    if dig(present, "spec", "ipFamilyPolicy") == "RequireDualStack":
+        spec.pop("ipFamilyPolicy", None)
     changes = {key: value for key, value in spec.items() if (dig(present, "spec", key) or None) != (value or None)}
     owners = wanted["metadata"]["ownerReferences"]
     if not changes and any(each["uid"] == owners[0]["uid"] for each in present["metadata"]["ownerReferences"]):

@@ -65,12 +65,16 @@ def orders(
     consumers: Collection[str],
     *,
     prefer_local: Collection[str] = (),
+    unjoined: Collection[str] = (),
     export_conditions: Mapping[str, list[Condition]] = {},
 ) -> dict[str, EndpointOrder]:
-    """By cluster. `prefer_local` names the consumers that may rely on their own pods."""
+    """By cluster. `prefer_local` names the consumers that may rely on their own pods.
+
+    The copies from those in `unjoined` stay as they are, like an Unheard provider's.
+    """
     offers = {name: offer for name in sorted(providers) if (offer := providers[name].offer)}
     used = [EndpointSource(cluster=n, slices=o.slices) for n, o in offers.items() if states[n] in ("Serving", "Last")]
-    unheard = sorted(name for name, state in states.items() if state == "Unheard")
+    unheard = sorted({*unjoined, *(name for name, state in states.items() if state == "Unheard")})
     outline = repr(([(each.cluster, offers[each.cluster].ready > 0) for each in used], unheard))
     found = {}
     for cluster in sorted({*providers, *consumers}):

@@ -41,6 +41,7 @@ class MemberService(NamedTuple):
     is_external: bool
     selector: dict[str, str]
     shape: ExportedService
+    families: Sequence[str] = ()  # those of its cluster IPs
 
     @classmethod
     def of(cls, service: Object, fleet: str) -> Self:
@@ -48,7 +49,8 @@ class MemberService(NamedTuple):
         shape = decode({**spec, "headless": spec.get("clusterIP") == "None"}, ExportedService)
         address = metadata["namespace"], metadata["name"], metadata["uid"]
         is_external = spec.get("type") == "ExternalName"
-        return cls(*address, foreign_owner(service, fleet), is_external, spec.get("selector") or {}, shape)
+        families = () if shape.headless else spec.get("ipFamilies") or ()
+        return cls(*address, foreign_owner(service, fleet), is_external, spec.get("selector") or {}, shape, families)
 
 
 class MemberExport(NamedTuple):
@@ -134,6 +136,18 @@ def why_no_copies(key: ServiceKey, service: MemberService | None) -> str:
     return service.foreign and f"its Service {service.name} {service.foreign}"
 
 
+def why_unusable(order: EndpointOrder, service: MemberService | None) -> str:
+    """A proxy pairs each cluster IP only with the slices of its own family."""
+    if service is None or not service.families:
+        return ""
+    for source in order.sources:
+        families = sorted({each.address_type for each in source.slices})
+        if families and set(families).isdisjoint(service.families):
+            ours, theirs = " and ".join(service.families), " and ".join(families)
+            return f"its Service is {ours}, and the endpoints of {source.cluster} are {theirs}"
+    return ""
+
+
 class SliceWrites(NamedTuple):
     """What makes a member's copies right. In this order, the Service is never left with less than it needs."""
 
@@ -156,9 +170,10 @@ def slice_writes(
         return SliceWrites([], list(copies), [])
     present = {(*each.source, each.content.address_type): each for each in copies}
     staying, writes = {each.content.name for each in copies if each.source[0] in order.kept}, SliceWrites([], [], [])
-    wanted = [(source.cluster, each) for source in order.sources for each in source.slices]
-    for cluster, content in sorted(wanted, key=lambda pair: not pair[1].ready):
-        copy = present.get((cluster, content.name, content.address_type))
+    # An agent may list a slice twice.
+    wanted = {(src.cluster, each.name, each.address_type): each for src in order.sources for each in src.slices}
+    for origin, content in sorted(wanted.items(), key=lambda pair: not pair[1].ready):
+        cluster, copy = origin[0], present.get(origin)
         candidates = list(_names(order.key, cluster, content))
         free = (name for name in candidates if name not in staying and not is_taken(name))
         if (name := copy.content.name if copy else next(free, None)) is None:

@@ -88,7 +88,8 @@ def test_one_pass_of_writes_carries_out_any_order_and_spares_others_slices(histo
 
     for step in history:
         listed = [EndpointSource(cluster=n, slices=[content(k, *v) for k, v in s.items()]) for n, s in step.items()]
-        order = EndpointOrder(**KEY._asdict(), consumes=True, sources=listed)
+        twice = [EndpointSource(cluster=each.cluster, slices=each.slices * 2) for each in listed]  # as an agent may
+        order = EndpointOrder(**KEY._asdict(), consumes=True, sources=twice)
         planned = writes(order)
         for each in planned.saved:
             name, metadata = each["metadata"]["name"], each["metadata"] | {"uid": "u", "resourceVersion": "1"}
