@@ -90,6 +90,11 @@ soak: $(READY)
 test-acceptance: $(READY)
 	$(BIN)/pytest tests/acceptance $(ARGS)
 
+# The web page in the Chromium on PATH, on a sandbox of its own.
+.PHONY: test-ui
+test-ui: $(READY)
+	$(BIN)/pytest tests/ui $(ARGS)
+
 # Public Helm charts, as folders or archives: make test-charts CHARTS="podinfo/ cert-manager.tgz"
 test-charts: $(READY)
 	CHARTS='$(CHARTS)' $(BIN)/pytest tests/charts --verbose -rfEP $(ARGS)
@@ -127,6 +132,7 @@ demo: $(READY)
 		'kubectl get clusters,resourcebindings' \
 		'kubectl scale deployment nginx --replicas 12' \
 		'kubectl --kubeconfig $(SANDBOX)/member3.kubeconfig get pods' \
+		'karmadad ui    # opens a live web page of the fleet' \
 		'make demo-down'
 
 demo-down: $(READY)
