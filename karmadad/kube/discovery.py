@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import suppress
+from functools import lru_cache
 from typing import NamedTuple
 
 import anyio
@@ -209,7 +210,7 @@ def _from_legacy(group: str, version: str, document: Object) -> list[Served]:
 
 
 def _served(resource: Resource, entry: Object, singular: str | None, subresources: list[str]) -> Served:
-    return Served(
+    served = Served(
         resource,
         frozenset(entry.get("verbs") or ()),
         tuple(entry.get("shortNames") or ()),
@@ -217,6 +218,13 @@ def _served(resource: Resource, entry: Object, singular: str | None, subresource
         tuple(entry.get("categories") or ()),
         frozenset(subresources),
     )
+    return _shared(served)
+
+
+@lru_cache(maxsize=4096)
+def _shared(served: Served) -> Served:
+    """One copy for all the members that serve the same."""
+    return served
 
 
 class _Changes:

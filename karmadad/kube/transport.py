@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager, closing, suppress
+from contextlib import asynccontextmanager, closing
 from random import Random
 from typing import Any, NamedTuple, Self
 
@@ -106,6 +106,7 @@ class Transport:
         self._before_write = before_write
         self._on_connect = on_connect
         self._is_open = False
+        self._polling = anyio.Lock()
         self._sessions: dict[URL | None, aiohttp.ClientSession] = {}  # by SOCKS proxy, as each needs its own pool
         self._warnings: set[str] = set()
 
@@ -176,12 +177,19 @@ class Transport:
 
     async def outdated(self, stream: Stream) -> None:
         """Returns once there are newer credentials than those that the stream was opened with."""
-        while True:
-            # Aligned to the clock, so that an idle process wakes once for all its streams.
-            await anyio.sleep(CREDENTIALS_POLL - anyio.current_time() % CREDENTIALS_POLL + 0.001)
-            with suppress(CredentialsError):  # the stream still works, so keep it until new credentials can be read
-                if await self.credentials.access() is not stream.access:
-                    return
+        if await self._has_newer_than(stream.access):
+            return
+        # One stream polls for all. Those that wait behind it have its credentials or newer ones.
+        async with self._polling:
+            while not await self._has_newer_than(stream.access):  # noqa: ASYNC110 - files announce no change
+                # Aligned to the clock, so that an idle process wakes once for all its servers.
+                await anyio.sleep(CREDENTIALS_POLL - anyio.current_time() % CREDENTIALS_POLL + 0.001)
+
+    async def _has_newer_than(self, access: Access) -> bool:
+        try:
+            return await self.credentials.access() is not access
+        except CredentialsError:  # a stream still works, so keep it until new credentials can be read
+            return False
 
     async def _send(
         self, access: Access, request: HttpRequest, scope: anyio.CancelScope

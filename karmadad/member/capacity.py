@@ -95,6 +95,8 @@ class Capacity:
         self._occupancy = Occupancy()
         self.usage = Usage(client)
         self._headroom: tuple[object, Headroom] | None = None  # with the poll that it was computed from
+        self._summary: ResourceSummary | None = None  # each probe asks for it, and a new one takes every node
+        self.revised.connect(self._forget_summary)
         self._quotas: dict[str, dict[str, Quota]] = {}
         self._troubled: dict[str, dict[str, Pod]] = {}
         self._overdue_before = datetime.min.replace(tzinfo=UTC)
@@ -129,12 +131,14 @@ class Capacity:
 
     def resource_summary(self) -> ResourceSummary:
         """Nodes that are cordoned or not ready are left out, with their pods."""
-        allocatable, allocated = self._occupancy.totals()
-        return ResourceSummary(
-            allocatable=resource_list(allocatable),
-            allocated=resource_list(allocated),
-            allocating=resource_list(+self._occupancy.allocating),
-        )
+        if self._summary is None:
+            allocatable, allocated = self._occupancy.totals()
+            self._summary = ResourceSummary(
+                allocatable=resource_list(allocatable),
+                allocated=resource_list(allocated),
+                allocating=resource_list(+self._occupancy.allocating),
+            )
+        return self._summary
 
     def room(self, demand: Demand, replacing: Shape | None = None, *, added: int = 0) -> int:
         """How many more units the nodes and quotas hold; or how many in all, if its pods of that shape make way.
@@ -225,6 +229,9 @@ class Capacity:
             _index(self._quotas, quota.namespace, quota.name, new)
             self.revised()
             self._may_have_room()
+
+    def _forget_summary(self) -> None:
+        self._summary = None
 
     def _may_have_room(self) -> None:
         if self.synced.is_set():

@@ -1,5 +1,6 @@
 """Probes one member, and keeps the verdict on whether it is ready. A failed probe says whose fault it was."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -25,6 +26,7 @@ from karmadad.member.identity import Identity, WrongCluster
 from karmadad.runtime.logs import get_logger
 from karmadad.runtime.stalls import Stalls
 
+_VERSION_AGE = 60.0  # seconds. It changes only with an upgrade, so not every probe asks.
 _THROTTLED = Probe(False, own_trouble.THROTTLED, "the member answers 429; give karmadad a higher priority level there")
 
 
@@ -43,6 +45,7 @@ class Health:
         self.readiness = Readiness()
         self.last: Probe | None = None  # the last probe, whatever the verdict
         self.version = ""
+        self._version_due = -math.inf
         self._was_ready = False
         self._codes: set[int] = set()  # of the member's replies since the probe began, to any request
         self._says_ready = False  # in this probe
@@ -164,8 +167,9 @@ class Health:
             await self.client.request("GET", "/healthz")
         self._says_ready = True
         await self.identity.confirm(afresh=True)
-        version = decode(await self.client.request("GET", "/version"), self.client.name)
-        self.version = str(version.get("gitVersion", ""))
+        if not self.answering or anyio.current_time() >= self._version_due:
+            version = decode(await self.client.request("GET", "/version"), self.client.name)
+            self.version, self._version_due = str(version.get("gitVersion", "")), anyio.current_time() + _VERSION_AGE
         if not self.discovery.served():
             await self.discovery.refresh()
 

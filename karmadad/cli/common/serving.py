@@ -12,6 +12,7 @@ from karmadad.runtime import logs
 from karmadad.runtime.systemd import Notifier
 from karmadad.runtime.tasks import run_on_uvloop
 from karmadad.service import Service
+from karmadad.util.limits import allow_more_files
 
 # The young generations are collected in small steps. A full collection walks every cache while the event loop stands
 # still, and finds next to nothing that reference counts have not freed, so it comes by the clock instead.
@@ -29,6 +30,7 @@ def load_with_host(path: Path) -> Config:
 
 def serve_until_signalled(service: Service, path: Path) -> None:
     logs.configure(service.config.log.format, service.config.log.level)
+    allow_more_files()
     gc.freeze()
     gc.set_threshold(*_GC_THRESHOLDS)
     run_on_uvloop(lambda: _main(service, path))

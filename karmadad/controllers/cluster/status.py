@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -19,6 +20,9 @@ from karmadad.runtime.clock import Clock
 from karmadad.runtime.controller import Controller, Result, Start, Watch, on_change, on_signal
 from karmadad.runtime.metrics import Metrics
 from karmadad.runtime.queue import Priority
+
+# Each probe asks for these, and most members serve the same kinds.
+_api_enablements = lru_cache(maxsize=64)(api_enablements)
 
 
 @dataclass
@@ -103,7 +107,7 @@ def _observed(status: ClusterStatus, member: RunningMember, now: datetime) -> Cl
         status,
         conditions=conditions.with_condition(updated, conditions.WATCHING, *watching, now),
         kubernetes_version=member.health.version,
-        api_enablements=api_enablements(served.resource for served in member.discovery.served()),
+        api_enablements=_api_enablements(tuple(served.resource for served in member.discovery.served())),
     )
     if not member.capacity.synced.is_set():
         return status

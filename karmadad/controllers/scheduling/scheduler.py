@@ -220,8 +220,10 @@ class Scheduler:
 
     async def _wait_for_new_members(self, request: Request) -> None:
         while silent := [name for name in list(self._new_members) if self._awaits_report(name, request)]:
-            with anyio.CancelScope(deadline=min(self._new_members[name] for name in silent)):
-                await self._report.wait()
+            for name in silent:  # one at a time, or each member's report would set off a look at all the others
+                while name in self._new_members and self._awaits_report(name, request):
+                    with anyio.CancelScope(deadline=self._new_members[name]):
+                        await self._report.wait()
 
     def _awaits_report(self, name: str, request: Request) -> bool:
         cluster, now = self._clusters.get(name), anyio.current_time()

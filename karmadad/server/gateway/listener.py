@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import resource
 import socket
 import ssl
 from collections import Counter
@@ -30,11 +29,11 @@ from karmadad.runtime.informer import Informer, as_object
 from karmadad.runtime.logs import Outage, get_logger
 from karmadad.runtime.metrics import GatewayMeters
 from karmadad.runtime.settings import Address, ListenError
+from karmadad.util.limits import allow_more_files
 
 HANDSHAKE_TIMEOUT = 10.0
 
 _ACCEPT_RETRY = 0.5
-_MOST_FILES = 1 << 20
 
 _log = get_logger(__name__)
 
@@ -169,7 +168,7 @@ def listening(config: Config) -> Iterator[Listener]:
         raise ListenError(f"the gateway cannot listen on {address}: {cause}") from None
     with bound:
         bound.setblocking(False)
-        _allow_more_files()
+        allow_more_files()  # callers must not use up the descriptors that delivery needs
         yield Listener(bound, *config.gateway_pair(), config.gateway.limits)
 
 
@@ -177,12 +176,3 @@ def _version_of(path: Path) -> object:
     with suppress(OSError):
         return (stat := path.stat()).st_ino, stat.st_mtime_ns
     return None
-
-
-def _allow_more_files() -> None:
-    """Callers must not use up the descriptors that delivery needs. The usual soft limit is only 1024."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = _MOST_FILES if hard == resource.RLIM_INFINITY else min(hard, _MOST_FILES)
-    if 0 <= soft < wanted:
-        with suppress(ValueError, OSError):  # macOS has a lower limit than it reports
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -40,6 +40,17 @@ def quota(hard, used=None, **spec):
     return {"metadata": metadata, "spec": {"hard": hard, **spec}, "status": {"hard": hard, "used": used or {}}}
 
 
+async def test_the_summary_is_made_again_only_after_a_change(capacity, feed):
+    feed.put(capacity.nodes, node_object("a", 3))
+    first = capacity.resource_summary()
+    feed.put(capacity.nodes, node_object("a", 3))
+    assert capacity.resource_summary() is first
+    feed.put(capacity.pods, pod_object("web-1", "a"))
+    assert capacity.resource_summary().allocated["cpu"] == "1"
+    feed.put(capacity.nodes, node_object("b", 2))
+    assert capacity.resource_summary().allocatable["cpu"] == "5"
+
+
 async def test_room_is_counted_per_node(capacity, feed):
     tainted = node_object("c", 8, taints=[{"key": "gpu", "effect": "NoSchedule"}], allocatable={"nvidia.com/gpu": 2})
     feed.put(capacity.nodes, node_object("a", 3, labels={"disk": "ssd"}), node_object("b", "1.5"), tainted)
