@@ -4,21 +4,26 @@ It knows only the requests that the daemon makes for Deployments, and validates 
 """
 
 import asyncio
+import base64
 import itertools
 import random
+import ssl
 import subprocess
 import sys
 import urllib.request
 import uuid
-from collections import defaultdict
-from contextlib import contextmanager
+from collections import Counter, defaultdict
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import orjson
 import uvloop
 import yaml
 from aiohttp import web
 
+from karmadad.local.pki import Authority, KeyPair
 from karmadad.local.processes import free_ports
+from karmadad.util.limits import allow_more_files
 from tests.harness.waiting import eventually
 
 KINDS = {
@@ -26,12 +31,15 @@ KINDS = {
     "apps": {"deployments": "Deployment"},
 }
 versions = itertools.count(2)
+replayed = {}  # by root, a real server's discovery
+images = Counter()  # how many Deployments have been given each
+arrival = asyncio.Condition()
 
 
 class Cluster:
     def __init__(self):
         self.uid = str(uuid.uuid4())
-        self.settings = {"nodes": 10, "pods": 0, "delay": 0, "throttled": False}
+        self.settings = {"nodes": 10, "pods": 0, "delay": 0, "throttled": False, "down": False, "healthy": False}
         self.settings["usage"] = []  # with any, Deployments have pods, whose millicores are each of these in turn
         self.running = {}  # by the name of the Deployment, its pods
         self.scrapes = 0
@@ -125,10 +133,22 @@ async def handle(request):
     cluster = request.app["clusters"][name]
     await asyncio.sleep(cluster.settings["delay"])
     match path:
+        case ["discovery"]:
+            replayed.update(await request.json())
+            return reply({})
+        case ["arrived"]:
+            async with arrival:
+                await arrival.wait_for(lambda: images[request.query["image"]] >= int(request.query["copies"]))
+            return reply({})
         case ["settings"]:
             cluster.settings |= await request.json()
+            for queue in itertools.chain(*cluster.watches.values()) if cluster.settings["down"] else ():
+                queue.put_nowait(None)
             cluster.scrapes = 0
             return reply({"deployments": len(cluster.deployments)})
+        case _ if cluster.settings["down"]:
+            request.transport.abort()
+            return reply({})
         case ["churn"]:
             for index in range(0, cluster.settings["pods"], 100):
                 version = next(versions)
@@ -136,6 +156,9 @@ async def handle(request):
             return reply({})
         case ["readyz"] | ["version"]:
             return reply({"gitVersion": "v1.34.0-simulated"})
+        case [root] if root in replayed:
+            is_known = request.headers.get("If-None-Match") == root
+            return web.Response(status=304) if is_known else reply(replayed[root], ETag=root)
         case ["api"] | ["apis"]:
             return reply(discovery("" if path == ["api"] else "apps"))
         case ["api", "v1", "namespaces", namespace]:
@@ -159,8 +182,19 @@ async def deployment(request, cluster, key):
         return reply(old) if old else reply({"kind": "Status", "details": {"name": key}}, 404)
     if cluster.settings["throttled"]:
         return reply({"kind": "Status"}, 429, **{"Retry-After": "1"})
-    new = cluster.deployments[key] = orjson.loads(await request.read())
+    new = orjson.loads(await request.read())
+    images[new["spec"]["template"]["spec"]["containers"][0]["image"]] += 1
+    async with arrival:
+        arrival.notify_all()
+    if not new["metadata"].get("labels"):  # a bare client's, which the daemon's selector would leave out
+        return reply(new)
+    old, cluster.deployments[key] = cluster.deployments.get(key), new
     new["metadata"] |= identity(key, next(versions)) | {"generation": old["metadata"]["generation"] + 1 if old else 1}
+    if cluster.settings["healthy"]:
+        counts = dict.fromkeys(
+            ("replicas", "updatedReplicas", "readyReplicas", "availableReplicas"), new["spec"]["replicas"]
+        )
+        new["status"] = {"observedGeneration": new["metadata"]["generation"], **counts}
     cluster.publish("deployments", "MODIFIED" if old else "ADDED", new)
     if cluster.settings["usage"] and not old:
         cluster.run_pods(new)
@@ -172,26 +206,42 @@ async def watch(request, queues):
     queues.add(queue)
     try:
         await response.prepare(request)
-        while True:
-            await response.write(await queue.get())
+        with suppress(TimeoutError):
+            async with asyncio.timeout(int(request.query["timeoutSeconds"])):
+                while line := await queue.get():
+                    await response.write(line)
+                request.transport.abort()
+        return response
     finally:
         queues.remove(queue)
 
 
 class Simulation:
-    def __init__(self, directory, port):
-        self._directory, self._url = directory, f"http://127.0.0.1:{port}"
+    def __init__(self, directory, port, tls_port):
+        self._directory, self.url, self._tls_url = (
+            directory,
+            f"http://127.0.0.1:{port}",
+            f"https://127.0.0.1:{tls_port}",
+        )
 
-    def member(self, name, **settings):
+    def member(self, name, *, tls=False, **settings):
         """An entry for the config's `members`."""
         self.post(name, "settings", settings)
+        cluster = {"server": f"{self.url}/{name}"}
+        if tls:
+            # Real members have authorities of their own, so these must not pass for one and share a TLS context.
+            authority = f"# {name}\n".encode() + KeyPair.at(self._directory, "ca").certificate.read_bytes()
+            cluster = {
+                "server": f"{self._tls_url}/{name}",
+                "certificate-authority-data": base64.b64encode(authority).decode(),
+            }
         kubeconfig = self._directory / f"{name}.kubeconfig"
         kubeconfig.write_text(
             yaml.safe_dump(
                 {
                     "current-context": name,
                     "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
-                    "clusters": [{"name": name, "cluster": {"server": f"{self._url}/{name}"}}],
+                    "clusters": [{"name": name, "cluster": cluster}],
                     "users": [{"name": name, "user": {"token": "simulated"}}],
                 }
             )
@@ -202,7 +252,7 @@ class Simulation:
         return self.post(name, "settings", {})["deployments"]
 
     def post(self, name, action, body=None):
-        with _LOOPBACK.open(f"{self._url}/{name}/{action}", orjson.dumps(body), timeout=60) as response:
+        with _LOOPBACK.open(f"{self.url}/{name}/{action}", orjson.dumps(body), timeout=60) as response:
             return orjson.loads(response.read())
 
 
@@ -211,10 +261,11 @@ _LOOPBACK = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 @contextmanager
 def simulation(directory):
-    port = free_ports(1)[0]
-    with subprocess.Popen([sys.executable, "-m", __name__, str(port)]) as server:
+    ports = free_ports(2)
+    Authority(directory, "simulated").issue("simulated", hosts=["127.0.0.1"])
+    with subprocess.Popen([sys.executable, "-m", __name__, directory, *map(str, ports)]) as server:
         try:
-            simulated = Simulation(directory, port)
+            simulated = Simulation(directory, *ports)
             eventually(lambda: _answers(simulated))
             yield simulated
         finally:
@@ -228,16 +279,19 @@ def _answers(simulated):
         return False
 
 
-if __name__ == "__main__":
+async def serve(directory, port, tls_port):
     application = web.Application()
     application["clusters"] = defaultdict(Cluster)
     application.router.add_route("*", "/{path:.*}", handle)
-    web.run_app(
-        application,
-        host="127.0.0.1",
-        port=int(sys.argv[1]),
-        print=None,
-        backlog=4096,
-        handler_cancellation=True,
-        loop=uvloop.new_event_loop(),
-    )
+    runner = web.AppRunner(application, handler_cancellation=True, access_log=None)
+    await runner.setup()
+    context, pair = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), KeyPair.at(directory, "simulated")
+    context.load_cert_chain(pair.certificate, pair.key)
+    await web.TCPSite(runner, "127.0.0.1", tls_port, backlog=4096, ssl_context=context).start()
+    await web.TCPSite(runner, "127.0.0.1", port, backlog=4096).start()
+    await asyncio.Event().wait()
+
+
+if __name__ == "__main__":
+    allow_more_files()
+    uvloop.run(serve(Path(sys.argv[1]), *map(int, sys.argv[2:])))
