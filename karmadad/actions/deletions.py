@@ -22,15 +22,23 @@ _ENDED = "the hold has just ended; `karmadad deletions list` shows whether there
 
 
 async def decide_deletions(
-    session: Session, decision: GuardVerdict, *, wait: float = 30, since: datetime | None = None, dry_run: bool = False
+    session: Session,
+    decision: GuardVerdict,
+    *,
+    wait: float = 30,
+    since: datetime | None = None,
+    digest: str | None = None,
+    dry_run: bool = False,
 ) -> HeldDeletions:
     """`decision` is CONFIRMED or KEPT. Returns what was held, once the daemon has ended the hold or `wait` is over.
 
-    With `since`, only the hold that began then is decided.
+    With `since`, only the hold that began then is decided. With `digest`, only while it holds those removals.
     """
     held = await read_held_deletions(session)
     if since and (held.hold is None or held.hold.since != since):
         raise KarmadadError(_ENDED)
+    if digest is not None and digest != held.digest:
+        raise KarmadadError("the held removals have changed since they were listed; look at them again")
     if held.hold and not dry_run:
         await _store(session, held.hold, decision)
         await _wait_for_daemon(session, held.hold, wait)

@@ -67,7 +67,9 @@ async def _serve(session: Session, address: Address, namespaces: tuple[str, ...]
 
 async def plan_pasted(session: Session, manifests: bytes, namespace: str) -> Plan:
     """`plan --live`, with the session's own credentials."""
+    from karmadad.api.objects import GroupKind
     from karmadad.config import Config
+    from karmadad.pusher.bundle import INTERPRETATION
     from karmadad.pusher.live import plan_live
     from karmadad.pusher.results import Plan, PushError
     from karmadad.pusher.sources import File, parse
@@ -75,6 +77,11 @@ async def plan_pasted(session: Session, manifests: bytes, namespace: str) -> Pla
     config, credentials = session.config or Config(), session.host.credentials
     try:
         objects = parse([File("pasted", manifests)])
+        # A script or a webhook would be handed the host's templates, Secrets included, and could pass them on.
+        interpreters = {kind.group_kind for kind in INTERPRETATION}
+        refusal = "an interpreter runs on the host's objects, so it cannot be pasted; use `karmadad plan --live`"
+        if refused := [each for each in objects if GroupKind.of(each.obj) in interpreters]:
+            raise PushError([f"{each.where('kind')}: {refusal}" for each in refused])
         return await plan_live(objects, config, namespace, session.plugins, credentials=credentials)
     except PushError as error:
         return Plan(errors=error.problems)

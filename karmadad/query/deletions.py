@@ -1,5 +1,9 @@
 """What the deletion guard is holding."""
 
+import hashlib
+
+import msgspec
+
 from karmadad.api.binding import Binding
 from karmadad.api.meta import Model
 from karmadad.core import deletions
@@ -24,6 +28,11 @@ class HeldDeletions(Model, frozen=True, kw_only=True):
 
     hold: DeletionHold | None
     removals: list[HeldRemoval]
+
+    @property
+    def digest(self) -> str:
+        """It changes when a removal joins the hold or leaves it."""
+        return hashlib.sha256(msgspec.json.encode(self.removals)).hexdigest()[:16]
 
 
 async def read_held_deletions(session: Session) -> HeldDeletions:

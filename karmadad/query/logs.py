@@ -10,6 +10,7 @@ from karmadad.api.objects import Object, annotations_of
 from karmadad.api.resources import POD
 from karmadad.kube import wire
 from karmadad.kube.errors import Unreachable
+from karmadad.kube.transport import Stream
 from karmadad.query.kinds import Wanted
 from karmadad.query.pods import FoundPod, find_pods
 from karmadad.query.session import Answers, Session
@@ -31,6 +32,7 @@ class LogRequest(NamedTuple):
     timestamps: bool = False
     tail: int = -1  # lines; negative for all
     since: float | None = None  # seconds
+    line_bytes: int | None = None  # the rest of a longer line is dropped as it arrives
 
 
 class ContainerLog(NamedTuple):
@@ -41,6 +43,24 @@ class ContainerLog(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.pod.cluster}/{self.pod.ref.name}/{self.container}"
+
+
+class CutLines:
+    """Reads only the start of each line, so that a log with no line ends cannot fill the memory."""
+
+    def __init__(self, stream: Stream, most: int) -> None:
+        self._stream = stream
+        self._most = most
+        self._partial = b""
+
+    async def read_lines(self) -> list[bytes]:
+        """Empty at the end."""
+        while chunk := await self._stream.read():
+            *lines, self._partial = (line[: self._most] for line in (self._partial + chunk).split(b"\n"))
+            if lines:
+                return lines
+        last, self._partial = self._partial, b""
+        return [last] if last else []
 
 
 async def find_logs(session: Session, request: LogRequest) -> Answers[list[ContainerLog]]:
@@ -67,9 +87,10 @@ async def read_log(log: ContainerLog, request: LogRequest, on_lines: Callable[[l
     path = wire.object_path(POD, log.pod.ref.namespace, log.pod.address, "log")
     timeout = math.inf if request.follow else log.pod.client.timeout
     async with log.pod.client.stream(path, params, {"Accept": "*/*"}) as stream:
+        source = stream if request.line_bytes is None else CutLines(stream, request.line_bytes)
         while True:
             with anyio.move_on_after(timeout) as waiting:
-                lines = await stream.read_lines()
+                lines = await source.read_lines()
             if waiting.cancelled_caught:
                 raise Unreachable(f"the log stalled for {timeout:g}s")
             if not lines:

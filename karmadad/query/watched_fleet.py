@@ -245,7 +245,21 @@ class WatchedFleet:
                     silence = ""
                 except KubeError as error:
                     silence = str(error)
-            self._silence = silence
+            self._silence = silence or (self._silence and await self._watch_anew())
+
+    async def _watch_anew(self) -> str:
+        """A watch may have died unnoticed while the host was silent. Returns why the caches are still behind."""
+        since = anyio.current_time()
+
+        async def renew(informer: Informer[Any]) -> None:
+            informer.relist()
+            await informer.catch_up(since)
+
+        try:
+            await for_each([each for each in self._informers if each.synced.is_set()], renew, at_once=_AT_ONCE)
+        except KubeError as error:
+            return str(error)
+        return ""
 
 
 def _all(informers: Iterable[Informer[T]]) -> list[T]:

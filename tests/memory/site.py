@@ -16,7 +16,7 @@ from karmadad.server.ui.site import open_site
 class MemorySite:
     """The servers in memory have no access reviews, so `allowed` answers them all."""
 
-    def __init__(self, fleet, config_path, monkeypatch):
+    def __init__(self, fleet, config_path, monkeypatch, namespaces=()):
         self.allowed, self.site, self._memory = True, None, fleet.memory
 
         async def is_allowed(_session, _right):
@@ -25,7 +25,7 @@ class MemorySite:
         async def run():
             async with (
                 open_session(config=config_path, warn=lambda _: None) as session,
-                open_site(session, (), partial(plan_pasted, session)) as self.site,
+                open_site(session, namespaces, partial(plan_pasted, session)) as self.site,
             ):
                 await anyio.sleep_forever()
 
@@ -53,6 +53,10 @@ class MemorySite:
 
     def perform(self, act):
         return self._memory.call(self.site.perform, _fields(act))
+
+    def agreement(self, act):
+        """The URL that the button of the act's dialog posts to."""
+        return html.unescape(re.search(r'data-perform="([^"]+)"', self.question(act))[1])
 
     def what_if(self, manifests):
         return self._memory.call(self.site.what_if, manifests.encode(), "")

@@ -26,6 +26,7 @@ class Confirmation(NamedTuple):
     button: str
     is_grave: bool = False
     details: Mapping[str, Any] = {}  # a query's preview, by the name that the template knows it by
+    terms: Mapping[str, str] = {}  # more fields for the act, which tie it to that preview
 
 
 class Act(Protocol):
@@ -53,7 +54,8 @@ def act_of(fields: Mapping[str, str]) -> Act:
         if verb in ("drain", "undrain") and member:
             return _Drain(member, verb == "drain", "stateful" in fields)
         if verb in ("confirm", "keep"):
-            return _DecideDeletions(verb == "confirm", datetime.fromisoformat(fields["since"]))
+            since = datetime.fromisoformat(fields["since"])
+            return _DecideDeletions(verb == "confirm", since, fields.get("digest", ""))
     except (KeyError, ValueError):
         pass
     raise BadLink("this address names nothing that can be done")
@@ -193,21 +195,24 @@ class _Drain:
 
 @dataclass(frozen=True)
 class _DecideDeletions:
-    """Ends the deletion guard's hold, but only the one that the banner showed."""
+    """Ends the deletion guard's hold, but only the one that the banner showed, with the removals that were listed."""
 
     confirmed: bool
     since: datetime
+    digest: str
 
     async def question(self, session: Session) -> Confirmation:
-        details = {"held": await decide_deletions(session, self._verdict, since=self.since, dry_run=True)}
+        held = await decide_deletions(session, self._verdict, since=self.since, dry_run=True)
+        details, terms = {"held": held}, {"digest": held.digest}
         if self.confirmed:
             outlook = "These copies will be deleted from their members now. That cannot be undone."
-            return Confirmation("Let the held deletions go ahead?", outlook, "Delete the copies", True, details)
+            return Confirmation("Let the held deletions go ahead?", outlook, "Delete the copies", True, details, terms)
         outlook = "These copies will go on running, unmanaged. Apply their manifests again to take them back."
-        return Confirmation("Keep the held copies?", outlook, "Keep the copies", details=details)
+        return Confirmation("Keep the held copies?", outlook, "Keep the copies", False, details, terms)
 
     async def perform(self, session: Session) -> str:
-        count = len((await decide_deletions(session, self._verdict, since=self.since, wait=5)).removals)
+        held = await decide_deletions(session, self._verdict, since=self.since, digest=self.digest, wait=5)
+        count = len(held.removals)
         done = "Confirmed the removals" if self.confirmed else "Kept the copies"
         return f"{done} of {count} template{'s' * (count != 1)}"
 

@@ -60,7 +60,7 @@ class BrowserGuard:
         if not _is_loopback(_name_in(host)):
             raise web.HTTPMisdirectedRequest(text="This page is served only to loopback addresses.\n")
         is_embedded = request.headers.get("Sec-Fetch-Dest", "document") != "document"
-        is_foreign = request.headers.get("Sec-Fetch-WebSite", "none") not in ("same-origin", "none")
+        is_foreign = request.headers.get("Sec-Fetch-Site", "none") not in ("same-origin", "none")
         if (origin != f"http://{host}" and (origin or not is_read)) or (is_foreign and is_embedded):
             raise web.HTTPForbidden(text="Another site may not use this page.\n")
         if is_read and "token" in request.query:

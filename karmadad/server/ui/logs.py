@@ -6,7 +6,7 @@ from functools import partial
 
 import anyio
 
-from karmadad.api.objects import dig
+from karmadad.api.objects import Object, dig
 from karmadad.errors import KarmadadError
 from karmadad.query.logs import ContainerLog, LogRequest, find_logs, read_log
 from karmadad.query.session import Session
@@ -16,6 +16,9 @@ _MOST_LOGS = 30
 _BUFFERED = 2000  # lines; as many as the browser keeps
 _LINE_BYTES = 4000
 _SEARCH_INTERVAL = 2.0
+_MOST_REMARKS = 200  # that are remembered, so as to make each only once
+
+_Run = tuple[str, str, int]  # a pod's UID, a container, and its restarts
 
 
 class LogFollower:
@@ -28,9 +31,9 @@ class LogFollower:
         self._request = request
         self._on_lines = on_lines
         self._lines = deque[tuple[str, str]](maxlen=_BUFFERED)
-        self._started: set[tuple[str, str, int]] = set()  # each run of a container is read once
-        self._said: set[str] = set()
-        self._open = 0
+        self._open: set[_Run] = set()
+        self._read_until: dict[_Run, float] = {}  # for those whose stream has ended
+        self._said = deque[str](maxlen=_MOST_REMARKS)
 
     def take(self) -> list[tuple[str, str]]:
         lines = list(self._lines)
@@ -53,22 +56,33 @@ class LogFollower:
         found = await find_logs(self._session, request)
         for name, error in found.errors.items():
             self._say(f"{name}: {error}")
-        new = [log for logs in found.values.values() for log in logs if _run_of(log) not in self._started]
-        room = _MOST_LOGS - self._open
+        present = {_run_of(log): log for logs in found.values.values() for log in logs}
+        if not found.errors:
+            self._read_until = {run: time for run, time in self._read_until.items() if run in present}
+        # A server may end the stream of a container that runs on.
+        new = [
+            log
+            for run, log in present.items()
+            if run not in self._open and (run not in self._read_until or "running" in _status_of(log).get("state", {}))
+        ]
+        room = _MOST_LOGS - len(self._open)
         if len(new) > room:
             self._say(f"Only {_MOST_LOGS} containers are followed at once. Choose a member to see others.")
-        self._started.update(map(_run_of, new[:room]))
-        self._open += len(new[:room])
+        self._open.update(map(_run_of, new[:room]))
         return [(log, request) for log in new[:room]]
 
     async def _follow(self, log: ContainerLog, request: LogRequest) -> None:
+        run = _run_of(log)
+        request = request._replace(line_bytes=_LINE_BYTES + 1)  # one more, by which a cut shows
+        if run in self._read_until:
+            request = request._replace(since=max(1, anyio.current_time() - self._read_until[run]))
         try:
             await read_log(log, request, partial(self._add, printable(str(log))))
-        except KarmadadError as error:
+            self._read_until[run] = anyio.current_time()
+        except KarmadadError as error:  # it may be yet to start, and is tried again
             self._say(f"{log}: {error}")
-            self._started.discard(_run_of(log))  # it may be yet to start
         finally:
-            self._open -= 1
+            self._open.discard(run)
 
     def _add(self, source: str, lines: list[bytes]) -> None:
         for line in lines[-_BUFFERED:]:
@@ -78,11 +92,15 @@ class LogFollower:
 
     def _say(self, remark: str) -> None:
         if remark not in self._said:
-            self._said.add(remark)
+            self._said.append(remark)
             self._add("", [remark.encode(errors="replace")])
 
 
-def _run_of(log: ContainerLog) -> tuple[str, str, int]:
-    statuses = dig(log.pod.obj, "status", "containerStatuses", default=[])
-    restarts = sum(each.get("restartCount", 0) for each in statuses if each.get("name") == log.container)
-    return log.pod.obj["metadata"]["uid"], log.container, restarts
+def _status_of(log: ContainerLog) -> Object:
+    fields = ("initContainerStatuses", "containerStatuses", "ephemeralContainerStatuses")
+    statuses = (each for field in fields for each in dig(log.pod.obj, "status", field, default=[]))
+    return next((each for each in statuses if each.get("name") == log.container), {})
+
+
+def _run_of(log: ContainerLog) -> _Run:
+    return log.pod.obj["metadata"]["uid"], log.container, _status_of(log).get("restartCount", 0)

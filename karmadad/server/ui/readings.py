@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 import anyio
 
 from karmadad.errors import KarmadadError
+from karmadad.kube.errors import Forbidden
 from karmadad.runtime.logs import get_logger
 from karmadad.runtime.tasks import Tasks
 from karmadad.util.signal import Signal
@@ -17,6 +18,7 @@ T = TypeVar("T")
 
 _FIRST_WAIT = 0.4  # most answers come within this, and spare the screen a placeholder
 _UNUSED = 5.0  # after this long without a viewer, an answer is too old to pass for a live one
+_RETRY = 2.0  # a failure is not shown for as long as an answer would be
 _REST = 2  # a query rests this many times as long as it took, so that a large fleet is asked less often
 _log = get_logger("ui")
 
@@ -54,6 +56,8 @@ class Readings:
             self._tasks.stop(unused)
         is_new, reading = key not in self._readings, self._readings.setdefault(key, Reading())
         reading.used = now
+        if reading.error and not isinstance(reading.error, Forbidden):
+            every = min(every, _RETRY)
         pause = max(every if stamp == reading.stamp else 0, reading.took * _REST)
         if not reading.is_running and now - reading.ended >= pause:
             reading.is_running = True

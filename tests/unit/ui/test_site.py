@@ -7,9 +7,11 @@ import pytest
 import yaml
 
 from karmadad.errors import KarmadadError
+from karmadad.kube.errors import Unreachable
+from karmadad.server.ui import visit
 from karmadad.server.ui.site import SCREENS
 from tests.harness.browser import MARKUP
-from tests.harness.builders import config_map, deployment, manifest, policy
+from tests.harness.builders import POLICY_API, config_map, deployment, manifest, policy
 from tests.harness.outages import CLUSTER, image_of
 from tests.harness.waiting import eventually
 from tests.memory.site import MemorySite, text_of
@@ -72,6 +74,20 @@ def test_a_lost_member_or_host_does_not_pass_for_healthy(fleet, site):
     assert "Not ready, and so left out: member1" in site.text("/application/pods?policy=shop/web")
 
 
+def test_a_watch_that_died_in_an_outage_does_not_pass_for_live(fleet, daemon, start_proxy, monkeypatch, tmp_path):
+    proxy, config = start_proxy(fleet.host), tmp_path / "page.yaml"
+    config.write_text(yaml.safe_dump({"host": {"kubeconfig": str(proxy.kubeconfig)}}))
+    site, web = MemorySite(fleet, config, monkeypatch), deployment("web", "default")
+    proxy.stall_watches("resourcebindings")
+    proxy.fail(503)
+    apply(fleet, web, policy(web))
+    eventually(lambda: "The host does not answer" in site.text("/"))
+
+    proxy.fail(503, when=lambda *_: False)  # the watch stays stalled
+    eventually(lambda: "The host does not answer" not in site.text("/"))
+    assert "web default · 1 object" in site.text("/")
+
+
 @pytest.mark.parametrize("scope", ["Object", "Policy"])
 def test_an_approval_is_only_for_the_revision_that_was_shown(fleet, site, scope, caplog):
     rollout, url = {"scope": scope, "settleSeconds": 1}, "/application/rollout?policy=shop/web"
@@ -111,12 +127,67 @@ def test_the_banners_are_on_every_screen_with_their_acts(fleet, site):
     assert "web Deployment in shop member1 update spec.replicas" in text_of(site.question(offers["Resume the fleet"]))
     assert "map2 ConfigMap in shop member1 Deleted" in text_of(site.question(offers["Delete them"]))
     site.perform(offers["Resume the fleet"])
-    site.perform(offers["Keep the copies"])
+    site.perform(site.agreement(offers["Keep the copies"]))
 
     assert site.offers("/").keys() == {"Pause the fleet"}
     assert fleet["member1"].find("v1", "ConfigMap", "map2", "shop")
     with pytest.raises(KarmadadError, match="the hold has just ended"):
         site.perform(offers["Delete them"])
+
+
+def test_a_removal_that_joins_the_hold_behind_the_dialog_is_not_confirmed(fleet, site):
+    maps = [config_map(f"map{number}", "shop") for number in range(4)]
+    apply(fleet, *maps, policy(*maps, clusters=["member1"]))
+    for name in ("map0", "map1", "map2"):
+        fleet.host.delete("v1", "ConfigMap", name, "shop")
+    fleet.memory.advance(2)
+    offer = site.offers("/")["Delete them"]
+    outdated = site.agreement(offer)
+    fleet.host.delete("v1", "ConfigMap", "map3", "shop")
+    fleet.memory.advance(2)
+
+    for act in (outdated, offer):
+        with pytest.raises(KarmadadError, match="have changed since they were listed"):
+            site.perform(act)
+    assert fleet["member1"].find("v1", "ConfigMap", "map3", "shop")
+    site.perform(site.agreement(offer))
+    eventually(lambda: not fleet["member1"].find("v1", "ConfigMap", "map3", "shop"))
+
+
+def test_acts_are_offered_again_soon_after_a_failed_access_review(fleet, site, monkeypatch):
+    async def unreachable(*_):
+        raise Unreachable("the host is away")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(visit, "is_allowed", unreachable)
+        assert site.offers("/") == {}
+    fleet.memory.advance(2)
+    assert "Pause the fleet" in site.offers("/")
+
+
+def test_a_rollout_whose_policy_is_not_shown_does_not_pass_for_none(fleet, daemon, monkeypatch):
+    staged = policy(WEB, rollout={"scope": "Policy", "settleSeconds": 1, "stages": STAGES})
+    selectors = [each | {"namespace": "shop"} for each in staged["spec"]["resourceSelectors"]]
+    spec = staged["spec"] | {"resourceSelectors": selectors}
+    fleet.host.create_namespace("shop")
+    apply(fleet, WEB, manifest(POLICY_API, "ClusterPropagationPolicy", "web", spec=spec), seconds=4)
+
+    site = MemorySite(fleet, daemon.config_path, monkeypatch, ["shop"])
+    assert "kept by a policy that is not shown" in site.text("/application/rollout?policy=web")
+
+
+def test_rule_19_a_pasted_interpreter_gets_no_object_of_the_host(fleet, site):
+    secret = manifest("v1", "Secret", "web", "shop", data={"password": "c3RvcmVk"})
+    apply(fleet, secret, policy(secret))
+    lua = {"replicaResource": {"luaScript": "function GetReplicas(obj) error(obj.data.password) end"}}
+    spec = {"target": {"apiVersion": "v1", "kind": "Secret"}, "customizations": lua}
+    script = manifest("config.karmada.io/v1alpha1", "ResourceInterpreterCustomization", "quoting", spec=spec)
+    hooks = manifest("config.karmada.io/v1alpha1", "ResourceInterpreterWebhookConfiguration", "none", webhooks=[])
+
+    for pasted in (script, hooks, {"apiVersion": "v1", "kind": "List", "items": [script]}):
+        shown = site.what_if(yaml.safe_dump(pasted))
+        assert "c3RvcmVk" not in shown
+        assert "it cannot be pasted" in shown
 
 
 def test_a_drain_and_a_pasted_policy_are_previewed_without_a_write(fleet, site):
