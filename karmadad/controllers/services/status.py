@@ -29,6 +29,7 @@ from karmadad.controllers.services.board import ServicePlans
 from karmadad.core.matching.claims import Claim
 from karmadad.core.services import exports, status
 from karmadad.core.services.routing import ProviderStanding
+from karmadad.core.services.slices import LACKS_SERVICE
 from karmadad.core.services.status import ServicePlan
 from karmadad.runtime.clock import Clock
 from karmadad.runtime.controller import Controller, Result, Watch, on_signal
@@ -127,7 +128,9 @@ class ServiceStatusController(Controller[ServiceKey]):
             replace(each, observed_generation=obj.metadata.generation) if each.type in _OURS else each
             for each in status.with_findings(stored.conditions, found, self.clock.now(), ours=_OURS)
         ]
-        is_unanswered = any(status.UNANSWERED in each.message for each in members)
+        # A Service that has only just been shared is still on its way to the members.
+        awaited = [status.UNANSWERED] if stored.conditions else [status.UNANSWERED, LACKS_SERVICE]
+        is_unanswered = any(text in each.message for each in members for text in awaited)
         if not is_unanswered:
             self._unanswered_since.pop(key, None)
         if (members, updated) == (stored.members, stored.conditions):

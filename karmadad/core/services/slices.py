@@ -25,6 +25,7 @@ from karmadad.api.services import ServiceExport
 from karmadad.core.apply.ownership import foreign_owner
 
 NOT_EXPORTED = "NotExported"
+LACKS_SERVICE = "it has no Service "
 
 _SOURCE_CLUSTER = "endpointslice.karmada.io/provision-cluster"
 _SOURCE_SLICE = f"{wellknown.OWN_PREFIX}source-slice"
@@ -117,7 +118,7 @@ def offer_of(
     if is_import and export is None:
         return EndpointOffer(reason=NOT_EXPORTED, message="it has no ServiceExport")
     if service is None:
-        return EndpointOffer(reason="NoService", message=f"it has no Service {key.name}")
+        return EndpointOffer(reason="NoService", message=LACKS_SERVICE + key.name)
     if service.is_external:
         return EndpointOffer(reason="InvalidServiceType", message="its Service is of type ExternalName")
     if service.foreign and not (is_import and export and export.is_members_own):
@@ -132,7 +133,7 @@ def offer_of(
 def why_no_copies(key: ServiceKey, service: MemberService | None) -> str:
     """Rule 9: copies would divert the traffic of a Service that is not ours."""
     if service is None:
-        return f"it has no Service {key.consumed.name}"
+        return LACKS_SERVICE + key.consumed.name
     return service.foreign and f"its Service {service.name} {service.foreign}"
 
 

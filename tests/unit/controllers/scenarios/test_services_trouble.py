@@ -97,8 +97,10 @@ def test_rule_02_a_deleted_report_is_no_order(fleet, start_daemon, received):
     start_with_agent(fleet, start_daemon)
     share(fleet, received)
     audit = fleet.audit()
-    for report in fleet.host.list(API, "EndpointReport"):
-        fleet.host.delete(*key_of(report))
+    with fleet.host.failing("create endpointreports", 500):
+        for report in fleet.host.list(API, "EndpointReport"):
+            fleet.host.delete(*key_of(report))
+        consistently(lambda: not fleet.host.list(API, "EndpointReport"), 2)
     consistently(lambda: not audit.writes(resource="endpointslices"), 12)
 
 
@@ -106,7 +108,7 @@ def test_rule_02_an_import_keeps_its_endpoints_while_its_binding_is_made_again(f
     start_daemon(fleet, **SETTINGS)
     export_and_import(fleet, received)
     audit = fleet.audit()
-    with fleet.host.failing("(create|post) resourcebindings", 500):
+    with fleet.host.failing("create resourcebindings", 500):
         fleet.host.delete("work.karmada.io/v1alpha2", "ResourceBinding", "web-serviceimport", "shop")
         consistently(lambda: not audit.writes(resource="endpointslices"), 3)
 
@@ -126,10 +128,19 @@ def test_an_offer_that_the_host_refuses_takes_the_last_one_back(fleet, start_dae
     eventually(lambda: "refuses the report" in message(fleet, "member1") and received() == {B}, 60)
 
 
+def test_a_service_that_is_still_on_its_way_gets_no_warning(fleet, start_daemon, received):
+    start_daemon(fleet, timers={"firstContact": "10s"}, **SETTINGS)
+    with fleet["member3"].failing("apply services", 500):
+        fleet.host.apply(SHARED)
+        consistently(lambda: not received(), 2)
+    eventually(lambda: fleet.host.events("shop", reason="SyncServiceSucceed"))
+    assert not fleet.host.events("shop", reason="SyncServiceFailed")
+
+
 def test_a_webhooks_denial_is_reported_and_holds_up_no_withdrawal(fleet, start_daemon, received):
     start_daemon(fleet, **SETTINGS)
     share(fleet, received)
-    with fleet["member3"].failing("(update|put) endpointslices", 400):
+    with fleet["member3"].failing("update endpointslices", 400):
         fleet["member1"].apply(endpoint_slice(WEB, [A, "10.1.0.2"]))
         eventually(lambda: "refuses a slice" in message(fleet, "member3"))
         fleet["member2"].delete(*key_of(endpoint_slice(WEB)))
