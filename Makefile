@@ -14,7 +14,7 @@ kubectl  = $(SANDBOX)/kubectl --kubeconfig $(SANDBOX)/$(1).kubeconfig
 # Runs pytest and prints its output at the end, so that runs side by side do not mix theirs.
 in_one_piece = output=$$($(BIN)/pytest --quiet $(1) 2>&1); code=$$?; printf '%s\n' '$@:' "$$output"; exit $$code
 
-.PHONY: install lint check unit test soak test-acceptance test-charts test-skew test-packaging record-release binary demo demo-down bench bench-large kind kind-down
+.PHONY: install lint check unit test soak test-acceptance test-charts test-skew test-packaging record-release binary demo demo-down bench bench-large bench-fleet kind kind-down
 
 install: $(READY)
 
@@ -143,6 +143,9 @@ bench: $(READY)
 
 bench-large: $(READY)
 	$(BIN)/python -m tests.bench.large $(ARGS)
+
+bench-fleet: $(READY)
+	$(BIN)/python -m tests.bench.fleet $(ARGS)
 
 # The portable tests, against kind clusters. The clusters stay for the next run, until `make kind-down`.
 kind: $(READY)

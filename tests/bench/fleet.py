@@ -1,4 +1,4 @@
-"""One daemon, a real host, and many SIMULATED members that speak TLS and replay its discovery."""
+"""`make bench-fleet`: one daemon, a real host, and many SIMULATED members that speak TLS and replay its discovery."""
 
 import argparse
 import itertools
@@ -194,7 +194,7 @@ def _show_ratio(what, ours, bare):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(prog="make bench-fleet ARGS=", description=__doc__)
     parser.add_argument("--members", type=int, default=1000, help="a tenth of them get one workload, and a tenth fail")
     parser.add_argument("--workloads", type=int, help=f"of {COPIES} copies each; by default as many as members")
     parser.add_argument("--idle", type=float, default=30, help="seconds to measure the idle daemon for")
