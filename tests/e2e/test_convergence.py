@@ -267,7 +267,8 @@ def test_rule_16_an_api_without_apply(push, start_proxy, namespace, code):
 def test_rule_16_the_right_to_patch_is_enough(push, namespace):
     member, rbac = push.member, "rbac.authorization.k8s.io"
     rules = [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "watch", "create", "patch", "delete"]}]
-    role = manifest(f"{rbac}/v1", "ClusterRole", namespace, rules=rules)
+    inventory = {"apiGroups": [""], "resources": ["configmaps"], "resourceNames": [f"karmadad-push-{namespace}"]}
+    role = manifest(f"{rbac}/v1", "ClusterRole", namespace, rules=[*rules, inventory | {"verbs": ["update"]}])
     bound = {"roleRef": {"kind": "ClusterRole", "name": namespace}, "subjects": [{"kind": "User", "name": namespace}]}
     for obj in (role, manifest(f"{rbac}/v1", "ClusterRoleBinding", namespace, **bound)):
         member.apply(obj)

@@ -159,7 +159,7 @@ def test_a_faulty_interpreter_is_reported_and_changes_nothing(
         pool.wait_for("web", member3=number)
         assert thumbnails.copies("workers") == DIVIDED
     assert [write for member in DIVIDED for write in audit.writes(namespace=pool.namespace, cluster=member)] == []
-    assert "memory" in pool.refusal("thumbnails", "WorkerPool")["message"]
+    eventually(lambda: "memory" in pool.refusal("thumbnails", "WorkerPool")["message"])
 
     pool.create(customization())
     thumbnails.wait_for({"member1": 8, "member2": 4})

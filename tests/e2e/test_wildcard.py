@@ -1,6 +1,7 @@
 """A selector for every kind, on a real host with all that its API server makes."""
 
 import json
+import re
 
 import pytest
 
@@ -62,6 +63,11 @@ def test_one_policy_carries_a_namespace_and_nothing_else(tenant, daemon, namespa
     assert any("Helm's record of a release" in each["reason"] for each in why["policies"])
 
 
+def is_tenants_namespace(obj):
+    """One that `karmadad kubeconfig` made in another test. The `namespace` fixture ends each name so."""
+    return obj["kind"] == "Namespace" and re.search("-[0-9a-f]{6}$", obj["metadata"]["name"])
+
+
 def test_nothing_that_a_cluster_makes_for_itself_travels(fleet, daemon):
     """On the host, and on a member, which stands for a host that runs Kubernetes' controllers."""
     makers = {"kube-apiserver", "kube-controller-manager", "api-priority-and-fairness-config-producer-v1"}
@@ -79,6 +85,7 @@ def test_nothing_that_a_cluster_makes_for_itself_travels(fleet, daemon):
             if {each["manager"] for each in obj["metadata"].get("managedFields", ())} <= makers | own
             and obj["metadata"].get("managedFields")
             and not obj["metadata"]["name"].startswith("promote-")  # a user's, which `promote` wrote in another test
+            and not is_tenants_namespace(obj)
         ]
         assert len(objects) > 100
         assert [key_of(obj) for obj in objects if selects(everything, obj) and not skips.object(obj, everything)] == []

@@ -72,9 +72,8 @@ def test_dashboard_and_alerts_use_only_what_is_served(fleet, daemon, run, namesp
     queries += [rule["expr"] for group in groups if group["name"] == "karmadad" for rule in group["rules"]]
     assert all("{job" in query for query in queries)
     # These have series only when something is wrong or is configured, and tests/unit/test_monitoring.py covers them.
-    queries = [
-        query for query in queries if not re.search(r"karmadad_(\w+_workloads|\w*rollout|etcd|backup|notif)", query)
-    ]
+    occasional = r"\w+_workloads|\w*rollout|etcd|backup|notif|agent|autoscaler|cron|quota|endpoint|shared"
+    queries = [query for query in queries if not re.search(f"karmadad_({occasional})", query)]
 
     def unserved():
         served = {}
