@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from karmadad.api.binding import Binding
+from karmadad.api.federated_hpa import FEDERATED_HPA
 from karmadad.api.objects import Ref
 from karmadad.api.policy import PropagationPolicy
 from karmadad.core.deletions import held_on
@@ -14,6 +15,7 @@ from karmadad.query.autoscalers import AutoscalerState
 from karmadad.query.causes import shortfall
 from karmadad.query.health import BoundObject, Grade, grade_of
 from karmadad.query.quotas import QuotaState
+from karmadad.query.schedules import ScheduleState
 from karmadad.query.services import SharedServiceState
 from karmadad.query.stages import RolloutPosition, positions_of
 from karmadad.query.status import HEALTHY, CopyReport, FleetReport, WorkloadState
@@ -60,6 +62,7 @@ class FleetOverview:
     state_of: Callable[[Binding], WorkloadState]
     stored_policies: Sequence[PropagationPolicy]
     autoscalers: list[AutoscalerState]
+    schedules: list[ScheduleState]
     quotas: list[QuotaState]
     services: list[SharedServiceState]
 
@@ -102,6 +105,15 @@ class FleetOverview:
         found = [(each, position) for each in staged for position in self.rollouts_of(each)]
         return sorted(found, key=lambda each: -each[1].grade)
 
+    def scaled_by(self, cron: ScheduleState) -> Ref | None:
+        """The template that it scales, directly or through a FederatedHPA's bounds. None if none is known."""
+        return self._scale_targets.get((cron.target_kind, cron.namespace, cron.target_name))
+
+    @cached_property
+    def _scale_targets(self) -> dict[tuple[str, str, str], Ref]:
+        bounded = {(FEDERATED_HPA.kind, hpa.namespace, hpa.name): hpa.target for hpa in self.autoscalers}
+        return {(ref.kind, ref.namespace, ref.name): ref for ref in self.objects} | bounded
+
     @cached_property
     def held(self) -> int:
         """How many templates' removals the deletion guard holds. A tenant can tell this, but cannot read the hold."""
@@ -123,6 +135,9 @@ class FleetOverview:
         for hpa in self.autoscalers:
             where = hpa.namespace, hpa.name, "FederatedHPA"
             yield from (_beside(Grade.UNKNOWN, *where, cause, hpa.target) for cause in hpa.problems[:1])
+        for cron in self.schedules:
+            where = cron.namespace, cron.name, "CronFederatedHPA"
+            yield from (_beside(Grade.UNKNOWN, *where, cause, self.scaled_by(cron)) for cause in cron.problems[:1])
         for quota in self.quotas:
             where = quota.namespace, quota.name, "FederatedResourceQuota"
             yield from (_beside(Grade.FAILING, *where, cause) for cause in quota.problems[:1])

@@ -10,6 +10,7 @@ import anyio
 from karmadad.api import names
 from karmadad.api.binding import CLUSTER_RESOURCE_BINDING, RESOURCE_BINDING, Binding
 from karmadad.api.cluster import CLUSTER, Cluster
+from karmadad.api.cron_hpa import CRON_FEDERATED_HPA, CronFederatedHPA
 from karmadad.api.federated_hpa import FEDERATED_HPA, FederatedHPA
 from karmadad.api.meta import M, decode
 from karmadad.api.objects import Object, Resource
@@ -26,6 +27,7 @@ from karmadad.query.autoscalers import autoscaler_states
 from karmadad.query.liveness import DaemonState, FleetActivity, by_address, daemon_state
 from karmadad.query.overview import FleetOverview
 from karmadad.query.quotas import quota_states
+from karmadad.query.schedules import schedule_states
 from karmadad.query.services import SHARING_KINDS, shared_service_states
 from karmadad.query.session import Session
 from karmadad.query.status import WorkloadState
@@ -56,6 +58,7 @@ class WatchedFleet:
         self._bindings: list[Informer[Binding]] = []
         self._policies: list[Informer[PropagationPolicy]] = []
         self._autoscalers: list[Informer[FederatedHPA]] = []
+        self._schedules: list[Informer[CronFederatedHPA]] = []
         self._quotas: list[Informer[FederatedResourceQuota]] = []
         self._sharing: list[Informer[Any]] = []
         self._by_name: dict[str, Cluster] = {}
@@ -77,6 +80,7 @@ class WatchedFleet:
         self._bindings = await self._watch_kinds(Binding, RESOURCE_BINDING, CLUSTER_RESOURCE_BINDING)
         self._policies = await self._watch_kinds(PropagationPolicy, PROPAGATION_POLICY, CLUSTER_PROPAGATION_POLICY)
         self._autoscalers = await self._watch_kinds(FederatedHPA, FEDERATED_HPA)
+        self._schedules = await self._watch_kinds(CronFederatedHPA, CRON_FEDERATED_HPA)
         self._quotas = await self._watch_kinds(FederatedResourceQuota, FEDERATED_RESOURCE_QUOTA)
         for kind, model in SHARING_KINDS.items():
             self._sharing += await self._watch_kinds(model, kind)
@@ -136,6 +140,7 @@ class WatchedFleet:
                 self._state_of,
                 _all(self._policies),
                 autoscaler_states(_all(self._autoscalers)),
+                schedule_states(_all(self._schedules)),
                 quota_states(_all(self._quotas), bound),
                 shared_service_states(_all(self._sharing)),
             )

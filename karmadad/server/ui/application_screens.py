@@ -90,6 +90,7 @@ async def application(visit: Visit) -> Values:
     values = _frame(visit, selected) | {
         "objects": visit.window(objects, 25),
         "autoscalers": [each for each in fleet.autoscalers if each.target in refs],
+        "schedules": [each for each in fleet.schedules if fleet.scaled_by(each) in refs],
         "quotas": [each for each in fleet.quotas if each.namespace in {ref.namespace for ref in refs}],
         "services": [each for each in fleet.services if _is_for(each, objects)],
         "charges": [(each.state, note) for each in objects if (note := charge_note(each.binding))],

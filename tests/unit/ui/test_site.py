@@ -13,6 +13,7 @@ from karmadad.server.ui.site import SCREENS
 from tests.harness.browser import MARKUP
 from tests.harness.builders import POLICY_API, config_map, deployment, manifest, policy
 from tests.harness.outages import CLUSTER, image_of
+from tests.harness.scaling import cron_for
 from tests.harness.waiting import eventually
 from tests.memory.site import MemorySite, text_of
 
@@ -57,6 +58,16 @@ def test_the_overview_puts_problems_first_and_its_url_holds_the_filters(fleet, s
     assert "no policy selects it" in site.text("/application/placement?object=/ConfigMap/shop/loose")
     for link in ("/nowhere", "/application", "/application?policy=a/b", "/application?object=x", "/member?name=x"):
         assert "Not found" in site.text(link)
+
+
+def test_a_schedule_is_shown_with_its_workload_and_among_the_problems(fleet, site):
+    lost = cron_for(deployment("gone", "shop"), morning=("0 8 * * *", {"targetReplicas": 9, "timeZone": "No/Where"}))
+    apply(fleet, WEB, policy(WEB), cron_for(WEB, morning=("0 8 * * *", 9)), lost)
+
+    summary = site.text("/application?policy=shop/web")
+    assert "scales Deployment web on a schedule next: morning sets" in summary
+    assert "Deployment gone" not in summary
+    assert "shop/gone CronFederatedHPA" in site.text("/")
 
 
 def test_a_lost_member_or_host_does_not_pass_for_healthy(fleet, site):
