@@ -70,10 +70,10 @@ def test_filters_are_in_the_url_and_back_undoes_them(page, browser):
 
 
 def test_a_change_keeps_the_scroll_position_and_the_focus(fleet, page, browser):
-    tab = page.open(browser, viewport={"width": 600, "height": 400})
+    tab = page.open(browser, viewport={"width": 400, "height": 500})
     link, grid = row(tab, "platform/ingress").get_by_role("link"), tab.locator("#applications .scroll")
     link.focus()
-    grid.evaluate("grid => grid.scrollLeft = 60")
+    assert grid.evaluate("grid => { grid.scrollLeft = 60; return grid.scrollLeft }") == 60
     place = link.bounding_box()["y"]
 
     fleet.host.patch("apps/v1", "Deployment", "ledger", "payments", {"spec": {"replicas": 4}})
