@@ -8,14 +8,14 @@ from karmadad.api.cluster import CLUSTER
 from karmadad.api.objects import Resource
 from karmadad.controllers.host import HostApi
 from karmadad.core.gateway.callers import Headers
-from karmadad.core.gateway.requests import Attributes, attributes_of, is_long_running
+from karmadad.core.gateway.requests import Attributes
 from karmadad.kube import wire
 from karmadad.kube.errors import Forbidden, KubeError
 from karmadad.runtime.tasks import for_each
-from karmadad.server.gateway.call import Call, Route
+from karmadad.server.gateway.call import Call
 from karmadad.server.gateway.fanout import NarrowedReader, Reader
 from karmadad.server.gateway.host import HostRoute
-from karmadad.server.gateway.karmada.inner import host_resource, is_merged_read, serve_merged
+from karmadad.server.gateway.karmada.inner import ProxyRoute, host_resource, is_merged_read, serve_merged
 from karmadad.server.gateway.karmada.rights import ProxyRights
 from karmadad.server.gateway.merged import MergedView
 from karmadad.server.gateway.merged_list import AT_ONCE
@@ -24,28 +24,21 @@ from karmadad.server.gateway.upstreams import MemberUpstreams
 
 ALL = "*"
 
-_PREFIX = ("apis", CLUSTER.group, CLUSTER.version, CLUSTER.plural)
-_STEPS = len(_PREFIX) + 2
-
 
 @dataclass
-class ClusterProxyRoute(Route):
+class ClusterProxyRoute(ProxyRoute):
     """The host decides who may use the proxy, and the member what they may do through it."""
+
+    prefix = ("apis", CLUSTER.group, CLUSTER.version, CLUSTER.plural)
 
     upstreams: MemberUpstreams
     proxy_rights: ProxyRights
     host: HostApi
     host_route: HostRoute
 
-    def matches(self, call: Call) -> bool:
-        return call.target.parts[: len(_PREFIX)] == _PREFIX and call.attributes.subresource == "proxy"
-
-    def is_long_running(self, call: Call) -> bool:
-        return is_long_running(attributes_of(call.method, call.target.after(_STEPS)))
-
     async def serve(self, call: Call) -> web.StreamResponse:
         grant = call.attributes
-        call.redirect(call.target.after(_STEPS))
+        call.redirect(self.inner_target(call))
         if grant.name == ALL and not call.attributes.is_resource:
             return await self.host_route.relay(call, call.target)
         headers = await self.proxy_rights.impersonation(call.caller, grant)

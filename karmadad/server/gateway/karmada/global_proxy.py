@@ -13,12 +13,19 @@ from karmadad.api.search import RESOURCE_REGISTRY
 from karmadad.controllers.host import HostApi
 from karmadad.core.gateway import merging
 from karmadad.core.gateway.registries import Slice
-from karmadad.core.gateway.requests import Attributes, attributes_of, is_long_running
+from karmadad.core.gateway.requests import Attributes
 from karmadad.kube import wire
-from karmadad.server.gateway.call import Call, Route, refusal
+from karmadad.server.gateway.call import Call, refusal
 from karmadad.server.gateway.fanout import Body, Reader
 from karmadad.server.gateway.host import HostRoute
-from karmadad.server.gateway.karmada.inner import check_scope, host_resource, is_merged_read, serve_merged, take_member
+from karmadad.server.gateway.karmada.inner import (
+    ProxyRoute,
+    check_scope,
+    host_resource,
+    is_merged_read,
+    serve_merged,
+    take_member,
+)
 from karmadad.server.gateway.karmada.rights import ProxyRights
 from karmadad.server.gateway.karmada.search_cache import ORIGIN, SearchCache
 from karmadad.server.gateway.merged import MergedView
@@ -27,13 +34,12 @@ from karmadad.server.gateway.relay import relay_to_member
 from karmadad.server.gateway.reviews import Reviews
 from karmadad.server.gateway.upstreams import MemberUpstreams
 
-_PREFIX = ("apis", RESOURCE_REGISTRY.group, RESOURCE_REGISTRY.version, "proxying")
-_STEPS = len(_PREFIX) + 2
-
 
 @dataclass
-class GlobalProxyRoute(Route):
+class GlobalProxyRoute(ProxyRoute):
     """The caller needs the proxy and also the request within it. All but a plain read needs the member's consent."""
+
+    prefix = ("apis", RESOURCE_REGISTRY.group, RESOURCE_REGISTRY.version, "proxying")
 
     cache: SearchCache
     upstreams: MemberUpstreams
@@ -42,15 +48,9 @@ class GlobalProxyRoute(Route):
     host: HostApi
     host_route: HostRoute
 
-    def matches(self, call: Call) -> bool:
-        return call.target.parts[: len(_PREFIX)] == _PREFIX and call.attributes.subresource == "proxy"
-
-    def is_long_running(self, call: Call) -> bool:
-        return is_long_running(attributes_of(call.method, call.target.after(_STEPS)))
-
     async def serve(self, call: Call) -> web.StreamResponse:
         grant = call.attributes
-        call.redirect(call.target.after(_STEPS))
+        call.redirect(self.inner_target(call))
         await self.cache.loaded()
         resource = host_resource(self.host.discovery, call.attributes)
         if resource is None or not self.cache.is_followed(resource):

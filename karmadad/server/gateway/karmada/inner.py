@@ -1,15 +1,31 @@
 """What the routes do alike with the Kubernetes request inside their URLs."""
 
 from collections.abc import Container
+from typing import ClassVar
 
 from aiohttp import web
 
 from karmadad.api.objects import Resource
 from karmadad.core.gateway.naming import named
-from karmadad.core.gateway.requests import Attributes
+from karmadad.core.gateway.requests import Attributes, RequestTarget, attributes_of, is_long_running
 from karmadad.kube.discovery import Discovery
-from karmadad.server.gateway.call import Call, refusal
+from karmadad.server.gateway.call import Call, Route, refusal
 from karmadad.server.gateway.merged import MergedView
+
+
+class ProxyRoute(Route):
+    """A route at `prefix`/NAME/proxy, whose path goes on with that of another request."""
+
+    prefix: ClassVar[tuple[str, ...]]
+
+    def matches(self, call: Call) -> bool:
+        return call.target.parts[: len(self.prefix)] == self.prefix and call.attributes.subresource == "proxy"
+
+    def is_long_running(self, call: Call) -> bool:
+        return is_long_running(attributes_of(call.method, self.inner_target(call)))
+
+    def inner_target(self, call: Call) -> RequestTarget:
+        return call.target.after(len(self.prefix) + 2)
 
 
 def host_resource(discovery: Discovery, asked: Attributes) -> Resource | None:
