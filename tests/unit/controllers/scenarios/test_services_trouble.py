@@ -158,3 +158,20 @@ def test_an_ipv6_export_makes_the_derived_service_dual_stack_and_a_mismatch_is_r
     fleet["member1"].delete(*key_of(endpoint_slice(WEB)))
     mismatch = "its Service is IPv4, and the endpoints of member1 are IPv6"
     eventually(lambda: members_in(fleet.host, import_of(WEB)).get("member3", {}).get("message") == mismatch)
+
+
+def test_rule_07_another_cluster_at_a_providers_address_is_neither_copied_nor_a_crash(
+    fleet, start_daemon, received, caplog
+):
+    memory, provider = fleet.memory, fleet["member1"]
+    stranger = memory.add_cluster("stranger")
+    stranger.create_namespace("shop")
+    stranger.install_crds(slice_definition())
+    stranger.apply(endpoint_slice(WEB, ["10.9.0.1"]))
+    daemon = start_daemon(fleet, **SETTINGS)
+    share(fleet, received)
+    memory.clusters[provider.url] = stranger
+    daemon._run.process.drop_connections(provider)
+
+    consistently(lambda: received() == {A, B}, 5)
+    assert any("cannot watch" in line and "at first contact" in line for line in caplog.messages)
