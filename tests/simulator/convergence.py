@@ -10,7 +10,7 @@ from tests.simulator.steps import condition, footprint, is_managed, is_running, 
 class TakenOver(set):
     """The UIDs of the Job templates that have taken over copies which an operator kept.
 
-    Those keep their shares, whatever the new template says: `features/jobs.py` says why.
+    Those keep their clusters, whatever the new policy says: `features/jobs.py` says why.
     """
 
 

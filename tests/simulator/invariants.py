@@ -7,6 +7,7 @@ from collections import defaultdict
 
 import orjson
 
+from tests.simulator.convergence import TakenOver
 from tests.simulator.model import (
     DEPENDENCIES,
     NAMESPACES,
@@ -157,7 +158,16 @@ def rule_10_a_job_runs_once(sim, step):
         assert run not in memory.jobs or is_forgotten, "it has run there before"
         memory.jobs.add(run)
     elif step.on_host and step.kind == "ResourceBinding" and step.name.endswith("-job") and step.old and step.new:
-        assert shares_of(step.old) in ({}, shares_of(step.new)), "its shares have changed"
+        is_fixed = shares_of(step.old) in ({}, shares_of(step.new))
+        assert is_fixed or _follows_its_parallelism(sim, step), "its shares have changed"
+
+
+def _follows_its_parallelism(sim, step):
+    """A Job that takes over whole copies gives them its parallelism, which has to wait while a quota has no room."""
+    spec, old, new = step.new["spec"], shares_of(step.old), shares_of(step.new)
+    is_whole = len(old) == 1 or spec["placement"].get("replicaScheduling", {}).get("replicaSchedulingType") != "Divided"
+    has_taken_over = spec["resource"]["uid"] in sim.state(TakenOver)
+    return has_taken_over and is_whole and new == dict.fromkeys(old, spec["replicas"])
 
 
 @round_end

@@ -22,6 +22,8 @@ FAILED_SEEDS = {
         606:7 617:1 630:10 665:1 706:10 735:2 742:9 780:3 901:5 903:6 991:1
     """,
     "services": "3:9 5:8",
+    "autoscaling cron_scaling deletion_guard drains handovers jobs member_autoscalers own_trouble policy_rollouts"
+    " protections quotas restarts rollouts services": "25:3",
 }
 
 pytestmark = pytest.mark.timeout(1200)

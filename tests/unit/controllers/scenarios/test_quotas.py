@@ -275,3 +275,20 @@ def test_a_refused_scale_up_does_not_hold_up_the_rollout_of_a_policy(scene, enfo
     consistently(lambda: set(enforced.requests("web").values()) == {"1"}, 15)
     enforced.limit("4")
     eventually(lambda: enforced.requests("web") == {"member1": "2", "member2": "2"} and enforced.used() == "4")
+
+
+def test_a_whole_jobs_parallelism_waits_for_room_and_its_copy_stays(fleet, enforced):
+    batch = job("batch", enforced.namespace, 3, parallelism=1)
+
+    def copies():
+        found = fleet.copies(*key_of(batch)).items()
+        return {member: (copy["metadata"]["uid"], copy["spec"]["parallelism"]) for member, copy in found}
+
+    fleet.host.apply(quota(enforced.namespace, {"pods": "2"}))
+    fleet.host.apply(policy(fleet.host.apply(batch), clusters=["member1"]))
+    uid, _ = eventually(copies)["member1"]
+    fleet.host.apply(job("batch", enforced.namespace, 3))
+    eventually(lambda: condition(binding_of(fleet.host, batch), "Scheduled").get("reason") == "QuotaExceeded")
+    consistently(lambda: copies() == {"member1": (uid, 1)}, 2)
+    fleet.host.apply(quota(enforced.namespace, {"pods": "3"}))
+    eventually(lambda: copies() == {"member1": (uid, 3)})
