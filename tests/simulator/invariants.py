@@ -31,6 +31,7 @@ class Memory:
         self.deleted_records = set()  # the kinds of a Job's records that the user has deleted in this round
         self.holders = defaultdict(list)  # by role, each holder of its lease and since when
         self.tainted = {}  # by member, the process that tainted it and when
+        self.autoscaled = set()  # triples of a binding, a member and a count that its autoscaler has set this round
         self.needed = set()  # triples of a dependency, a member and the copy that has used it all this round
 
 
@@ -126,13 +127,16 @@ def rule_06_an_unreachable_member_gets_no_new_replicas(sim, step):
         for member, (process, since) in tainted.items():
             if process is step.process and step.request.sent_at > since + 1 and not process.faults:
                 gains = after.get(member, 0) > before.get(member, 0) and (is_divided or member not in before)
-                assert not gains, f"{member} goes from {before.get(member, 0)} to {after.get(member)}"
+                # A share that follows the member's own autoscaler records replicas that are there already.
+                is_recorded = (step.name, member, after.get(member)) in sim.state(Memory).autoscaled
+                assert is_recorded or not gains, f"{member} goes from {before.get(member, 0)} to {after.get(member)}"
 
 
 @round_end
 def forget_the_taints(sim, _history):
     """A round ends with none, but a restore takes one away without a step."""
     sim.state(Memory).tainted.clear()
+    sim.state(Memory).autoscaled.clear()
 
 
 @invariant

@@ -23,7 +23,7 @@ FAILED_SEEDS = {
     """,
     "services": "3:9 5:8",
     "autoscaling cron_scaling deletion_guard drains handovers jobs member_autoscalers own_trouble policy_rollouts"
-    " protections quotas restarts rollouts services": "25:3",
+    " protections quotas restarts rollouts services": "25:3 50:4",
 }
 
 pytestmark = pytest.mark.timeout(1200)

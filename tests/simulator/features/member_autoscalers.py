@@ -6,6 +6,7 @@ The workload tolerates every taint, so it stays on all the members, and no other
 from tests.harness.api import key_of
 from tests.harness.builders import deployment, policy
 from tests.harness.scaling import member_hpa
+from tests.simulator.invariants import Memory
 from tests.simulator.model import AUTOSCALED_NAMESPACE as NAMESPACE
 from tests.simulator.registry import act, converged, invariant, round_end
 
@@ -44,6 +45,7 @@ def propagate_an_autoscaler(sim, _history):
 def a_members_autoscaler_acts(sim):
     member, replicas = sim.pick(_members(sim)), sim.pick((1, 2, 3, 5, 8))
     sim.note(f"the autoscaler on {member.name} sets {replicas} replicas")
+    sim.state(Memory).autoscaled.add(("elastic-deployment", member.name, replicas))
     member.patch(*key_of(_template()), {"spec": {"replicas": replicas}})
 
 
