@@ -24,6 +24,7 @@ from karmadad.core.deletions import held_on, is_kept
 from karmadad.core.matching.claims import CLAIM_LABELS, Claim
 from karmadad.core.rollout.progress import read_own_progress
 from karmadad.core.rollout.projection import without_copy
+from karmadad.core.services.exports import is_definition_lost, sharing_kind
 from karmadad.core.works import Removal, removal_of
 from karmadad.kube.errors import Forbidden, KubeError, NotFound
 from karmadad.runtime.queue import Priority
@@ -178,6 +179,10 @@ class BindingFinalizer:
     async def _evidence(self, run: Reconciliation, binding: Binding) -> _Evidence:
         served, live = await self._read_template(run.key)
         if await self.host.is_being_uninstalled(bindings.resource_of(binding)):
+            return _Evidence.UNINSTALLING
+        # Rule 2: these kinds are templates, but their CRDs are karmadad's too.
+        kind = sharing_kind(binding) if live is None else None
+        if kind and is_definition_lost(await self.host.definition(kind), binding):
             return _Evidence.UNINSTALLING
         # The garbage collector takes the 404 from a CRD that serves no version for the end of the template.
         if not served and await self._is_defined(run.key):

@@ -23,7 +23,7 @@ class LocalEndpoints(Cache):
         self.changed = Signal[[str, ServiceKey]]()  # in that member, which may change its answer or call for a write
         self.ordered = Signal[[str, ServiceKey]]()
         self.received = Signal[[str, ServiceKey]]()  # its receipt has changed
-        # Whether it is certain that a member which has no order for the Service is to have no copies.
+        # Whether it is certain that the host has no order for the member, and not that one has yet to load.
         self.is_unwanted: Callable[[str, ServiceKey], bool] = lambda _cluster, _key: False
         self._members, self._fleet = members, config.fleet
         self._orders = defaultdict[str, dict[ServiceKey, EndpointOrder]](dict)

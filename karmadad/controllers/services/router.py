@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from karmadad.api.binding import Binding
 from karmadad.api.cluster import Cluster
-from karmadad.api.endpoints import DERIVED_PREFIX, EndpointAnswer, ServiceKey
+from karmadad.api.endpoints import DERIVED_PREFIX, EndpointAnswer, EndpointOrder, ServiceKey
 from karmadad.api.objects import GroupKind, Object, Ref
 from karmadad.api.resources import SERVICE
 from karmadad.api.services import SERVICE_EXPORT, SERVICE_IMPORT
@@ -69,7 +69,7 @@ class EndpointRouter(Controller[ServiceKey]):
     def _plan_shared(self, key: ServiceKey) -> ServicePlan:
         shared, service = self.services.multi_cluster.active(key.namespace, key.name), self.templates.get(key.provided)
         if shared is None:
-            return ServicePlan()
+            return self._plan_inactive(key)
         if (problem := membership.why_not_shared(service, self.config.skips)) or service is None:
             return ServicePlan(problem=problem)
         members = membership.membership(shared.spec, self.clusters.values())
@@ -94,6 +94,15 @@ class EndpointRouter(Controller[ServiceKey]):
         problems = [f"there is no cluster {name}" for name in members.unknown]
         problems += [f"the Service has no port {number}" for number in lacking]
         return ServicePlan(providers, states, orders, "; ".join(problems[:5]))
+
+    def _plan_inactive(self, key: ServiceKey) -> ServicePlan:
+        """Another type, or the gate turned off, leaves the Service in place. So an empty order ends the copies."""
+        cache, binding = self.services.multi_cluster, self.bindings.get(key.provided)
+        shared, entry = cache.informer.get(key.namespace, key.name), binding and membership.stored_entry(binding.spec)
+        if shared is None or cache.is_served(shared) or not entry:
+            return ServicePlan()
+        names = (each.name for each in entry.clusters if not self.clusters.has_left(each.name))
+        return ServicePlan(orders=dict.fromkeys(names, EndpointOrder(**key._asdict())))
 
     def _plan_import(self, key: ServiceKey) -> ServicePlan:
         """Objects that no policy propagates are left alone, as another controller on the host may serve them."""

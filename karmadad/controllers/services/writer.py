@@ -21,7 +21,7 @@ from karmadad.api.objects import Object
 from karmadad.config import Config
 from karmadad.controllers.members.running import Members
 from karmadad.controllers.services.local import LocalEndpoints
-from karmadad.core.services.slices import SliceWrites, slice_writes, why_no_copies, why_unusable
+from karmadad.core.services.slices import SliceWrites, keeps_copies, slice_writes, why_no_copies, why_unusable
 from karmadad.core.services.status import with_findings
 from karmadad.kube.errors import ApiError, Conflict, Forbidden, NotFound, one_line, refuses_object
 from karmadad.member.endpoints import MemberEndpoints
@@ -75,8 +75,9 @@ class EndpointWriter(Controller[tuple[str, ServiceKey]]):
             return Result.done()
         if order is None and not self.local.is_unwanted(cluster, shared):
             return Result.requeue_after(_UNDECIDED_RETRY, Priority.BACKLOG)
+        is_kept = keeps_copies(shared, order, watched.services.get(shared.namespace, shared.consumed.name))
         order = order or EndpointOrder(**shared._asdict())
-        delay = await self._sync_copies(watched, order)
+        delay = 0.0 if is_kept else await self._sync_copies(watched, order)
         await self._sync_export(watched, order)
         return Result.requeue_after(delay) if delay else Result.done()
 

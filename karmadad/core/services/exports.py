@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from karmadad.api import conditions
+from karmadad.api import conditions, names
+from karmadad.api.binding import Binding
 from karmadad.api.endpoints import DERIVED_PREFIX, EndpointOffer, EndpointPort, ExportedService
-from karmadad.api.meta import Condition, decode, to_object
-from karmadad.api.objects import Object, dig
-from karmadad.api.services import CONFLICT, SERVICE_IMPORT, VALID, ServiceImport
+from karmadad.api.meta import Condition, ObjectMeta, decode, to_object
+from karmadad.api.objects import Object, Ref, Resource, dig
+from karmadad.api.resources import SERVICE
+from karmadad.api.services import CONFLICT, SERVICE_EXPORT, SERVICE_IMPORT, VALID, ServiceImport
 from karmadad.core.failover.taints import AT_ONCE
 from karmadad.core.services.slices import NOT_EXPORTED
 
@@ -88,6 +90,25 @@ def is_derived(service: Object) -> bool:
     name = service["metadata"]["name"]
     owners = dig(service, "metadata", "ownerReferences", default=())
     return any((each["kind"], DERIVED_PREFIX + each["name"]) == (SERVICE_IMPORT.kind, name) for each in owners)
+
+
+def sharing_kind(binding: Binding) -> Resource | None:
+    """The kind whose CRD takes the binding's template with it, if that is an export, an import or a derived Service."""
+    key = binding.spec.resource.ref
+    if key.group_kind == SERVICE.group_kind and key.name.startswith(DERIVED_PREFIX):
+        imported = Ref(*SERVICE_IMPORT.group_kind, key.namespace, key.name.removeprefix(DERIVED_PREFIX))
+        parents = {names.binding_name(imported, disambiguate=each) for each in (False, True)}
+        return SERVICE_IMPORT if any(each.name in parents for each in binding.spec.required_by) else None
+    return next((each for each in (SERVICE_EXPORT, SERVICE_IMPORT) if each.group_kind == key.group_kind), None)
+
+
+def is_definition_lost(definition: Object | None, binding: Binding) -> bool:
+    """A CRD that is younger than the binding has been installed again, as the daemon does at once."""
+    if definition is None:
+        return True
+    metadata, bound = decode(definition["metadata"], ObjectMeta), binding.metadata.creation_timestamp
+    installed = metadata.creation_timestamp
+    return bool(metadata.deletion_timestamp or (installed and bound and installed > bound))
 
 
 def derived_ports(listed: Sequence[EndpointPort], exported: Sequence[EndpointPort]) -> tuple[list[EndpointPort], str]:

@@ -21,8 +21,9 @@ from karmadad.api.endpoints import (
 )
 from karmadad.api.meta import Condition, decode, to_object
 from karmadad.api.objects import Object, annotations_of, dig, labels_of
-from karmadad.api.services import ServiceExport
+from karmadad.api.services import PERMANENT_ID, ServiceExport
 from karmadad.core.apply.ownership import foreign_owner
+from karmadad.core.services.membership import permanent_id
 
 NOT_EXPORTED = "NotExported"
 LACKS_SERVICE = "it has no Service "
@@ -43,6 +44,7 @@ class MemberService(NamedTuple):
     selector: dict[str, str]
     shape: ExportedService
     families: Sequence[str] = ()  # those of its cluster IPs
+    is_shared: bool = False  # it was last written for a MultiClusterService
 
     @classmethod
     def of(cls, service: Object, fleet: str) -> Self:
@@ -51,7 +53,9 @@ class MemberService(NamedTuple):
         address = metadata["namespace"], metadata["name"], metadata["uid"]
         is_external = spec.get("type") == "ExternalName"
         families = () if shape.headless else spec.get("ipFamilies") or ()
-        return cls(*address, foreign_owner(service, fleet), is_external, spec.get("selector") or {}, shape, families)
+        is_shared = labels_of(service).get(PERMANENT_ID) == permanent_id(*address[:2])
+        selector = spec.get("selector") or {}
+        return cls(*address, foreign_owner(service, fleet), is_external, selector, shape, families, is_shared)
 
 
 class MemberExport(NamedTuple):
@@ -135,6 +139,19 @@ def why_no_copies(key: ServiceKey, service: MemberService | None) -> str:
     if service is None:
         return LACKS_SERVICE + key.consumed.name
     return service.foreign and f"its Service {service.name} {service.foreign}"
+
+
+def keeps_copies(key: ServiceKey, order: EndpointOrder | None, service: MemberService | None) -> bool:
+    """Rule 2: whether a member's copies stay as they are, because its order may only have been lost.
+
+    A user who stops sharing thereby removes the member's Service, or its mark. Lost data does neither.
+    """
+    if service is None or service.foreign:
+        return False
+    if key.mechanism == "MultiClusterService":
+        return order is None and service.is_shared
+    # An importer whose bindings are lost may still be asked to provide. A derived Service has no selector.
+    return not (order and order.consumes) and not service.selector
 
 
 def why_unusable(order: EndpointOrder, service: MemberService | None) -> str:

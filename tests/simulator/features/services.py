@@ -41,6 +41,17 @@ def _controlled(sim):
     return {name for each in remedies for name in each["spec"]["clusterAffinity"]["clusterNames"]}
 
 
+def _orphans(sim, history):
+    """Rule 2: the members that keep the Service, with its copies, because a restored host knows nothing of it there."""
+    if not history.restored:
+        return []
+    bindings = _objects(sim.host, "work.karmada.io", "resourcebindings")
+    spec = next((each["spec"] for each in bindings if each["metadata"]["name"] == "api-service"), {})
+    known = {each["name"] for entry in spec.get("requiredBy", ()) for each in entry["clusters"]}
+    having = (each for each in sim.members if (SHARED_NAMESPACE, "api") in sim.stored(each, "Service"))
+    return [each for each in having if each.name not in known]
+
+
 def _touch(sim, text):
     sim.note(text)
     sim.state(Endpoints).is_touched = True
@@ -133,7 +144,7 @@ def no_copied_endpoint_outlives_its_source(sim):
     controlled = _controlled(sim)
     if any(ready_in(own[name]) for name in providers - controlled):
         providers -= controlled
-    for member in sim.members:
+    for member in (each for each in sim.members if each not in _orphans(sim, sim.history)):
         name = member.name
         is_local = stored and stored["spec"].get("preferLocal") and ready_in(own[name]) and name not in controlled
         sources = sorted(providers - {name}) if name in consumers and not is_local else ()
@@ -163,6 +174,14 @@ def start_some_pods(sim, _history):
     if sim.round == 0 and _stored(sim):
         for _ in range(4):
             change_the_endpoints(sim)
+
+
+@round_end
+def delete_orphaned_services(sim, history):
+    """As the user would after `karmadad orphans`."""
+    for member in _orphans(sim, history):
+        for each in (*_slices(member, copies=True), API):
+            member.delete(*key_of(each))
 
 
 @round_end

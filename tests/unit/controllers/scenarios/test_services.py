@@ -112,7 +112,6 @@ def test_a_restart_withdraws_nothing_before_the_lists_and_cleans_what_was_left(f
     eventually(lambda: remote(third) == {"10.1.0.9"})
 
     daemon.kill()
-    fleet.host.patch(*key_of(mcs), {"metadata": {"finalizers": None}})
     fleet.host.delete(*key_of(mcs))
     with fleet.host.failing("get multiclusterservices", 403):
         daemon.start()
