@@ -93,7 +93,7 @@ def test_a_consumer_follows_scaling_readiness_failover_and_deletion_across_kills
         return len(ready) == count and copied(third, "web", namespace) == ready
 
     eventually(lambda: follows(2), 60)
-    eventually(lambda: condition(host.get(*key_of(mcs)), "EndpointSliceDispatched")["status"] == "True")
+    eventually(lambda: condition(host.get(*key_of(mcs)), "EndpointSliceDispatched").get("status") == "True")
     host.patch(*key_of(web), {"spec": {"replicas": 6}})
     eventually(lambda: follows(6))
 
@@ -169,10 +169,10 @@ def test_a_headless_import_and_a_remedy(fleet, start_daemon, namespace):
     eventually(lambda: third.get("v1", "Service", "derived-web", namespace)["spec"]["ports"][0].get("name") == "http")
     assert third.get("v1", "Service", "derived-web", namespace)["spec"]["clusterIP"] == "None"
     eventually(
-        lambda: all(condition(c.get(*key_of(export)), "Ready")["status"] == "True" for c in (host, first, second))
+        lambda: all(condition(c.get(*key_of(export)), "Ready").get("status") == "True" for c in (host, first, second))
     )
-    eventually(lambda: condition(host.get(*key_of(imported)), "AddressesOverlap")["reason"] == "SameHostname")
-    eventually(lambda: condition(host.get(*key_of(imported)), "EndpointSliceDispatched")["status"] == "True")
+    eventually(lambda: condition(host.get(*key_of(imported)), "AddressesOverlap").get("reason") == "SameHostname")
+    eventually(lambda: condition(host.get(*key_of(imported)), "EndpointSliceDispatched").get("status") == "True")
     audit = fleet.audit()
     consistently(lambda: not audit.writes(namespace=namespace, resource="services"), 2)
 
