@@ -64,8 +64,8 @@ def test_one_policy_carries_a_namespace_and_nothing_else(tenant, daemon, namespa
 
 
 def is_tenants_namespace(obj):
-    """One that `karmadad kubeconfig` made in another test. The `namespace` fixture ends each name so."""
-    return obj["kind"] == "Namespace" and re.search("-[0-9a-f]{6}$", obj["metadata"]["name"])
+    """One that `karmadad kubeconfig` made in another test. The `namespace` fixture puts six hex digits in each name."""
+    return obj["kind"] == "Namespace" and re.search("-[0-9a-f]{6}(-|$)", obj["metadata"]["name"])
 
 
 def test_nothing_that_a_cluster_makes_for_itself_travels(fleet, daemon):
