@@ -52,7 +52,7 @@ scenarios-1 scenarios-2: scenarios-%: $(READY)
 # tests/lanes.py says what is in each.
 LANES := lane-fleet lane-bare lane-outages lane-rest lane-soak
 # The longest come first, and the others start as those end.
-PARTS := memory-simulator lane-fleet lane-bare memory-unit lane-outages lane-rest lane-soak lint
+PARTS := lane-fleet memory-unit memory-simulator lane-bare lane-rest lane-outages lint lane-soak
 # An idle fleet uses CPU too, so more lanes at once are slower, not faster.
 JOBS  ?= 3
 .PHONY: memory-simulator memory-unit $(LANES)
@@ -70,7 +70,7 @@ memory-simulator memory-unit: memory-%: $(READY)
 	@$(call in_one_piece,tests/$*)
 
 $(LANES): lane-%: $(READY)
-	@$(call in_one_piece,--lane $* tests/e2e tests/soak)
+	@$(call in_one_piece,--lane $* -m "not slow" tests/e2e tests/soak)
 
 # Seeded rounds of acts and faults, in memory. docs/internals/simulator.md says more.
 ROUNDS ?= 1000
@@ -89,6 +89,7 @@ soak: $(READY)
 # Whole stories on real API servers, which need fleets of their own or minutes to play out.
 test-acceptance: $(READY)
 	$(BIN)/pytest tests/acceptance $(ARGS)
+	$(BIN)/pytest tests/e2e -m slow $(ARGS)
 
 # The web page in the Chromium on PATH, on a sandbox of its own.
 .PHONY: test-ui

@@ -198,6 +198,7 @@ def test_programs_that_die_are_started_again(bastion, member, namespace):
     deliver(bastion.host, member, config_map("after", namespace))
 
 
+@pytest.mark.slow
 def test_nothing_is_lost_when_the_whole_tree_is_killed_and_a_dry_run_touches_nothing(bastion, member, namespace):
     def files():
         return {path: (path.stat().st_mtime_ns, path.stat().st_size) for path in bastion.state.rglob("*")}
@@ -240,6 +241,7 @@ def reconfigure(bastion):
     bastion.configure(host={"embedded": dict.fromkeys(bastion.config["host"]["embedded"]) | usual})
 
 
+@pytest.mark.slow
 def test_a_restored_host_has_the_data_is_paused_and_renews_its_certificates(
     bastion, reconfigure, member, namespace, tmp_path
 ):

@@ -196,6 +196,7 @@ def test_a_proxy_misbehaves_until_healed(bare_fleet, start_proxy):
     assert status() == 401
 
 
+@pytest.mark.slow
 def test_up_and_down(directory):
     nodes = [
         "--nodes=count=9",

@@ -59,6 +59,7 @@ def refusal(tenant, template):
     return applied["message"] if applied.get("status") == "False" else ""
 
 
+@pytest.mark.slow
 def test_a_default_that_only_the_host_knows_stops_no_copy(fleet, daemon, tenant, install, namespace, tmp_path):
     host, old, new = fleet.host, fleet["member1"], fleet["member2"]
     old_crd, new_crd, applied, placement = fault("host-default", namespace, f"{namespace}.example")

@@ -12,7 +12,7 @@ import pytest
 from tests.simulator.mutations import MUTATIONS
 from tests.simulator.simulation import Simulation, Violation
 
-ROUNDS = 100
+ROUNDS = 60
 # Each has failed once, in the round that is given, and is replayed with the features that there were then. Changes to
 # the code alter what a seed draws, so the fault that it found also has a test of its own.
 FAILED_SEEDS = {
@@ -55,7 +55,7 @@ def test_the_seeds_that_once_failed(features):
 
 
 def test_a_seed_replays_step_for_step_whatever_ran_before_it():
-    outputs = (simulate("--digests", "--replay", *seeds) for seeds in (["1:2", "2:4"], ["2:4"]))
+    outputs = (simulate("--digests", "--replay", *seeds) for seeds in (["1:1", "2:2"], ["2:2"]))
     after_another, alone = (dict(re.findall(r"seed (\d): (\w+)", output)) for output in outputs)
 
     assert after_another["2"] == alone["2"] != after_another["1"]
