@@ -24,6 +24,7 @@ from tests.harness.api import ApiFailure, key_of
 from tests.harness.bastion import PROGRAMS, Bastion, Systemd, api_for, children, is_alive
 from tests.harness.builders import config_map, deployment, manifest, policy
 from tests.harness.command_line import as_process, karmadad
+from tests.harness.records import fully_applied
 from tests.harness.waiting import consistently, eventually
 
 WORK = ("work.karmada.io/v1alpha1", "Work")
@@ -206,6 +207,7 @@ def test_nothing_is_lost_when_the_whole_tree_is_killed_and_a_dry_run_touches_not
     host, web, settings = bastion.host, deployment("web", namespace, replicas=2), config_map("settings", namespace)
     copy = deliver(host, member, web)
     deliver(host, member, settings)
+    fully_applied(host, settings)  # Works and statuses are written behind, and a dry run would list them
     running = bastion.cli("run", "--dry-run")
     assert running.returncode == 0, running.stderr
     assert f"ConfigMap {namespace}/settings" not in running.stdout
