@@ -1,12 +1,9 @@
 """What override policies have changed in a copy, going by its Work."""
 
 from collections.abc import Iterator
-from contextlib import suppress
-
-import msgspec
 
 from karmadad.api import wellknown
-from karmadad.api.meta import Model
+from karmadad.api.meta import Model, read_annotation
 from karmadad.api.objects import Ref
 from karmadad.api.override import Overriders
 from karmadad.api.work import Work
@@ -26,11 +23,8 @@ def applied_overrides(cluster: str, work: Work, template: Ref) -> Iterator[Appli
         (wellknown.APPLIED_CLUSTER_OVERRIDES, "ClusterOverridePolicy "),
         (wellknown.APPLIED_OVERRIDES, f"OverridePolicy {template.namespace}/"),
     ):
-        with suppress(msgspec.DecodeError):
-            for rule in msgspec.json.decode(annotations.get(key, "[]"), type=list[_AppliedRule]):
-                yield AppliedOverride(
-                    cluster=cluster, policy=prefix + rule.policy_name, changes=_changes(rule.overriders)
-                )
+        for rule in read_annotation(annotations, key, list[_AppliedRule]) or ():
+            yield AppliedOverride(cluster=cluster, policy=prefix + rule.policy_name, changes=_changes(rule.overriders))
 
 
 class _AppliedRule(Model, frozen=True, kw_only=True):
