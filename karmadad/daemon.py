@@ -61,11 +61,6 @@ class Daemon(Service, Operations):
         self._subscribers = Subscribers()
         self._gateway_listener: Listener | None = None
 
-    @property
-    def gateway_address(self) -> str:
-        """The gateway's HOST:PORT once it is bound, and otherwise empty."""
-        return self._gateway_listener.address if self._gateway_listener else ""
-
     def events(self) -> AbstractAsyncContextManager[ObjectReceiveStream[Event]]:
         """`async with daemon.events() as events: async for event in events`. The loop ends when the daemon stops."""
         return self._subscribers.subscribe()
