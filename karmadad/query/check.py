@@ -11,7 +11,7 @@ from karmadad.api import resources
 from karmadad.api.binding import CLUSTER_RESOURCE_BINDING, RESOURCE_BINDING
 from karmadad.api.cluster import CLUSTER, Cluster
 from karmadad.api.meta import Model
-from karmadad.api.objects import GroupKind, Ref, Resource, dig, group_of
+from karmadad.api.objects import GroupKind, Ref, group_of
 from karmadad.api.policy import CLUSTER_PROPAGATION_POLICY, PROPAGATION_POLICY, PropagationPolicy
 from karmadad.api.work import WORK
 from karmadad.config import Config
@@ -28,14 +28,13 @@ from karmadad.kube.serving import serving_context
 from karmadad.member.identity import WrongCluster, cluster_id
 from karmadad.plugins import plugins_for
 from karmadad.query import permissions
-from karmadad.query.permissions import Right
 from karmadad.query.records import read_all
+from karmadad.query.rights import Right, is_allowed
 from karmadad.query.session import Session, Warn, open_session
 from karmadad.runtime.tasks import for_each
 
 CheckResult = Literal["ok", "warning", "failed"]
 
-_REVIEW = Resource("authorization.k8s.io", "v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews", False)
 _REVIEWS_AT_ONCE = 8
 
 
@@ -187,8 +186,7 @@ class _ConfigCheck:
         wanted, refused = list(dict.fromkeys(rights)), set[Right]()
 
         async def ask(right: Right) -> None:
-            review = await client.create(_REVIEW, {"spec": {"resourceAttributes": right.attributes}})
-            if not dig(review, "status", "allowed"):
+            if not await is_allowed(client, right):
                 refused.add(right)
 
         await for_each(wanted, ask, at_once=_REVIEWS_AT_ONCE)

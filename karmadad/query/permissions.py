@@ -1,35 +1,12 @@
 """What the daemon does on the host and on a member, as the access reviews that ask whether it may."""
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 from karmadad.api import admission, names, resources
 from karmadad.api.endpoints import ENDPOINT_SLICE
 from karmadad.api.kinds import READ, declared_kinds
-from karmadad.api.objects import Object, Resource
-
-
-class Right(NamedTuple):
-    """One thing that the daemon must be allowed to do."""
-
-    verb: str
-    group: str
-    resource: str  # with any subresource after a slash
-    namespace: str = ""  # empty for all
-    name: str = ""
-    without_it: str = ""  # what is lost, if the daemon can do without
-
-    @property
-    def attributes(self) -> Object:
-        plural, _, subresource = self.resource.partition("/")
-        address = {"namespace": self.namespace, "name": self.name}
-        return {"verb": self.verb, "group": self.group, "resource": plural, "subresource": subresource, **address}
-
-    @property
-    def subject(self) -> str:
-        plural, slash, subresource = self.resource.partition("/")
-        kind = f"{plural}{self.group and '.'}{self.group}{slash}{subresource}"
-        return " ".join(filter(None, (kind, self.name, self.namespace and f"in {self.namespace}")))
+from karmadad.api.objects import Resource
+from karmadad.query.rights import Right
 
 
 def _rights(

@@ -30,6 +30,7 @@ from karmadad.kube.transport import HttpRequest
 from karmadad.member.identity import WrongCluster, cluster_id
 from karmadad.plugins import Plugins, plugins_for
 from karmadad.query.kinds import Wanted, find_kind
+from karmadad.query.rights import Right, is_allowed
 from karmadad.util.text import suggestion
 
 T = TypeVar("T")
@@ -37,8 +38,6 @@ T = TypeVar("T")
 Warn = Callable[[str], None]
 
 NO_CREDENTIALS = "there are no credentials for it in --config, in a Secret or in a kubeconfig context of its name"
-
-_ACCESS_REVIEW = Resource("authorization.k8s.io", "v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews", False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,9 +100,7 @@ class Session:
     async def may_proxy(self) -> bool:
         """Whether the caller may use the gateway's cluster proxy for every member."""
         if self._may_proxy is None:
-            asked = {"verb": "get", "group": CLUSTER.group, "resource": CLUSTER.plural, "subresource": "proxy"}
-            review = await self.host.create(_ACCESS_REVIEW, {"spec": {"resourceAttributes": asked}})
-            self._may_proxy = bool(review["status"]["allowed"])
+            self._may_proxy = await is_allowed(self.host, Right("get", CLUSTER.group, f"{CLUSTER.plural}/proxy"))
         return self._may_proxy
 
     async def clusters(self, names: Sequence[str] = ()) -> list[Cluster]:

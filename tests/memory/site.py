@@ -19,7 +19,7 @@ class MemorySite:
     def __init__(self, fleet, config_path, monkeypatch, namespaces=()):
         self.allowed, self.site, self._memory = True, None, fleet.memory
 
-        async def is_allowed(_session, _right):
+        async def is_allowed(_client, _right):
             return self.allowed
 
         async def run():

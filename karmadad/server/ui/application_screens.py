@@ -15,10 +15,9 @@ from karmadad.query.diff import compare_copies
 from karmadad.query.health import BoundObject
 from karmadad.query.logs import LogRequest
 from karmadad.query.overview import Application
-from karmadad.query.permissions import Right
 from karmadad.query.policy_rollout import report_rollout
 from karmadad.query.quotas import charge_note
-from karmadad.query.rights import right_to
+from karmadad.query.rights import Right, right_to
 from karmadad.query.running import read_events, read_pods, wanted_for
 from karmadad.query.services import SharedServiceState
 from karmadad.query.stages import RolloutPosition, compared_revisions, read_changes, stage_states

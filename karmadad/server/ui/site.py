@@ -120,7 +120,7 @@ async def open_site(session: Session, namespaces: Sequence[str], plan: LivePlann
     """It shows these namespaces, or all that the user may see. The caches load in the background."""
     fleet = WatchedFleet(session)
     await fleet.prepare(namespaces)
-    site = WebSite(session, fleet, await caller_name(session), plan)
+    site = WebSite(session, fleet, await caller_name(session.host), plan)
 
     async def announce() -> None:
         await fleet.wait_until_loaded()

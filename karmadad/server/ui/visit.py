@@ -9,8 +9,7 @@ from urllib.parse import urlencode
 from karmadad.api.objects import Ref
 from karmadad.errors import KarmadadError
 from karmadad.query.applications import PolicyName
-from karmadad.query.permissions import Right
-from karmadad.query.rights import is_allowed
+from karmadad.query.rights import Right, is_allowed
 from karmadad.query.session import Session
 from karmadad.query.watched_fleet import WatchedFleet
 from karmadad.server.ui.readings import Readings
@@ -93,5 +92,5 @@ class Visit:
 
     async def may(self, right: Right) -> bool:
         """Only decides what is offered. It is the host that refuses an act."""
-        reading = await self.readings.get(right, partial(is_allowed, self.session, right), every=_RIGHTS_INTERVAL)
+        reading = await self.readings.get(right, partial(is_allowed, self.session.host, right), every=_RIGHTS_INTERVAL)
         return bool(reading.value)
