@@ -1,13 +1,11 @@
 """What each FederatedHPA sees and does, from its status on the host."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 from datetime import datetime
 
 from karmadad.api import conditions
 from karmadad.api.federated_hpa import (
     ABLE_TO_SCALE,
-    FEDERATED_HPA,
     SCALING_ACTIVE,
     SCALING_LIMITED,
     FederatedHPA,
@@ -19,9 +17,6 @@ from karmadad.api.federated_hpa import (
 from karmadad.api.meta import Model
 from karmadad.api.objects import Ref
 from karmadad.core.autoscaling.decision import describe
-from karmadad.kube.errors import Forbidden, NotFound
-from karmadad.query import records
-from karmadad.query.session import Session
 
 
 class MetricLevel(Model, frozen=True, kw_only=True):
@@ -62,13 +57,6 @@ class AutoscalerState(Model, frozen=True, kw_only=True):
         return (
             f"FederatedHPA {self.name} keeps it between {self.min_replicas} and {self.max_replicas} replicas: {levels}"
         )
-
-
-async def read_federated_hpas(session: Session, namespace: str = "") -> list[FederatedHPA]:
-    """None on a host that lacks the kind, or for someone who may not list it."""
-    with suppress(Forbidden, NotFound):
-        return await records.read_all(session, FEDERATED_HPA, FederatedHPA, namespace)
-    return []
 
 
 def autoscaler_states(hpas: Iterable[FederatedHPA], target: Ref | None = None) -> list[AutoscalerState]:

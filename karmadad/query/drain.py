@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from karmadad.api import names
 from karmadad.api.binding import Binding, BindingSpec
 from karmadad.api.cluster import Cluster
+from karmadad.api.federated_hpa import FEDERATED_HPA, FederatedHPA
 from karmadad.api.meta import Model, Taint
 from karmadad.api.objects import Object, Ref
 from karmadad.api.work import WORK, Work, unpack
@@ -26,7 +27,6 @@ from karmadad.member.capacity import Capacity
 from karmadad.planner.drain import UNDER_WAY, DrainForecast, ObjectMove, is_concerned
 from karmadad.planner.snapshot import FleetSnapshot
 from karmadad.query import records
-from karmadad.query.autoscalers import read_federated_hpas
 from karmadad.query.liveness import DaemonState, daemon_state, read_activity
 from karmadad.query.session import Session
 from karmadad.runtime.clock import Clock
@@ -129,6 +129,7 @@ class _DrainReader:
         activity, bound = await read_activity(session), await records.read_bindings(session)
         concerned = [each for each in bound if is_concerned(each, self.member, returning=not drained)]
         manifests = await self._manifests(concerned)
+        hpas = await records.read_optional(session, FEDERATED_HPA, FederatedHPA)
         fleet = FleetSnapshot(
             clusters,
             config,
@@ -137,7 +138,7 @@ class _DrainReader:
             selection=session.plugins.selection,
             capacities=await self._measure(list(clusters.values()), concerned),
             versions_of=session.discovery.versions,
-            autoscaled={hpa.target: hpa.metadata.name for hpa in await read_federated_hpas(session)},
+            autoscaled={hpa.target: hpa.metadata.name for hpa in hpas},
         )
         observed = [ObservedCluster(each, 0, activity.paused or is_paused(each)) for each in clusters.values()]
         availability = dict.fromkeys(clusters, _NOT_PROBED) | outages.availabilities(

@@ -7,6 +7,7 @@ from karmadad.api.objects import Ref, Resource
 from karmadad.api.work import WORK, Work
 from karmadad.core import bindings, works
 from karmadad.kube.client import Client
+from karmadad.kube.errors import Forbidden, NotFound
 from karmadad.query.session import Session
 
 
@@ -21,6 +22,14 @@ async def read_all(
         except InvalidObject as error:
             session.warn(str(error))
     return models
+
+
+async def read_optional(session: Session, resource: Resource, model: type[M], namespace: str = "") -> list[M]:
+    """Like `read_all`, but empty if the host lacks the kind or the caller may not list it."""
+    try:
+        return await read_all(session, resource, model, namespace)
+    except (Forbidden, NotFound):
+        return []
 
 
 async def read_bindings(session: Session, labels: str = "") -> list[Binding]:

@@ -30,6 +30,10 @@ class PendingChange(Model, frozen=True, kw_only=True):
     action: ResumeAction
     detail: str  # the fields that change, never their values, or what the change waits for
 
+    @property
+    def loses_something(self) -> bool:
+        return self.action in (ResumeAction.DELETE, ResumeAction.REVERT)
+
 
 class ResumePreview(Model, frozen=True, kw_only=True):
     """All that waits, with deletions first."""
@@ -40,8 +44,7 @@ class ResumePreview(Model, frozen=True, kw_only=True):
 
     @property
     def may_lose_something(self) -> bool:
-        grave = (ResumeAction.DELETE, ResumeAction.REVERT)
-        return bool(self.unchecked) or any(change.action in grave for change in self.changes)
+        return bool(self.unchecked) or any(change.loses_something for change in self.changes)
 
 
 async def preview_resume(session: Session, members: Sequence[str] = ()) -> ResumePreview:

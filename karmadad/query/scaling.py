@@ -1,7 +1,6 @@
 """The objects on the host that scale workloads or limit them, as a part of the reports of `status` and `why`."""
 
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple, Self
 
 from karmadad.api.binding import Binding
@@ -11,7 +10,6 @@ from karmadad.api.meta import Model
 from karmadad.api.objects import Ref, Resource
 from karmadad.api.quota import FEDERATED_RESOURCE_QUOTA, FederatedResourceQuota
 from karmadad.core.member_autoscaling import follows_members, scaling_of
-from karmadad.kube.errors import Forbidden, NotFound
 from karmadad.query import records
 from karmadad.query.autoscalers import AutoscalerState, autoscaler_states
 from karmadad.query.quotas import QuotaState, charge_note, quota_states
@@ -45,10 +43,9 @@ async def read_scaling(
     session: Session, namespace: str, bound: Sequence[Binding], target: Ref | None = None
 ) -> ScalingStates:
     """A kind that the host lacks, or that the caller may not list, is left out."""
-    objects: list[list[Model]] = [[] for _ in SCALING_KINDS]
-    for found, (resource, model) in zip(objects, SCALING_KINDS, strict=True):
-        with suppress(Forbidden, NotFound):
-            found += [] if target and not namespace else await records.read_all(session, resource, model, namespace)
+    if target and not namespace:
+        return ScalingStates([], [], [])
+    objects = [await records.read_optional(session, kind, model, namespace) for kind, model in SCALING_KINDS]
     return ScalingStates.of(objects, bound, target)
 
 

@@ -1,18 +1,16 @@
 """Who provides and who consumes each shared Service, from the statuses on the host."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import Literal
 
 from karmadad.api import conditions, services
 from karmadad.api.endpoints import DERIVED_PREFIX
 from karmadad.api.ingress import MULTI_CLUSTER_INGRESS, MultiClusterIngress
-from karmadad.api.meta import M, Model
+from karmadad.api.meta import Model
 from karmadad.api.objects import Ref, Resource
 from karmadad.api.resources import SERVICE
 from karmadad.api.services import MultiClusterService, ServiceImport, ServiceMember
 from karmadad.core.services.status import describe
-from karmadad.kube.errors import Forbidden, NotFound
 from karmadad.query import records
 from karmadad.query.session import Session
 
@@ -59,14 +57,12 @@ async def read_shared_services(
     if about and about.group_kind not in _CONCERNED:
         return []
     scope = about.namespace if about else namespace
-    found = [each for kind, model in SHARING_KINDS.items() for each in await _read(session, kind, model, scope)]
+    found = [
+        each
+        for kind, model in SHARING_KINDS.items()
+        for each in await records.read_optional(session, kind, model, scope)
+    ]
     return shared_service_states(found, about)
-
-
-async def _read(session: Session, kind: Resource, model: type[M], namespace: str) -> list[M]:
-    with suppress(Forbidden, NotFound):
-        return await records.read_all(session, kind, model, namespace)
-    return []
 
 
 def shared_service_states(

@@ -11,7 +11,6 @@ from karmadad.cli.common.output import Cell, Coloured, print_line, print_table, 
 from karmadad.core.resumption import ResumeAction
 from karmadad.query.resumption import PendingChange, ResumePreview, preview_resume
 
-_GRAVE = (ResumeAction.DELETE, ResumeAction.REVERT)
 _LISTED = 50  # of the other changes; every deletion and reversion is listed
 
 
@@ -31,7 +30,7 @@ def is_terminal() -> bool:
 
 def _print(preview: ResumePreview) -> None:
     if changes := preview.changes:
-        shown = changes[: sum(each.action in _GRAVE for each in changes) + _LISTED]
+        shown = changes[: sum(each.loses_something for each in changes) + _LISTED]
         print_table(["ACTION", "CLUSTER", "NAMESPACE", "NAME", "DETAIL"], map(_row, shown), err=True)
         if len(shown) < len(changes):
             print_line(f"and {len(changes) - len(shown)} more, which `karmadad diff -A` lists", err=True)
@@ -44,5 +43,5 @@ def _print(preview: ResumePreview) -> None:
 
 
 def _row(change: PendingChange) -> list[Cell]:
-    action = Coloured(change.action, "red") if change.action in _GRAVE else str(change.action)
+    action = Coloured(change.action, "red") if change.loses_something else str(change.action)
     return [action, change.cluster, change.namespace, f"{change.kind.lower()}/{change.name}", change.detail]
