@@ -37,6 +37,12 @@ def status_of(error: ApiError) -> Object:
     return {**status, "reason": error.reason, "message": error.message, "details": error.details}
 
 
+def warning_header(text: str) -> str:
+    """The value of a Warning header, which kubectl prints."""
+    plain = one_line(text, 400).encode("ascii", "replace").decode()
+    return '299 - "{}"'.format(plain.replace("\\", "\\\\").replace('"', '\\"'))
+
+
 class Call:
     """A request, who makes it, and what has been done about it so far."""
 
@@ -89,9 +95,8 @@ class Call:
             raise refusal(400, "the request's body is malformed") from None
 
     def warn(self, text: str) -> None:
-        """Adds a Warning header, which kubectl prints. It must come before the reply begins."""
-        text = one_line(text, 400).encode("ascii", "replace").decode()
-        header = '299 - "{}"'.format(text.replace("\\", "\\\\").replace('"', '\\"'))
+        """Adds a Warning header. It must come before the reply begins."""
+        header = warning_header(text)
         if header not in self.warnings and len(self.warnings) < MAX_WARNINGS:
             self.warnings.append(header)
 

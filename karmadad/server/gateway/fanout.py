@@ -22,13 +22,13 @@ from karmadad.core.matching.label_query import label_query, parse_label_query
 from karmadad.core.matching.selectors import label_meets
 from karmadad.errors import KarmadadError
 from karmadad.kube import wire
-from karmadad.kube.errors import ApiError, KubeError, NotFound, Unreachable, one_line
+from karmadad.kube.errors import ApiError, KubeError, NotFound, Unreachable
 from karmadad.server.gateway.answers import BadAnswer, check_size
+from karmadad.server.gateway.call import JSON, warning_header
 
 PATIENCE = 10.0  # seconds for which a member may be silent before a read goes on without it
 MAX_WARNINGS = 10
 HOST = ""  # the name for the host, when it is read beside the members. Its objects get no annotation.
-JSON = "application/json"
 GONE = "it is no longer part of this list"
 
 
@@ -254,8 +254,7 @@ def describe(cluster: str) -> str:
 
 def json_headers(texts: Sequence[str]) -> CIMultiDict[str]:
     """The headers of a JSON reply with these warnings."""
-    quoted = (one_line(text, 300).replace("\\", "\\\\").replace('"', '\\"') for text in texts)
-    return CIMultiDict([("Content-Type", JSON), *(("Warning", f'299 - "{text}"') for text in quoted)])
+    return CIMultiDict([("Content-Type", JSON), *(("Warning", warning_header(text)) for text in texts)])
 
 
 def whole_number(query: Mapping[str, str], key: str) -> int:

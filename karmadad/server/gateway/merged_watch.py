@@ -19,6 +19,7 @@ from karmadad.kube import wire
 from karmadad.kube.errors import ApiError, Gone, KubeError, Unreachable, error_from_status
 from karmadad.runtime.tasks import Tasks, beside
 from karmadad.server.gateway.answers import check_size, columns_of, reading_an_answer, token_of, version_of
+from karmadad.server.gateway.call import status_of
 from karmadad.server.gateway.fanout import GONE, PATIENCE, FanOut, Reader, RollCall, describe, is_set, whole_number
 
 RECHECK = 2.0  # seconds between looks at who the members are, and between tries of one that has failed
@@ -210,9 +211,8 @@ class MergedWatch:
         """A client expects to hear in the stream that its version has expired, and of anything once that has begun."""
         if not isinstance(error, ApiError) or (self._response is None and not isinstance(error, Gone)):
             raise error
-        status = {"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Failure"}
         with suppress(ConnectionError):
-            await self._write("ERROR", {**status, "reason": error.reason, "message": error.message, "code": error.code})
+            await self._write("ERROR", status_of(error))
 
 
 def _lost(cluster: str, why: str) -> Gone:

@@ -7,6 +7,7 @@ from aiohttp import web
 
 from karmadad.api.objects import Resource
 from karmadad.api.resources import NODE
+from karmadad.core.gateway.discovery import NODE_METRICS
 from karmadad.core.gateway.requests import Attributes
 from karmadad.kube import wire
 from karmadad.server.gateway.call import Call, Route, refusal
@@ -14,8 +15,6 @@ from karmadad.server.gateway.fanout import Reader
 from karmadad.server.gateway.karmada.inner import check_scope, serve_merged, take_member
 from karmadad.server.gateway.merged import MergedView
 from karmadad.server.gateway.upstreams import MemberUpstreams
-
-NODE_METRICS = Resource("metrics.k8s.io", "v1beta1", "NodeMetrics", "nodes", namespaced=False)
 
 
 @dataclass
