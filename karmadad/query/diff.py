@@ -14,7 +14,7 @@ from karmadad.api.interpreter import INTERPRETER_CUSTOMIZATION, INTERPRETER_WEBH
 from karmadad.api.meta import Model
 from karmadad.api.objects import Object, Ref, Resource, annotations_of, with_value, without
 from karmadad.api.resources import CRD, SERVICE
-from karmadad.api.work import ManifestStatus, Work, unpack
+from karmadad.api.work import Work, unpack
 from karmadad.core import bindings, works
 from karmadad.core.apply import drift, managers, ownership
 from karmadad.core.apply.replacement import divergence
@@ -128,7 +128,8 @@ async def compare_copy(
     if expected.binding and lacks(expected.binding, expected.cluster) and not (live and ownership.is_managed(live)):
         return result(same=True, state="InSync", message=LACKING_REASON)
     if resource is None or live is None:
-        if work and any(each.reason == CLEANED_UP for each in work.status.manifest_statuses if _is(each, expected)):
+        reports = work.status.manifest_statuses if work else ()
+        if any(each.reason == CLEANED_UP and works.ref_of(each) == expected.ref for each in reports):
             return result(same=True, state="InSync", message="it has finished, and the member has cleaned it up")
         return result(same=False, state="Missing", message="the member does not have it")
     if work is None or packed is None:
@@ -153,10 +154,6 @@ async def compare_copy(
     version = "a newer" if older else "another"
     message = "it was changed on the member" if current else f"the member has {version} version of the Work"
     return result(same=False, state="Different", message=message, changes=found, older=older)
-
-
-def _is(report: ManifestStatus, expected: ExpectedCopy) -> bool:
-    return works.ref_of(report) == expected.ref
 
 
 def _is_older(work: Work, manifest: Object, live: Object) -> bool:

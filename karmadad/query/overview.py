@@ -134,16 +134,18 @@ class FleetOverview:
         yield from (_problem_of(each, None) for ref, each in self.objects.items() if loose and ref[1:] in loose)
         for hpa in self.autoscalers:
             where = hpa.namespace, hpa.name, "FederatedHPA"
-            yield from (_beside(Grade.UNKNOWN, *where, cause, hpa.target) for cause in hpa.problems[:1])
+            yield from (_other_problem(Grade.UNKNOWN, *where, cause, hpa.target) for cause in hpa.problems[:1])
         for cron in self.schedules:
             where = cron.namespace, cron.name, "CronFederatedHPA"
-            yield from (_beside(Grade.UNKNOWN, *where, cause, self.scaled_by(cron)) for cause in cron.problems[:1])
+            yield from (
+                _other_problem(Grade.UNKNOWN, *where, cause, self.scaled_by(cron)) for cause in cron.problems[:1]
+            )
         for quota in self.quotas:
             where = quota.namespace, quota.name, "FederatedResourceQuota"
-            yield from (_beside(Grade.FAILING, *where, cause) for cause in quota.problems[:1])
+            yield from (_other_problem(Grade.FAILING, *where, cause) for cause in quota.problems[:1])
         for service in self.services:
             where = service.namespace, service.name, service.kind
-            yield from (_beside(Grade.FAILING, *where, cause) for cause in service.problems[:1])
+            yield from (_other_problem(Grade.FAILING, *where, cause) for cause in service.problems[:1])
 
     def _worst_of(self, application: Application) -> FleetProblem:
         name, worst = application.name, application.in_order()[0]
@@ -162,7 +164,9 @@ def _idle(name: PolicyName) -> ApplicationState:
     )
 
 
-def _beside(grade: Grade, namespace: str, name: str, kind: str, cause: str, ref: Ref | None = None) -> FleetProblem:
+def _other_problem(
+    grade: Grade, namespace: str, name: str, kind: str, cause: str, ref: Ref | None = None
+) -> FleetProblem:
     """A problem of something that has no binding, and acts on the template `ref` or on its namespace."""
     return FleetProblem(grade, "other", f"{namespace}/{name}", kind, cause, ref=ref, namespace=namespace)
 

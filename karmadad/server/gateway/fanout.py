@@ -26,7 +26,7 @@ from karmadad.kube.errors import ApiError, KubeError, NotFound, Unreachable
 from karmadad.server.gateway.answers import BadAnswer, check_size
 from karmadad.server.gateway.call import JSON, warning_header
 
-PATIENCE = 10.0  # seconds for which a member may be silent before a read goes on without it
+SILENCE_TIMEOUT = 10.0  # seconds for which a member may be silent before a read goes on without it
 MAX_WARNINGS = 10
 HOST = ""  # the name for the host, when it is read beside the members. Its objects get no annotation.
 GONE = "it is no longer part of this list"
@@ -173,15 +173,15 @@ class FanOut:
         name: str = "",
     ) -> None:
         """Hands over the reply in chunks, with a turn of the event loop after each."""
-        with anyio.move_on_after(PATIENCE) as silence:
+        with anyio.move_on_after(SILENCE_TIMEOUT) as silence:
             async with self.open(member, params, name) as body:
                 while chunk := await body.read():
                     silence.deadline = math.inf
                     await consume(chunk)
                     await anyio.lowlevel.checkpoint()
-                    silence.deadline = anyio.current_time() + PATIENCE
+                    silence.deadline = anyio.current_time() + SILENCE_TIMEOUT
                 return
-        raise Unreachable(f"it was silent for {PATIENCE:g}s")
+        raise Unreachable(f"it was silent for {SILENCE_TIMEOUT:g}s")
 
     async def read_object(self, member: Reader | str, params: Mapping[str, str], name: str = "") -> Object:
         data = bytearray()
@@ -219,14 +219,14 @@ class FanOut:
         return web.StreamResponse(headers=json_headers(self.warnings()))
 
 
-class RollCall:
-    """Waits until each of some members has been ticked off."""
+class WaitGroup:
+    """Waits until each of some members is done."""
 
     def __init__(self, clusters: Iterable[str]) -> None:
         self._missing = set(clusters)
         self._complete = anyio.Event()
 
-    def tick(self, cluster: str) -> None:
+    def done(self, cluster: str) -> None:
         self._missing.discard(cluster)
         if not self._missing:
             self._complete.set()

@@ -15,7 +15,7 @@ from karmadad.kube import wire
 from karmadad.kube.errors import ApiError, Gone, KubeError
 from karmadad.runtime.tasks import for_each
 from karmadad.server.gateway.answers import check_size, columns_of, reading_an_answer, token_of, version_of
-from karmadad.server.gateway.fanout import GONE, FanOut, RollCall, describe, whole_number
+from karmadad.server.gateway.fanout import GONE, FanOut, WaitGroup, describe, whole_number
 
 MAX_PAGE = 1000  # items. A page is held in memory, and a server may always send fewer than were asked for.
 MAX_HELD = 2 << 20  # bytes. A longer unpaged list is passed on as it arrives, so its members are interleaved.
@@ -53,7 +53,7 @@ class MergedList:
         self._separator = b""
         # For a list that is passed on as it arrives. Warnings are headers, so every member must have been heard first.
         self._room: float = float("inf")
-        self._heard = RollCall(self._members)
+        self._heard = WaitGroup(self._members)
         self._writing = anyio.Lock()
 
     async def serve(self) -> web.StreamResponse:
@@ -132,7 +132,7 @@ class MergedList:
                 self._room -= added
 
         async def consume(chunk: bytes) -> None:
-            self._heard.tick(cluster)
+            self._heard.done(cluster)
             await keep(part.splitter.feed(chunk))
             check_size(part.held + part.splitter.held)
             if self._room < 0 and part.batches:
@@ -151,7 +151,7 @@ class MergedList:
                     transport.abort()
                 raise ConnectionAbortedError(f"{cluster} failed in the middle of a list: {error}") from None
             self._fan.failed(cluster, error)
-        self._heard.tick(cluster)
+        self._heard.done(cluster)
 
     async def _send(self, part: _Part) -> None:
         async with self._writing:

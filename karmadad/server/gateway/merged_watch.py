@@ -20,7 +20,16 @@ from karmadad.kube.errors import ApiError, Gone, KubeError, Unreachable, error_f
 from karmadad.runtime.tasks import Tasks, beside
 from karmadad.server.gateway.answers import check_size, columns_of, reading_an_answer, token_of, version_of
 from karmadad.server.gateway.call import status_of
-from karmadad.server.gateway.fanout import GONE, PATIENCE, FanOut, Reader, RollCall, describe, is_set, whole_number
+from karmadad.server.gateway.fanout import (
+    GONE,
+    SILENCE_TIMEOUT,
+    FanOut,
+    Reader,
+    WaitGroup,
+    describe,
+    is_set,
+    whole_number,
+)
 
 RECHECK = 2.0  # seconds between looks at who the members are, and between tries of one that has failed
 PAGE = 100  # a page is decoded in one step, which this keeps to a few milliseconds
@@ -45,7 +54,7 @@ class MergedWatch:
         self._columns: dict[str, list[Object]] = {}  # by member. A server sends them only with its first event.
         self._shown_columns: list[Object] | None = None
         self._types = {"apiVersion": fan.collection.resource.api_version, "kind": fan.collection.resource.kind}
-        self._heard, self._listed = RollCall(self._members), RollCall(self._members)
+        self._heard, self._listed = WaitGroup(self._members), WaitGroup(self._members)
         self._response: web.StreamResponse | None = None
         self._begun = anyio.Event()
         self._writing = anyio.Lock()
@@ -92,10 +101,10 @@ class MergedWatch:
                 with reading_an_answer():
                     if cluster not in self._versions:
                         await self._list(cluster)
-                    self._listed.tick(cluster)
+                    self._listed.done(cluster)
                     await self._watch(cluster)
             except KubeError as error:
-                had_worked = cluster in self._versions and anyio.current_time() - began > PATIENCE + RECHECK
+                had_worked = cluster in self._versions and anyio.current_time() - began > SILENCE_TIMEOUT + RECHECK
                 if isinstance(error, ApiError) or not had_worked:  # a connection that was merely cut is opened again
                     self._drop(cluster, error)
             await anyio.sleep_until(began + RECHECK)
@@ -106,8 +115,8 @@ class MergedWatch:
         if cluster in self._announced:
             raise _lost(cluster, "it cannot be watched")
         self._versions.pop(cluster, None)
-        self._heard.tick(cluster)
-        self._listed.tick(cluster)
+        self._heard.done(cluster)
+        self._listed.done(cluster)
 
     async def _list(self, cluster: str) -> None:
         params = {"limit": str(PAGE)}
@@ -117,7 +126,7 @@ class MergedWatch:
             if not version:
                 raise ApiError(400, "BadRequest", f"{self._fan.collection.resource.plural} cannot be watched")
             self._fan.failures.pop(cluster, None)
-            self._heard.tick(cluster)
+            self._heard.done(cluster)
             objects = self._objects(page)
             for obj in objects:
                 # Only the last names the member, or a client that resumes from the middle would never get the rest.
@@ -137,10 +146,10 @@ class MergedWatch:
     async def _watch(self, cluster: str) -> None:
         params = {"watch": "true", "allowWatchBookmarks": "true", "resourceVersion": self._versions[cluster]}
         pending = bytearray()
-        with anyio.move_on_after(PATIENCE) as silence:
+        with anyio.move_on_after(SILENCE_TIMEOUT) as silence:
             async with self._fan.open(self._members.get(cluster, GONE), params) as body:
                 silence.deadline = math.inf
-                self._heard.tick(cluster)
+                self._heard.done(cluster)
                 while chunk := await body.read():
                     pending += chunk
                     check_size(len(pending))
@@ -149,7 +158,7 @@ class MergedWatch:
                         for line in filter(None, lines):
                             await self._observe(cluster, wire.decode(bytes(line), cluster))
                 return
-        raise Unreachable(f"{cluster} did not answer in {PATIENCE:g}s")
+        raise Unreachable(f"{cluster} did not answer in {SILENCE_TIMEOUT:g}s")
 
     async def _observe(self, cluster: str, event: Object) -> None:
         kind, obj = event.get("type", ""), event.get("object") or {}

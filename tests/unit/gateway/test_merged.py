@@ -256,7 +256,7 @@ async def test_a_silent_member_is_not_waited_for(client, members, monkeypatch):
     async def silence(*_):
         yield await anyio.sleep_forever()
 
-    monkeypatch.setattr(fanout, "PATIENCE", 0.2)
+    monkeypatch.setattr(fanout, "SILENCE_TIMEOUT", 0.2)
     members["b"]._answer = silence
     assert "cluster b is left out" in (await client.get("/")).headers["Warning"]
 

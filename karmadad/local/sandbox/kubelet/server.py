@@ -93,7 +93,7 @@ class KubeletRoutes:
 
     async def _attach(self, request: web.Request) -> web.StreamResponse:
         container = await self._running_container(request)
-        return await serve_command(request, partial(_attend, container, request.query.get("input") == "1"))
+        return await serve_command(request, partial(_attach_to, container, request.query.get("input") == "1"))
 
     async def _port_forward(self, request: web.Request) -> web.StreamResponse:
         return await serve_ports(request, await self._running_container(request))
@@ -136,7 +136,7 @@ async def _execute(container: SimulatedContainer, argv: list[str], stdio: Stdio)
     return code
 
 
-async def _attend(container: SimulatedContainer, has_input: bool, stdio: Stdio) -> int:
+async def _attach_to(container: SimulatedContainer, has_input: bool, stdio: Stdio) -> int:
     """The container's process acts like `cat`: what it is sent goes into its log. The end of the input detaches."""
     if not has_input:
         async for lines in container.follow():
