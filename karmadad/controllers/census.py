@@ -9,7 +9,8 @@ from karmadad.controllers.caches.policy_rollouts import PolicyRollouts
 from karmadad.controllers.quota.book import Quotas
 from karmadad.core import census
 from karmadad.core.rollout.progress import read_own_progress
-from karmadad.runtime.metrics import Counts, Metrics
+from karmadad.runtime.metric_registry import Counts
+from karmadad.runtime.metrics import Metrics
 
 _SLICE = 500  # bindings and copies that are looked at between two turns of the event loop
 

@@ -1,4 +1,4 @@
-"""Every metric that karmadad serves, in a registry of its own.
+"""Every metric that karmadad serves.
 
 Where Karmada or client-go has the metric, its name, labels and buckets are theirs, so existing dashboards work.
 No label names a workload.
@@ -6,24 +6,17 @@ No label names a workload.
 
 import platform
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from importlib import metadata
 from time import monotonic
-from types import SimpleNamespace
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 from weakref import WeakValueDictionary
 
-from anyio.lowlevel import checkpoint
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, ProcessCollector, generate_latest
-from prometheus_client.metrics import MetricWrapperBase
-from prometheus_client.metrics_core import GaugeMetricFamily
+from prometheus_client import Counter, Gauge, Histogram
 
-M = TypeVar("M", bound=MetricWrapperBase)
-Counts = Mapping[str, Mapping[tuple[str, ...], float]]  # by gauge, then by the values of its labels
-
-CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+from karmadad.runtime.metric_registry import MetricRegistry
 
 _MEMBER = "member_cluster"
 # Karmada's counters that lack the `_total` which prometheus_client insists on adding.
@@ -117,17 +110,13 @@ class ServiceMeters(NamedTuple):
     members: Gauge
 
 
-class Metrics:
+class Metrics(MetricRegistry):
     """An attribute is named after its metric, less any `karmada_` or `karmadad_` prefix, `_total` and `_seconds`."""
 
     def __init__(self) -> None:
-        # Yields the counts so far after each slice of its work, so that a scrape can let other tasks run.
-        self.census: Callable[[], Iterator[Counts]] = lambda: iter(())
-        self._registry = CollectorRegistry()
-        self._labels: dict[MetricWrapperBase, Sequence[str]] = {}
+        super().__init__(_CENSUS, _BARE_COUNTERS)
         self._queues: WeakValueDictionary[str, Queue] = WeakValueDictionary()
         self._queue_names: set[str] = set()
-        ProcessCollector(registry=self._registry)
         self._define_members()
         self._define_propagation()
         self._define_scheduling()
@@ -321,34 +310,7 @@ class Metrics:
         self._drop(_MEMBER, name)
         self._drop("cluster", name)
 
-    def collect(self) -> Iterator[Metric]:
-        """The current values. This makes the object a collector, which a caller can add to its own registry."""
-        *_, counts = {}, *self.census()
-        return self._families(counts)
-
-    def render(self) -> bytes:
-        """The current values in Prometheus's text format."""
-        return _as_text(self.collect())
-
-    async def scrape(self) -> bytes:
-        """As `render`, but other tasks get their turns while the workloads are counted."""
-        counts: Counts = {}
-        for counts in self.census():  # noqa: B007 - the last is the whole
-            await checkpoint()
-        return _as_text(self._families(counts))
-
-    def _families(self, counts: Counts) -> Iterator[Metric]:
-        self._read_queues()
-        for family in self._registry.collect():
-            family.samples = [sample for sample in family.samples if sample.name != f"{family.name}_created"]
-            yield family
-        for name, (text, *labels) in _CENSUS.items():
-            gauge = GaugeMetricFamily(name, text, labels=labels)
-            for values, count in counts[name].items() if name in counts else ():
-                gauge.add_metric(values, count)
-            yield gauge
-
-    def _read_queues(self) -> None:
+    def _before_collection(self) -> None:
         queues = dict(self._queues)
         for name in self._queue_names - queues.keys():
             self._drop("name", name)
@@ -358,26 +320,6 @@ class Metrics:
             self.workqueue_depth.labels(name).set(len(queue))
             self.workqueue_unfinished_work.labels(name).set(sum(running))
             self.workqueue_longest_running_processor.labels(name).set(max(running, default=0))
-
-    def _drop(self, label: str, value: str) -> None:
-        for metric, labels in self._labels.items():
-            if label in labels:
-                series = (sample.labels for family in metric.collect() for sample in family.samples)
-                for values in {tuple(found[name] for name in labels) for found in series if found[label] == value}:
-                    metric.remove(*values)
-
-    def _counter(self, name: str, text: str, *labels: str) -> Counter:
-        return self._keep(Counter(name, text, labels, registry=self._registry), labels)
-
-    def _gauge(self, name: str, text: str, *labels: str) -> Gauge:
-        return self._keep(Gauge(name, text, labels, registry=self._registry), labels)
-
-    def _histogram(self, name: str, text: str, buckets: Sequence[float], *labels: str) -> Histogram:
-        return self._keep(Histogram(name, text, labels, registry=self._registry, buckets=buckets), labels)
-
-    def _keep(self, metric: M, labels: Sequence[str]) -> M:
-        self._labels[metric] = labels
-        return metric
 
 
 @contextmanager
@@ -389,13 +331,6 @@ def timed(histogram: Histogram) -> Iterator[None]:
         result = "success"
     finally:
         histogram.labels(result).observe(monotonic() - began)
-
-
-def _as_text(families: Iterator[Metric]) -> bytes:
-    text = generate_latest(SimpleNamespace(collect=lambda: families))
-    for name in _BARE_COUNTERS:
-        text = text.replace(name + b"_total", name)
-    return text
 
 
 def _version() -> str:

@@ -7,7 +7,8 @@ from contextlib import asynccontextmanager
 import anyio
 from aiohttp import web
 
-from karmadad.runtime.metrics import CONTENT_TYPE, Metrics
+from karmadad.runtime.metric_registry import CONTENT_TYPE
+from karmadad.runtime.metrics import Metrics
 from karmadad.runtime.settings import Address, ListenError
 
 
