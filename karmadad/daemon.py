@@ -20,7 +20,7 @@ from karmadad.controllers.caches.templates import Templates
 from karmadad.controllers.host import HostApi
 from karmadad.controllers.propagation.controller import PropagationController
 from karmadad.controllers.tracker import CopyTracker
-from karmadad.errors import KarmadadError
+from karmadad.errors import KarmadadError, require_type
 from karmadad.events import ON_ITS_WAY, Event, Subscribers, is_ready, problems, shares
 from karmadad.kube.errors import InvalidName, KubeError
 from karmadad.kube.watch import ordinal
@@ -67,10 +67,12 @@ class Daemon(Service, Operations):
 
     def add_member(self, member: Member) -> None:
         """Adds a member to those of the config, in place of any of the same name."""
+        require_type("the member", member, Member, "a Member")
         self.set_members([*self._members_but(member.name), member])
 
     async def remove_member(self, name: str) -> None:
         """Unjoins a member, and returns once it has left. Its share moves to the others, and its objects stay."""
+        require_type("the member", name, str, "its name")
         host = self._get(HostApi)
         cluster = await host.client.find(CLUSTER, "", name)
         if cluster is None and all(member.name != name for member in self._members):
@@ -87,6 +89,9 @@ class Daemon(Service, Operations):
 
         A namespaced kind needs its namespace. As with kubectl, any other kind ignores it.
         """
+        for what, text in {"api_version": api_version, "kind": kind, "name": name, "namespace": namespace}.items():
+            require_type(what, text, str, "text")
+        require_type("timeout", timeout, int | float | None, "a number of seconds")
         key = Ref(group_of(api_version), kind, namespace, name)
         with anyio.move_on_after(timeout):
             key, version = await self._find_on_host(api_version, key)

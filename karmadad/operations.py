@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any, overload
 
+from karmadad.errors import require_type
 from karmadad.kube.models import KubernetesModel, RefOrObject
 
 if TYPE_CHECKING:
@@ -84,6 +85,7 @@ class Operations(ABC):
         """The member keeps what it runs, and gets nothing new."""
         from karmadad.actions.members import cordoned, edit_taints
 
+        _require_names(member)
         async with self._session() as session:
             async for _ in edit_taints(session, [member], cordoned):
                 pass
@@ -91,6 +93,7 @@ class Operations(ABC):
     async def uncordon(self, member: str) -> None:
         from karmadad.actions.members import edit_taints, uncordoned
 
+        _require_names(member)
         async with self._session() as session:
             async for _ in edit_taints(session, [member], uncordoned):
                 pass
@@ -99,6 +102,8 @@ class Operations(ABC):
         """Moves the member's workloads off it. Returns how far that has got after at most `wait` seconds."""
         from karmadad.actions.drain import drain_member
 
+        _require_names(member)
+        require_type("wait", wait, int | float, "a number of seconds")
         async with self._session() as session:
             return await _followed(session, await drain_member(session, member, move_stateful=move_stateful), wait)
 
@@ -106,6 +111,8 @@ class Operations(ABC):
         """Brings back what a drain has moved."""
         from karmadad.actions.drain import undrain_member
 
+        _require_names(member)
+        require_type("wait", wait, int | float, "a number of seconds")
         async with self._session() as session:
             return await _followed(session, await undrain_member(session, member), wait)
 
@@ -120,6 +127,7 @@ class Operations(ABC):
         """Lets the rollout of a template or a policy past the stage that waits, or past the named one."""
         from karmadad.actions.rollout import steer_rollout
 
+        require_type("stage", stage, str, "its name")
         async with self._session() as session:
             wanted, namespace = await _named(session, ref)
             await steer_rollout(session, wanted, "approve", namespace=namespace, stage=stage)
@@ -128,6 +136,7 @@ class Operations(ABC):
         """Takes the rollout of a template or a policy back. Only a policy has numbered revisions."""
         from karmadad.actions.rollout import steer_rollout
 
+        require_type("to_revision", to_revision, int | None, "its number")
         async with self._session() as session:
             wanted, namespace = await _named(session, ref)
             await steer_rollout(session, wanted, "undo", namespace=namespace, to_revision=to_revision)
@@ -135,9 +144,15 @@ class Operations(ABC):
     async def _set_paused(self, members: Sequence[str], *, paused: bool) -> None:
         from karmadad.actions.members import set_paused
 
+        _require_names(*members)
         async with self._session() as session:
             async for _ in set_paused(session, members, paused=paused):
                 pass
+
+
+def _require_names(*members: str) -> None:
+    for member in members:
+        require_type("the member", member, str, "its name")
 
 
 async def _named(session: Session, ref: RefOrObject) -> tuple[Wanted, str]:

@@ -4,7 +4,7 @@ import asyncio
 import gc
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from types import TracebackType
@@ -20,7 +20,7 @@ from karmadad.controllers import registry
 from karmadad.controllers.caches.clusters import Clusters
 from karmadad.controllers.members.running import Members
 from karmadad.controllers.role import Role
-from karmadad.errors import KarmadadError
+from karmadad.errors import KarmadadError, require_type
 from karmadad.kube.client import Client
 from karmadad.kube.credentials import Credentials
 from karmadad.kube.election import Election
@@ -49,8 +49,8 @@ class Service(ABC):
     def __init__(
         self, config: Config, plugins: Plugins | None = None, *, environment: Environment | None = None
     ) -> None:
-        if not isinstance(config, Config):
-            raise KarmadadError(f"the config is of type {type(config).__name__}; give a Config, as from Config.load")
+        require_type("the config", config, Config, "a Config, as from Config.load")
+        require_type("plugins", plugins, Plugins | None, "a Plugins")
         if config.host is None:
             raise ConfigError("is needed, to say which API server holds the templates and policies", "host")
         self.config = config
@@ -127,7 +127,11 @@ class Service(ABC):
 
     def set_members(self, members: Sequence[Member]) -> None:
         """Replaces the config's member list. One that is left out is cordoned and held; its workloads stay."""
-        self._members = list(members)
+        require_type("members", members, Iterable, "a list")
+        listed = list(members)
+        for member in listed:
+            require_type("a member", member, Member, "a Member")
+        self._members = listed
         if self._manager:
             self._manager.get(Clusters).set_listed(self._members)
 

@@ -7,7 +7,7 @@ import anyio
 import orjson
 
 from karmadad.api.objects import Object, Ref, Resource, dig, with_value, without
-from karmadad.errors import KarmadadError
+from karmadad.errors import KarmadadError, require_type
 from karmadad.kube import wire
 from karmadad.kube.errors import ApiError
 from karmadad.kube.models import KubernetesModel, RefOrObject, is_model, to_json
@@ -59,6 +59,8 @@ async def locate(session: Session, wanted: RefOrObject) -> tuple[Resource, Ref]:
         obj = _as_object(wanted, "the object")
         resource = await _resource_of(session, obj)
         return resource, _in_scope(session, resource, Ref.of(obj))
+    for field, value in wanted._asdict().items():
+        require_type(f"the Ref's {field}", value, str, "text")
     await session.discovery.refresh()
     for served in session.discovery.served():
         if served.resource.group_kind == wanted.group_kind:

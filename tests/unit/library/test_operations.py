@@ -153,3 +153,25 @@ def test_bad_input_gets_a_clear_error_and_writes_nothing(fleet, run):
     run(main)
     with pytest.raises(karmadad.KarmadadError, match="not running"):
         fleet.memory.call(karmadad.Daemon(fleet.memory.config()).status)
+
+
+def test_an_argument_of_the_wrong_type_gets_a_clear_error_and_changes_nothing(fleet, run):
+    async def main(daemon):
+        for call, problem in (
+            (lambda: daemon.cordon(None), "the member is of type NoneType; give its name"),
+            (lambda: daemon.pause(["member1"]), "the member is of type list"),
+            (lambda: daemon.drain("member1", wait="1m"), "wait is of type str; give a number of seconds"),
+            (lambda: daemon.remove_member(None), "the member is of type NoneType"),
+            (lambda: daemon.add_member("member3"), "the member is of type str; give a Member"),
+            (lambda: daemon.set_members(["member1"]), "a member is of type str"),
+            (lambda: daemon.why(WEB._replace(name=None)), "the Ref's name is of type NoneType"),
+            (lambda: daemon.undo(WEB, to_revision="2"), "to_revision is of type str"),
+            (lambda: daemon.wait_ready(*KEY, timeout="5s"), "timeout is of type str"),
+            (lambda: karmadad.Daemon(daemon.config, ["hooks"]), "plugins is of type list"),
+        ):
+            with pytest.raises(karmadad.KarmadadError, match=problem):
+                await call()
+        await anyio.sleep(1)  # of simulated time, for the members to register
+        assert [(each.notes, each.paused) for each in (await daemon.status()).members] == [([], False)] * 2
+
+    run(main)
