@@ -58,7 +58,7 @@ def register(gateway: str, token: str, ca_hashes: list[str], labels: list[str], 
 
     from karmadad.actions.register import RegisterRequest, register_member
     from karmadad.api.agents import TOKEN_LIFETIME_RULE, is_token_lifetime
-    from karmadad.config.agent import is_server_url
+    from karmadad.config.section import is_server_url
     from karmadad.core.registration import is_token
 
     url = (gateway if "://" in gateway else f"https://{gateway}").rstrip("/")

@@ -39,7 +39,7 @@ def create(target: Target, cluster: str, ttl: float, description: str, server: s
     """
     from karmadad.actions.register import register_command
     from karmadad.actions.tokens import create_token
-    from karmadad.config.agent import is_server_url
+    from karmadad.config.section import is_server_url
     from karmadad.query.session import Session
 
     if not 1 <= ttl <= _LONGEST_TTL:

@@ -1,13 +1,11 @@
 """The settings that only an agent has."""
 
-import re
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from msgspec import field
 
 from karmadad.api.agents import TOKEN_LIFETIME, TOKEN_LIFETIME_RULE, TUNNEL_USES, is_token_lifetime
-from karmadad.config.section import Section
+from karmadad.config.section import Section, is_server_url
 from karmadad.runtime.settings import Seconds
 from karmadad.util.text import suggestion
 
@@ -39,11 +37,4 @@ class RenewalSettings(Section, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         self._accept_text_as_path("token_file")
-        self._require(is_token_lifetime(self.valid_for), "valid_for", TOKEN_LIFETIME_RULE)
-
-
-def is_server_url(text: str) -> bool:
-    try:
-        return bool(re.fullmatch(r"https://[-\w.:\[\]]+/?", text, re.ASCII)) and urlsplit(text).port != 0
-    except ValueError:
-        return False
+        self._require(is_token_lifetime(self._number("valid_for")), "valid_for", TOKEN_LIFETIME_RULE)

@@ -42,7 +42,7 @@ class Backups(Section, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         self._accept_text_as_path("dir")
-        self._require(1 <= self.every < math.inf, "every", "must be at least 1s")
+        self._require(1 <= self._number("every") < math.inf, "every", "must be at least 1s")
         self._require(isinstance(self.keep, int) and self.keep >= 1, "keep", "must be a whole number, at least 1")
 
 
@@ -76,7 +76,7 @@ class Embedded(Section, frozen=True, kw_only=True):
         is_version = re.fullmatch(r"(1\.[0-9]+(\.[0-9]+)?)?", self.kubernetes_version)
         self._require(is_version, "kubernetes_version", 'must be a version such as "1.34"')
         self._require(not (self.binaries and self.kubernetes_version), "binaries", "excludes kubernetesVersion")
-        is_sane = 10 <= self.certificate_lifetime <= 5 * 365 * 86400
+        is_sane = 10 <= self._number("certificate_lifetime") <= 5 * 365 * 86400
         self._require(is_sane, "certificate_lifetime", "must be between 10s and five years")
         is_inside = self.backups and Path(normpath(self.backups.dir.absolute())).is_relative_to(
             normpath(self.state_dir.absolute())
@@ -170,7 +170,7 @@ class MemberFailover(Section, frozen=True, kw_only=True):
     after: Seconds
 
     def __post_init__(self) -> None:
-        self._require(0 <= self.after <= CENTURY, "after", "must be between 0s and 100 years")
+        self._require(0 <= self._number("after") <= CENTURY, "after", "must be between 0s and 100 years")
 
 
 class Member(_ClusterSection, frozen=True, kw_only=True):
@@ -188,7 +188,9 @@ class Member(_ClusterSection, frozen=True, kw_only=True):
         rule = (
             f"at most {MAX_CLUSTER_NAME_LENGTH} lower-case letters, digits or '-', with a letter or digit at each end"
         )
-        self._require(is_cluster_name(self.name), "name", f'"{self.name}" must be {rule}')
+        self._require(
+            isinstance(self.name, str) and is_cluster_name(self.name), "name", f'"{self.name}" must be {rule}'
+        )
         for key, value in self.labels.items():
             self._require(syntax.is_label_key(key), "labels", "is not a valid label key", key)
             self._require(syntax.is_label_value(value), "labels", f"must be {LABEL_RULE}", key)

@@ -6,10 +6,8 @@ from pathlib import Path
 from msgspec import field
 
 from karmadad.api.names import DNS_LABEL
-from karmadad.config.section import Section
-from karmadad.runtime.settings import Address, ConfigError, ListenError, Seconds
-
-_URL = re.compile(r"https://(\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9._-]+)(:[0-9]{1,5})?/?")
+from karmadad.config.section import Section, is_server_url
+from karmadad.runtime.settings import ConfigError, Seconds
 
 
 class GatewayLimits(Section, frozen=True, kw_only=True):
@@ -40,13 +38,10 @@ class GatewaySettings(Section, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         for name in ("cert_file", "key_file", "ca_file"):
             self._accept_text_as_path(name)
-        try:
-            Address.parse(self.listen)
-        except ListenError as error:
-            raise ConfigError(str(error), "listen") from None
+        self._address("listen")
         if (self.cert_file is None) != (self.key_file is None):
             raise ConfigError("set both certFile and keyFile, or neither")
-        self._require(not self.url or _URL.fullmatch(self.url), "url", "must be such as https://fleet.example:8443")
-        self._require(0.1 <= self.cache_for <= 60, "cache_for", "must be between 100ms and 1m")
+        self._require(not self.url or is_server_url(self.url), "url", "must be such as https://fleet.example:8443")
+        self._require(0.1 <= self._number("cache_for") <= 60, "cache_for", "must be between 100ms and 1m")
         for index, name in enumerate(self.shared_namespaces):
             self._require(re.fullmatch(DNS_LABEL, name), "shared_namespaces", "must be a namespace's name", index)

@@ -23,10 +23,8 @@ from karmadad.config.services import ServiceSettings
 from karmadad.core.gates import Gates, InvalidGate
 from karmadad.core.matching.skipping import DEFAULT_NAMESPACES, InvalidSkip, Skips
 from karmadad.runtime.settings import (
-    Address,
     ConfigError,
     FileDirectory,
-    ListenError,
     Seconds,
     SecondsOrForever,
     read_settings,
@@ -80,7 +78,7 @@ class DeletionGuardSettings(Section, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         self._not_negative("threshold")
         self._positive("window")
-        is_sane = 1 <= self.hold <= 365 * 86400 or self.hold == math.inf
+        is_sane = 1 <= self._number("hold") <= 365 * 86400 or self.hold == math.inf
         self._require(is_sane, "hold", 'must be between 1s and a year, or "forever"')
 
 
@@ -279,8 +277,10 @@ class Config(Section, frozen=True, kw_only=True, dict=True):  # the dict holds t
     def __post_init__(self) -> None:
         self._accept_text_as_path("directory")
         self._require(self.fleet and syntax.is_label_value(self.fleet), "fleet", f"must be {LABEL_RULE}")
+        self._require(isinstance(self.host, Host | None), "host", "must be a Host")
         names: set[str] = set()
         for index, member in enumerate(self.members):
+            self._require(isinstance(member, Member), "members", "must be a Member", index)
             self._require(member.name not in names, "members", f'"{member.name}" is listed twice', index, "name")
             names.add(member.name)
         for name, enabled in self.feature_gates.items():
@@ -291,7 +291,4 @@ class Config(Section, frozen=True, kw_only=True, dict=True):  # the dict holds t
         if self.gateway:
             self.gateway_pair()
         if self.listen:
-            try:
-                Address.parse(self.listen)
-            except ListenError as error:
-                raise ConfigError(str(error), "listen") from None
+            self._address("listen")

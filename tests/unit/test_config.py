@@ -6,6 +6,7 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
+import karmadad
 from karmadad.config import Config, ConfigError, DeletionGuardSettings, HealthSettings, Host, Log, Member
 from karmadad.core.gates import ATTRIBUTES, UNSUPPORTED, Gates
 from karmadad.errors import KarmadadError
@@ -196,3 +197,21 @@ def test_a_config_built_in_code_is_checked_too():
         Log(level="loud")
     with pytest.raises(ConfigError, match="interval: must be greater than 0"):
         HealthSettings(interval=float("nan"))
+
+
+@pytest.mark.parametrize(
+    ("build", "problem"),
+    [
+        (lambda: karmadad.HealthSettings(interval="2s"), "interval: must be a number; in code, a duration is in"),
+        (lambda: karmadad.GatewaySettings(cache_for="5s"), "cacheFor: must be a number"),
+        (lambda: karmadad.GatewaySettings(url="https://fleet.example:99999"), "url: must be such as"),
+        (lambda: karmadad.TunnelSettings(gateway="https://:8443"), "gateway: must be a URL"),
+        (lambda: karmadad.Member(name=None, kubeconfig="k"), "name: "),
+        (lambda: karmadad.Config(host="host.kubeconfig"), "host: must be a Host"),
+        (lambda: karmadad.Config(members=[{"name": "a"}]), r"members\[0\]: must be a Member"),
+        (lambda: karmadad.Config(listen=8080), "listen: .* is not an address"),
+    ],
+)
+def test_a_mistake_in_code_is_a_config_error_too(build, problem):
+    with pytest.raises(karmadad.ConfigError, match=problem):
+        build()
