@@ -6,14 +6,12 @@ from contextlib import suppress
 import anyio
 
 from karmadad.api import wellknown
-from karmadad.api.objects import Object, Resource, dig
-from karmadad.api.resources import NAMESPACE, SECRET
+from karmadad.api.objects import Object, dig
+from karmadad.api.resources import CLUSTER_ROLE_BINDING, NAMESPACE, SECRET, SERVICE_ACCOUNT
 from karmadad.errors import KarmadadError
 from karmadad.kube.client import Client
 from karmadad.kube.errors import AlreadyExists
 
-SERVICE_ACCOUNT = Resource("", "v1", "ServiceAccount", "serviceaccounts", True)
-ROLE_BINDING = Resource("rbac.authorization.k8s.io", "v1", "ClusterRoleBinding", "clusterrolebindings", False)
 POLL = 0.2
 
 
@@ -44,10 +42,10 @@ async def grant(member: Client, namespace: str, name: str, wait: float) -> str:
     await ensure_namespace(member, namespace, labels)
     binding = {
         "metadata": {"name": name, "labels": labels},
-        "roleRef": {"apiGroup": ROLE_BINDING.group, "kind": "ClusterRole", "name": "cluster-admin"},
+        "roleRef": {"apiGroup": CLUSTER_ROLE_BINDING.group, "kind": "ClusterRole", "name": "cluster-admin"},
         "subjects": [{"kind": SERVICE_ACCOUNT.kind, "namespace": namespace, "name": name}],
     }
-    owner = owned_by(await member.apply(ROLE_BINDING, binding))
+    owner = owned_by(await member.apply(CLUSTER_ROLE_BINDING, binding))
     metadata = {"name": name, "namespace": namespace, "labels": labels, "ownerReferences": owner}
     await member.apply(SERVICE_ACCOUNT, {"metadata": metadata})
     request = {
@@ -67,7 +65,7 @@ async def grant(member: Client, namespace: str, name: str, wait: float) -> str:
 
 async def revoke(member: Client, name: str) -> bool:
     """Deletes the account. Returns whether it existed."""
-    binding = await member.find(ROLE_BINDING, "", name)
+    binding = await member.find(CLUSTER_ROLE_BINDING, "", name)
     if binding:
-        await member.delete(ROLE_BINDING, "", name, uid=binding["metadata"]["uid"])
+        await member.delete(CLUSTER_ROLE_BINDING, "", name, uid=binding["metadata"]["uid"])
     return binding is not None

@@ -11,7 +11,7 @@ import orjson
 from karmadad.api import names
 from karmadad.api.cluster import CLUSTER
 from karmadad.api.objects import Object, Resource, dig
-from karmadad.api.resources import NAMESPACE
+from karmadad.api.resources import CLUSTER_ROLE, NAMESPACE, ROLE_BINDING, SERVICE_ACCOUNT
 from karmadad.errors import KarmadadError
 from karmadad.kube import wire
 from karmadad.kube.access import Login
@@ -23,10 +23,6 @@ from karmadad.runtime.settings import Address
 ROLE = "karmadad:tenant"
 EXEC_ROLE = "karmadad:tenant-exec"
 
-_RBAC = "rbac.authorization.k8s.io"
-_ACCOUNT = Resource("", "v1", "ServiceAccount", "serviceaccounts", True)
-_CLUSTER_ROLE = Resource(_RBAC, "v1", "ClusterRole", "clusterroles", False)
-_ROLE_BINDING = Resource(_RBAC, "v1", "RoleBinding", "rolebindings", True)
 
 _SCALABLE = ("deployments", "replicasets", "statefulsets")
 # The daemon acts on bindings, roles, quotas and status with its own rights, so a tenant writes none of them.
@@ -88,17 +84,17 @@ class Tenant:
                     f"{self.namespace} holds the credentials of the member {cluster['metadata']['name']}; "
                     "choose another namespace"
                 )
-        await host.apply(_ACCOUNT, {"metadata": self._account})
-        await host.apply(_CLUSTER_ROLE, {"metadata": {"name": ROLE}, "rules": _rules()})
+        await host.apply(SERVICE_ACCOUNT, {"metadata": self._account})
+        await host.apply(CLUSTER_ROLE, {"metadata": {"name": ROLE}, "rules": _rules()})
         if not await host.find(NAMESPACE, "", self.namespace):
             await host.create(NAMESPACE, {"metadata": {"name": self.namespace}})
         await self._bind(host, ROLE)
         if may_exec:
-            await host.apply(_CLUSTER_ROLE, {"metadata": {"name": EXEC_ROLE}, "rules": [_EXEC_RULE]})
+            await host.apply(CLUSTER_ROLE, {"metadata": {"name": EXEC_ROLE}, "rules": [_EXEC_RULE]})
             await self._bind(host, EXEC_ROLE)
         else:
-            await _delete(host, _ROLE_BINDING, **self._binding(EXEC_ROLE))
-        path = wire.object_path(_ACCOUNT, self._account["namespace"], self._account["name"], "token")
+            await _delete(host, ROLE_BINDING, **self._binding(EXEC_ROLE))
+        path = wire.object_path(SERVICE_ACCOUNT, self._account["namespace"], self._account["name"], "token")
         reply = await host.request("POST", path, body={"spec": {"expirationSeconds": int(seconds)}})
         status = orjson.loads(reply)["status"]
         user = {"token": status["token"]}
@@ -107,8 +103,8 @@ class Tenant:
 
     async def revoke(self, host: Client) -> bool:
         """Ends every token that was given out. False if there was no access."""
-        deleted = [await _delete(host, _ROLE_BINDING, **self._binding(role)) for role in (EXEC_ROLE, ROLE)]
-        return await _delete(host, _ACCOUNT, **self._account) or any(deleted)
+        deleted = [await _delete(host, ROLE_BINDING, **self._binding(role)) for role in (EXEC_ROLE, ROLE)]
+        return await _delete(host, SERVICE_ACCOUNT, **self._account) or any(deleted)
 
     def _binding(self, role: str) -> dict[str, str]:
         return {"namespace": self.namespace, "name": f"{role}:{self.user}"}
@@ -116,10 +112,10 @@ class Tenant:
     async def _bind(self, host: Client, role: str) -> None:
         binding = {
             "metadata": self._binding(role),
-            "roleRef": {"apiGroup": _RBAC, "kind": _CLUSTER_ROLE.kind, "name": role},
-            "subjects": [{"kind": _ACCOUNT.kind, **self._account}],
+            "roleRef": {"apiGroup": CLUSTER_ROLE.group, "kind": CLUSTER_ROLE.kind, "name": role},
+            "subjects": [{"kind": SERVICE_ACCOUNT.kind, **self._account}],
         }
-        await host.apply(_ROLE_BINDING, binding)
+        await host.apply(ROLE_BINDING, binding)
 
 
 async def own_kubeconfig(host: Client, endpoint: Login) -> Object:
@@ -186,7 +182,7 @@ async def public_url(session: Session) -> str:
 
 
 async def has_tenants(host: Client, namespace: str) -> bool:
-    return any(binding["roleRef"]["name"] == ROLE for binding in await host.list(_ROLE_BINDING, namespace))
+    return any(binding["roleRef"]["name"] == ROLE for binding in await host.list(ROLE_BINDING, namespace))
 
 
 async def _clusters(host: Client) -> list[Object]:

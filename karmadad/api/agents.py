@@ -17,17 +17,9 @@ TOKEN_LIFETIME_RULE = "must be between 10m and 8760h"  # an API server issues no
 POLICY_NAME = "agents.karmadad.io"
 ACCOUNT_PREFIX = "karmadad-agent-"
 
-_RBAC = "rbac.authorization.k8s.io"
-SERVICE_ACCOUNT = Resource("", "v1", "ServiceAccount", "serviceaccounts", namespaced=True)
 _ROLES = {
-    False: (
-        Resource(_RBAC, "v1", "ClusterRole", "clusterroles", namespaced=False),
-        Resource(_RBAC, "v1", "ClusterRoleBinding", "clusterrolebindings", namespaced=False),
-    ),
-    True: (
-        Resource(_RBAC, "v1", "Role", "roles", namespaced=True),
-        Resource(_RBAC, "v1", "RoleBinding", "rolebindings", namespaced=True),
-    ),
+    False: (resources.CLUSTER_ROLE, resources.CLUSTER_ROLE_BINDING),
+    True: (resources.ROLE, resources.ROLE_BINDING),
 }
 # No policy may send these objects to the members.
 CLAIMANT = "karmadad-register"
@@ -66,7 +58,7 @@ def rules(member: str, account: str) -> dict[str, list[Object]]:
     beside_leases = [
         _rule(resources.LEASE, READ),
         _rule(resources.LEASE, ["get", "create", "update"], member, names.AGENT_LEASE_PREFIX + member),
-        _rule(SERVICE_ACCOUNT, ["create"], account, part="token"),
+        _rule(resources.SERVICE_ACCOUNT, ["create"], account, part="token"),
     ]
     scopes = {"": everywhere, names.CLUSTER_NAMESPACE: beside_leases, names.execution_namespace(member): beside_works}
     return {namespace: [rule for rule in each if rule["verbs"]] for namespace, each in scopes.items()}
@@ -75,11 +67,11 @@ def rules(member: str, account: str) -> dict[str, list[Object]]:
 def roles(member: str) -> Iterator[tuple[Resource, Object]]:
     """Each role, followed by the binding that gives it to the member's account."""
     name, account = f"karmadad:agent:{member}", account_name(member)
-    subject = {"kind": SERVICE_ACCOUNT.kind, "namespace": names.CLUSTER_NAMESPACE, "name": account}
+    subject = {"kind": resources.SERVICE_ACCOUNT.kind, "namespace": names.CLUSTER_NAMESPACE, "name": account}
     for namespace, each in rules(member, account).items():
         role, binding = _ROLES[bool(namespace)]
         metadata = {"name": name, "labels": LABELS, **({"namespace": namespace} if namespace else {})}
-        reference = {"apiGroup": _RBAC, "kind": role.kind, "name": name}
+        reference = {"apiGroup": resources.ROLE.group, "kind": role.kind, "name": name}
         yield role, {"metadata": metadata, "rules": each}
         yield binding, {"metadata": metadata, "roleRef": reference, "subjects": [subject]}
 

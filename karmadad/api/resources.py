@@ -6,6 +6,7 @@ Those of its own kinds are declared beside their models, so a new kind needs no 
 from karmadad.api.objects import Resource
 
 _ADMISSION = "admissionregistration.k8s.io"
+_RBAC = "rbac.authorization.k8s.io"
 
 NAMESPACE = Resource("", "v1", "Namespace", "namespaces", namespaced=False)
 SECRET = Resource("", "v1", "Secret", "secrets", namespaced=True)
@@ -25,4 +26,9 @@ ADMISSION_POLICY = Resource(
 ADMISSION_POLICY_BINDING = Resource(
     _ADMISSION, "v1", "ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings", namespaced=False
 )
+SERVICE_ACCOUNT = Resource("", "v1", "ServiceAccount", "serviceaccounts", namespaced=True)
+ROLE = Resource(_RBAC, "v1", "Role", "roles", namespaced=True)
+ROLE_BINDING = Resource(_RBAC, "v1", "RoleBinding", "rolebindings", namespaced=True)
+CLUSTER_ROLE = Resource(_RBAC, "v1", "ClusterRole", "clusterroles", namespaced=False)
+CLUSTER_ROLE_BINDING = Resource(_RBAC, "v1", "ClusterRoleBinding", "clusterrolebindings", namespaced=False)
 API_SERVICE = Resource("apiregistration.k8s.io", "v1", "APIService", "apiservices", namespaced=False)

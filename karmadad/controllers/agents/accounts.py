@@ -11,6 +11,7 @@ import orjson
 
 from karmadad.api import agents, names, wellknown
 from karmadad.api.objects import Object, annotations_of, with_value
+from karmadad.api.resources import SERVICE_ACCOUNT
 from karmadad.controllers.host import HostApi
 from karmadad.core.registration import digest
 from karmadad.kube import wire
@@ -24,13 +25,13 @@ _log = get_logger(__name__)
 
 
 async def find_account(host: Client, member: str) -> Object | None:
-    return await host.find(agents.SERVICE_ACCOUNT, names.CLUSTER_NAMESPACE, agents.account_name(member))
+    return await host.find(SERVICE_ACCOUNT, names.CLUSTER_NAMESPACE, agents.account_name(member))
 
 
 async def revoke_account(host: Client, account: Object) -> None:
     """Every token of the account ends with it, even if another of the same name follows."""
     metadata = account["metadata"]
-    await host.delete(agents.SERVICE_ACCOUNT, metadata["namespace"], metadata["name"], uid=metadata["uid"])
+    await host.delete(SERVICE_ACCOUNT, metadata["namespace"], metadata["name"], uid=metadata["uid"])
 
 
 async def grant_account(host: Client, member: str, token_id: str, owners: list[Object]) -> None:
@@ -46,12 +47,12 @@ async def grant_account(host: Client, member: str, token_id: str, owners: list[O
         "annotations": {wellknown.TOKEN_ID: token_id, wellknown.HASH: _rights_hash(member)},
         "ownerReferences": owners,
     }
-    await host.apply(agents.SERVICE_ACCOUNT, {"metadata": metadata})
+    await host.apply(SERVICE_ACCOUNT, {"metadata": metadata})
 
 
 async def request_token(host: Client, namespace: str, account: str, seconds: float) -> tuple[str, str]:
     """A new token for the account, and when it expires. The host may grant less time than was asked for."""
-    path = wire.object_path(agents.SERVICE_ACCOUNT, namespace, account, "token")
+    path = wire.object_path(SERVICE_ACCOUNT, namespace, account, "token")
     reply = await host.request("POST", path, body={"spec": {"expirationSeconds": int(seconds)}})
     status = wire.decode(reply, host.server)["status"]
     return status["token"], status["expirationTimestamp"]
@@ -82,7 +83,7 @@ class AgentRights(Controller[str]):
     async def reconcile(self, key: str, priority: Priority) -> Result:
         client, ours = self.host.client, f"{wellknown.CLAIMED_BY}={agents.CLAIMANT}"
         try:
-            accounts = await client.list(agents.SERVICE_ACCOUNT, names.CLUSTER_NAMESPACE, labels=ours)
+            accounts = await client.list(SERVICE_ACCOUNT, names.CLUSTER_NAMESPACE, labels=ours)
         except Forbidden:  # then this daemon has registered nobody
             return Result.done()
         for account in accounts:
@@ -91,6 +92,6 @@ class AgentRights(Controller[str]):
             if annotations_of(account).get(wellknown.HASH) != (wanted := _rights_hash(member)):
                 await _apply_rights(client, member, metadata.get("ownerReferences", []))
                 patch = {"metadata": {"annotations": {wellknown.HASH: wanted}}}
-                await client.patch(agents.SERVICE_ACCOUNT, metadata["namespace"], metadata["name"], patch)
+                await client.patch(SERVICE_ACCOUNT, metadata["namespace"], metadata["name"], patch)
                 _log.info("updated the agent's roles", cluster=member)
         return Result.done()
