@@ -24,6 +24,7 @@ from karmadad.kube.access import Login, Tls
 from karmadad.kube.client import Client
 from karmadad.kube.credentials import KubeconfigCredentials, TokenCredentials
 from karmadad.kube.errors import ApiError, KubeError, Unreachable
+from karmadad.kube.kubeconfig import new_kubeconfig
 from karmadad.local.files import write_private
 from karmadad.member.identity import cluster_id
 from karmadad.query.session import Session
@@ -202,14 +203,7 @@ def _write(path: Path, data: bytes) -> None:
 
 def _kubeconfig(server: str, ca: bytes) -> Object:
     cluster = {"server": server, **({"certificate-authority-data": base64.b64encode(ca).decode()} if ca else {})}
-    return {
-        "apiVersion": "v1",
-        "kind": "Config",
-        "clusters": [{"name": "host", "cluster": cluster}],
-        "users": [{"name": "agent", "user": {"tokenFile": _TOKEN_FILE}}],
-        "contexts": [{"name": "host", "context": {"cluster": "host", "user": "agent"}}],
-        "current-context": "host",
-    }
+    return new_kubeconfig("host", ("host", cluster), ("agent", {"tokenFile": _TOKEN_FILE}))
 
 
 def _config(request: RegisterRequest, reply: RegistrationReply) -> Object:

@@ -17,6 +17,7 @@ from karmadad.kube import wire
 from karmadad.kube.access import Login
 from karmadad.kube.client import Client
 from karmadad.kube.errors import NotFound
+from karmadad.kube.kubeconfig import new_kubeconfig
 from karmadad.query.session import Session
 from karmadad.runtime.settings import Address
 
@@ -98,7 +99,7 @@ class Tenant:
         reply = await host.request("POST", path, body={"spec": {"expirationSeconds": int(seconds)}})
         status = orjson.loads(reply)["status"]
         user = {"token": status["token"]}
-        kubeconfig = _kubeconfig(endpoint, f"{self.user}@{self.namespace}", user, {"namespace": self.namespace})
+        kubeconfig = _kubeconfig(endpoint, f"{self.user}@{self.namespace}", user, self.namespace)
         return TenantAccess(kubeconfig, status["expirationTimestamp"])
 
     async def revoke(self, host: Client) -> bool:
@@ -124,10 +125,10 @@ async def own_kubeconfig(host: Client, endpoint: Login) -> Object:
     if login.impersonation or not (login.token or login.tls.certificate):
         raise KarmadadError("the gateway takes a token or a client certificate, and no impersonation; give --user")
     pair = {"client-certificate-data": _inline(login.tls.certificate), "client-key-data": _inline(login.tls.key)}
-    return _kubeconfig(endpoint, "karmadad", pair if login.tls.certificate else {"token": login.token}, {})
+    return _kubeconfig(endpoint, "karmadad", pair if login.tls.certificate else {"token": login.token})
 
 
-def _kubeconfig(endpoint: Login, name: str, user: Object, context: Object) -> Object:
+def _kubeconfig(endpoint: Login, name: str, user: Object, namespace: str = "") -> Object:
     """Of the endpoint, which may be the administrator's login, only what identifies the server is passed on."""
     cluster: Object = {"server": endpoint.server}
     if endpoint.tls.ca:
@@ -136,14 +137,7 @@ def _kubeconfig(endpoint: Login, name: str, user: Object, context: Object) -> Ob
         cluster["insecure-skip-tls-verify"] = True
     if endpoint.server_name:
         cluster["tls-server-name"] = endpoint.server_name
-    return {
-        "apiVersion": "v1",
-        "kind": "Config",
-        "clusters": [{"name": "karmadad", "cluster": cluster}],
-        "users": [{"name": name, "user": user}],
-        "contexts": [{"name": name, "context": {"cluster": "karmadad", "user": name, **context}}],
-        "current-context": name,
-    }
+    return new_kubeconfig(name, ("karmadad", cluster), (name, user), namespace)
 
 
 def _inline(data: bytes) -> str:

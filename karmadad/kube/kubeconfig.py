@@ -11,6 +11,7 @@ from urllib.parse import quote
 
 import msgspec
 
+from karmadad.api.objects import Object
 from karmadad.kube.access import Headers, Login, Tls
 from karmadad.kube.errors import CredentialsError, one_line
 from karmadad.kube.exec_plugin import ExecPlugin
@@ -115,6 +116,19 @@ def usual_kubeconfigs() -> list[Path]:
     paths = dict.fromkeys(listed) or [Path.home() / ".kube" / "config"]
     # If the variable holds a kubeconfig's text, Path.is_file fails with an error that quotes it.
     return [path for path in paths if os.path.isfile(path)]  # noqa: PTH113
+
+
+def new_kubeconfig(context: str, cluster: tuple[str, Object], user: tuple[str, Object], namespace: str = "") -> Object:
+    """A kubeconfig with one context. The cluster and the user are each a name and an entry."""
+    scope = {"namespace": namespace} if namespace else {}
+    return {
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{"name": cluster[0], "cluster": cluster[1]}],
+        "users": [{"name": user[0], "user": user[1]}],
+        "contexts": [{"name": context, "context": {"cluster": cluster[0], "user": user[0], **scope}}],
+        "current-context": context,
+    }
 
 
 class Kubeconfig:

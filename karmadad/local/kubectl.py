@@ -16,6 +16,7 @@ import orjson
 from karmadad.api.objects import Object
 from karmadad.kube.access import Access
 from karmadad.kube.errors import CredentialsError
+from karmadad.kube.kubeconfig import new_kubeconfig
 from karmadad.local.binaries import locate_kubectl
 from karmadad.local.errors import file_errors
 
@@ -76,11 +77,8 @@ def kubeconfig_for(access: Access) -> Object:
             user.setdefault("as-groups", []).append(value)
         else:
             user["as-uid" if header == "Impersonate-Uid" else "as"] = value
-    return {
-        "apiVersion": "v1",
-        "kind": "Config",
-        "clusters": [{"name": "member", "cluster": {key: value for key, value in cluster.items() if value}}],
-        "users": [{"name": "member", "user": {key: value for key, value in user.items() if value}}],
-        "contexts": [{"name": "member", "context": {"cluster": "member", "user": "member"}}],
-        "current-context": "member",
-    }
+    return new_kubeconfig("member", ("member", _set_only(cluster)), ("member", _set_only(user)))
+
+
+def _set_only(entry: Object) -> Object:
+    return {key: value for key, value in entry.items() if value}

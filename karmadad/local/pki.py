@@ -15,6 +15,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
+from karmadad.kube.kubeconfig import new_kubeconfig
 from karmadad.local.errors import ServerError
 from karmadad.local.files import write_private
 
@@ -109,14 +110,8 @@ def write_kubeconfig(path: Path, name: str, server: str, authority: Path, user: 
         credentials = {"client-certificate-data": _inline(user.certificate), "client-key-data": _inline(user.key)}
     else:
         credentials = {"token": user}
-    kubeconfig = {
-        "apiVersion": "v1",
-        "kind": "Config",
-        "clusters": [{"name": name, "cluster": {"server": server, "certificate-authority-data": _inline(authority)}}],
-        "users": [{"name": name, "user": credentials}],
-        "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
-        "current-context": name,
-    }
+    cluster = {"server": server, "certificate-authority-data": _inline(authority)}
+    kubeconfig = new_kubeconfig(name, (name, cluster), (name, credentials))
     return write_private(path, yaml.safe_dump(kubeconfig, sort_keys=False).encode())
 
 
