@@ -20,7 +20,7 @@ from karmadad.pusher.session import PushSession
 from karmadad.runtime.queue import Priority
 
 # A refusal may be a matter of moments, as when a new namespace has no default ServiceAccount yet.
-PATIENCE = 5.0
+REFUSAL_TIMEOUT = 5.0
 # A job's copies start together and tend to end together, and it matters whether a test fails on one member or on all.
 PEER_GRACE = 10.0
 _LOOK_EVERY = 0.25
@@ -58,7 +58,7 @@ class OrderFollower:
     async def try_to_apply(self, orders: Sequence[Order]) -> None:
         """For writes that are no part of the report. It waits only briefly, and nothing fails."""
         self.submit(orders)
-        with anyio.move_on_after(PATIENCE):
+        with anyio.move_on_after(REFUSAL_TIMEOUT):
             while any(works.outcome(order.work, self.status(order)) is Outcome.PENDING for order in orders):
                 await self._session.wait_for_change(_LOOK_EVERY)
 
@@ -130,7 +130,7 @@ class OrderFollower:
             state = "applied"  # how it ends is no concern of the push
         if not refused:
             self._refused_at.pop(key, None)
-        elif now - self._refused_at.setdefault(key, now) >= PATIENCE:
+        elif now - self._refused_at.setdefault(key, now) >= REFUSAL_TIMEOUT:
             state = "failed"
         if unready_reason := self._session.unready_reason(order.member):
             state, reason = "failed", f"the member is {unready_reason}"

@@ -37,7 +37,7 @@ from karmadad.pusher.options import Options
 from karmadad.pusher.placing import Placed, Placer
 from karmadad.pusher.results import PushError
 from karmadad.pusher.session import PushSession
-from karmadad.pusher.steps import PushStep, Rerun, step_of, work_digest, work_of
+from karmadad.pusher.steps import PushStep, Rerun, job_digest, job_spec, step_of
 
 
 class Order(NamedTuple):
@@ -124,7 +124,7 @@ async def orders_for(session: PushSession, bundle: Bundle, options: Options) -> 
                 shared = Entry(resource=shared.resource)
             elif ref in given:
                 abandoned = [] if ref in afresh else shared.abandoned
-                shared = replace(shared, placed_as=work_digest(given[ref]), abandoned=abandoned)
+                shared = replace(shared, placed_as=job_digest(given[ref]), abandoned=abandoned)
             for order in await _orders_about(placed, placer, session, shared):
                 is_given = ref in given and not order.removal
                 orders.append(await _as_step(order, given[ref], session, options.rerun) if is_given else order)
@@ -143,7 +143,7 @@ async def orders_for(session: PushSession, bundle: Bundle, options: Options) -> 
 
 def _is_new_job(template: Object, last: Entry | None, rerun: Rerun) -> bool:
     rerun = step_of(template, rerun).rerun
-    has_changed = last is not None and last.placed_as not in ("", work_digest(template))
+    has_changed = last is not None and last.placed_as not in ("", job_digest(template))
     return rerun == "always" or (rerun == "on-change" and has_changed)
 
 
@@ -156,7 +156,7 @@ async def _as_step(order: Order, template: Object, session: PushSession, rerun: 
         order = order.with_time_to_live(seconds)
     if order.hook or order.work.spec.suspend_dispatching:
         return order
-    entry = replace(order.entry, ran_as=work_digest(order.manifest))
+    entry = replace(order.entry, ran_as=job_digest(order.manifest))
     if order.step.rerun != "never" and (again := await _reason_to_rerun(order, session)):
         return order._replace(again=again, entry=replace(entry, ran=False, ending=None, digest=""))
     return order._replace(entry=entry)
@@ -175,8 +175,8 @@ async def _reason_to_rerun(order: Order, session: PushSession) -> str:
     if order.step.rerun == "always":
         return "it runs at each push"
     # An earlier karmadad kept no digest.
-    differs = live is not None and differences(work_of(order.manifest), work_of(live))
-    if last.ran_as != work_digest(order.manifest) if last.ran_as else differs:
+    differs = live is not None and differences(job_spec(order.manifest), job_spec(live))
+    if last.ran_as != job_digest(order.manifest) if last.ran_as else differs:
         return "it has changed, and runs again"
     ending = ending_of(live, live.get("status")) if live else last.ending
     return "it has failed, and runs again" if ending is Ending.FAILED else ""

@@ -28,7 +28,7 @@ from karmadad.pusher.bundle import Bundle, defined_by
 from karmadad.pusher.orders import Order
 from karmadad.pusher.results import FieldChange, Plan, PlannedCopy
 from karmadad.pusher.session import PushSession, without_lock
-from karmadad.pusher.steps import HOW_TO_RERUN, work_of
+from karmadad.pusher.steps import HOW_TO_RERUN, job_spec
 from karmadad.runtime.informer import as_object
 
 HAS_RUN = "it has succeeded, and its member has deleted it"
@@ -227,7 +227,7 @@ class _Preview:
 
 
 def _changed_job(order: Order, live: Object | None) -> KubeError:
-    changed = differences({"spec": work_of(order.manifest)}, live) if live else []
+    changed = differences({"spec": job_spec(order.manifest)}, live) if live else []
     where = f" ({changed[0].path}{', and more' if changed[1:] else ''})" if changed else ""
     return KubeError(f"it has changed{where}, and a {order.ref.kind} runs only once; {HOW_TO_RERUN}")
 

@@ -75,17 +75,17 @@ def oversights(obj: Object) -> Iterator[str]:
                 yield f"{key} has no effect as {place}; put it in metadata.annotations"
 
 
-def work_of(job: Object) -> Object:
+def job_spec(job: Object) -> Object:
     """The part of a job's spec that says what it does. Pausing it, or keeping it for longer, changes nothing there."""
     spec = job.get("spec")
     return without(without(spec, "suspend"), "ttlSecondsAfterFinished") if isinstance(spec, dict) else {}
 
 
-def work_digest(job: Object) -> str:
+def job_digest(job: Object) -> str:
     """Empty for an object that does not run to completion."""
     if not runs_to_completion(job):
         return ""
-    return hashlib.blake2b(orjson.dumps(work_of(job), option=orjson.OPT_SORT_KEYS), digest_size=8).hexdigest()
+    return hashlib.blake2b(orjson.dumps(job_spec(job), option=orjson.OPT_SORT_KEYS), digest_size=8).hexdigest()
 
 
 def with_generated_names(objects: Iterable[Object], push: str) -> Iterator[Object]:
