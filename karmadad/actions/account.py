@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import anyio
 
-from karmadad.api import wellknown
+from karmadad.api import names, wellknown
 from karmadad.api.objects import Object, dig
 from karmadad.api.resources import CLUSTER_ROLE_BINDING, NAMESPACE, SECRET, SERVICE_ACCOUNT
 from karmadad.errors import KarmadadError
@@ -13,6 +13,12 @@ from karmadad.kube.client import Client
 from karmadad.kube.errors import AlreadyExists
 
 POLL = 0.2
+
+
+def require_cluster_name(name: str) -> None:
+    if not names.is_cluster_name(name):
+        rule = f'at most {names.MAX_CLUSTER_NAME_LENGTH} lower-case letters, digits or "-"'
+        raise KarmadadError(f'"{name}" cannot name a cluster: use {rule}')
 
 
 def account_name(member: str, host_id: str) -> str:

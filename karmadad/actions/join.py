@@ -51,8 +51,7 @@ class JoinResult(NamedTuple):
 
 async def join_member(session: Session, request: JoinRequest, wait: float, *, dry_run: bool = False) -> JoinResult:
     name, namespace, host = request.name, request.namespace, session.host
-    if not names.is_cluster_name(name):
-        raise KarmadadError(f'"{name}" cannot name a cluster: use at most 48 lower-case letters, digits or "-"')
+    account.require_cluster_name(name)
     member = await session.open_context(name, request.cluster_kubeconfig, request.cluster_context)
     login = (await member.credentials.access()).login
     member_id, host_id = await cluster_id(member), await cluster_id(host)

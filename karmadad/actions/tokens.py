@@ -39,8 +39,7 @@ async def create_token(
     host: Client, cluster: str, now: datetime, ttl: float, description: str = "", host_url: str = ""
 ) -> tuple[str, StoredToken]:
     """The token, which cannot be seen again, and what the host keeps of it. Expired ones are deleted on the way."""
-    if not names.is_cluster_name(cluster):
-        raise KarmadadError(f'"{cluster}" cannot name a cluster: use at most 48 lower-case letters, digits or "-"')
+    account.require_cluster_name(cluster)
     if objection := registration.objection(cluster, await _read_clusters(host)):
         raise KarmadadError(objection)
     for old in await list_tokens(host):
