@@ -108,5 +108,5 @@ log:
 tracing:
   endpoint: ""                  # an OTLP/HTTP receiver, such as http://127.0.0.1:4318
 
-featureGates: {}                # all are on; for example {Failover: false}
+featureGates: {}                # all but FederatedQuotaEnforcement are on; for example {Failover: false}
 plugins: []                     # Python modules that register hooks and division strategies

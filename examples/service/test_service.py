@@ -1,4 +1,4 @@
-"""Run with: pip install karmadad pytest-asyncio; pytest"""
+"""With karmadad installed, run: pip install pytest-asyncio; pytest"""
 
 import asyncio
 
