@@ -1,4 +1,4 @@
-# Every target works on a fresh clone with Python 3.11 or later, git and make. Only `kind` needs more.
+# Every target works on a fresh clone with Python 3.11 or later, git and make. Only `kind` and `test-ui` need more.
 PYTHON ?= python3
 VENV   ?= .venv
 BIN    := $(VENV)/bin
