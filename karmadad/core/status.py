@@ -16,6 +16,7 @@ from karmadad.core.member_autoscaling import with_conflict
 from karmadad.core.own_trouble import THROTTLED
 from karmadad.core.rollout.progress import Progress, read_progress
 from karmadad.core.works import Outcome, contest_of, is_healthy, with_contest
+from karmadad.util.text import first_few
 
 SCHEDULED_MESSAGE = "Binding has been scheduled successfully."
 _LISTED = 5  # clusters named in one message
@@ -130,8 +131,7 @@ def _with_fully_applied(old: list[Condition], items: Sequence[AggregatedStatusIt
     if items and not missing:
         state = True, "FullyAppliedSuccess", "All works have been successfully applied"
     elif items:
-        more = f" and {len(missing) - _LISTED} more" if len(missing) > _LISTED else ""
-        state = False, "FullyAppliedFailed", f"Not applied to {', '.join(missing[:_LISTED])}{more}"
+        state = False, "FullyAppliedFailed", f"Not applied to {first_few(missing, _LISTED)}"
     else:
         state = False, "FullyAppliedFailed", "No cluster has a copy"
     return conditions.with_condition(old, conditions.FULLY_APPLIED, *state, now)

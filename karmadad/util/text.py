@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 # Control characters, line separators, marks that reorder a line, and surrogates, which cannot be encoded.
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -28,6 +28,12 @@ def truncated(text: str, limit: int) -> str:
     """At most `limit` bytes of UTF-8, ending in dots if some were cut."""
     data = text.encode(errors="replace")
     return data.decode() if len(data) <= limit else data[: limit - 3].decode(errors="ignore") + "..."
+
+
+def first_few(parts: Sequence[str], limit: int, separator: str = ", ") -> str:
+    """At most `limit` of the parts, and how many more there are: "a, b and 3 more", or "a; b; and 3 more"."""
+    shown, more = separator.join(parts[:limit]), len(parts) - limit
+    return shown if more <= 0 else f"{shown}{'; ' if separator == '; ' else ' '}and {more} more"
 
 
 def suggestion(wrong: str, names: Iterable[str]) -> str:

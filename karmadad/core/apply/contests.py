@@ -9,7 +9,7 @@ import orjson
 
 from karmadad.api.objects import Object, Ref, dig
 from karmadad.core.apply.drift import differences
-from karmadad.util.text import printable, truncated
+from karmadad.util.text import first_few, printable, truncated
 
 FIRST_INTERVAL = 1.0  # between the first repair and the second
 NAMED_AFTER = 3  # repairs. One or two are a person's edits, and nothing to report.
@@ -159,5 +159,4 @@ def _is_entry(how: str, wanted: Any, index: int, entry: Any) -> bool:
 
 
 def _listed(names: Sequence[str]) -> str:
-    shown = ", ".join(truncated(printable(name), _NAME_BYTES) for name in names[:_LISTED])
-    return shown + (f" and {len(names) - _LISTED} more" if len(names) > _LISTED else "")
+    return first_few([truncated(printable(name), _NAME_BYTES) for name in names], _LISTED)

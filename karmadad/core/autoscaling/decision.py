@@ -19,6 +19,7 @@ from karmadad.api.meta import Quantity
 from karmadad.core.autoscaling.behavior import ScalingHistory, limited, stabilized
 from karmadad.core.autoscaling.proposals import FleetLoad, Tolerance, UnusableMetric, propose
 from karmadad.util.quantity import InvalidQuantity, milli
+from karmadad.util.text import first_few
 
 _CLUSTERS_IN_MESSAGE = 10  # the status lists them all
 _LIMITS = {
@@ -157,8 +158,7 @@ def _tolerance(spec: FederatedHPASpec, defaults: ScalingDefaults) -> Tolerance:
 def _completeness(missing: Mapping[str, str]) -> Assertion:
     if not missing:
         return _COMPLETE
-    more = len(missing) - _CLUSTERS_IN_MESSAGE
-    names = ", ".join(sorted(missing)[:_CLUSTERS_IN_MESSAGE]) + (f" and {more} more" if more > 0 else "")
+    names = first_few(sorted(missing), _CLUSTERS_IN_MESSAGE)
     return Assertion(METRICS_COMPLETE, False, "MetricsMissing", f"nothing scales down without the metrics of {names}")
 
 

@@ -23,6 +23,7 @@ from karmadad.api.cron_hpa import (
 )
 from karmadad.api.federated_hpa import FederatedHPA
 from karmadad.core.cron.schedule import InvalidSchedule, Schedule
+from karmadad.util.text import first_few
 
 REPLICAS, MIN_REPLICAS, MAX_REPLICAS = "replicas", "minReplicas", "maxReplicas"
 _LISTED = 5  # problems named in the condition
@@ -120,8 +121,7 @@ def status_after(
     invalid = [each.problem for each in rules if each.problem]
     problems = [*filter(None, [failure]), *invalid, *warnings]
     reason = "ScaleFailed" if failure else "InvalidRule" if invalid else "Conflict" if warnings else "Scheduled"
-    more = [f"and {len(problems) - _LISTED} more"] if len(problems) > _LISTED else []
-    message = "; ".join(problems[:_LISTED] + more) or "Each rule that is not suspended has its next time."
+    message = first_few(problems, _LISTED, "; ") or "Each rule that is not suspended has its next time."
     updated = conditions.with_condition(cron.status.conditions, EFFECTIVE, not problems, reason, message, now)
     return CronStatus(execution_histories=histories, conditions=updated)
 

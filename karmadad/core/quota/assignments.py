@@ -21,6 +21,7 @@ from karmadad.api.resources import RESOURCE_QUOTA
 from karmadad.api.work import Work, Workload, WorkSpec, pack
 from karmadad.core import works
 from karmadad.core.quota.ledger import amounts_of, charged_as, quantities_of, quantity_of
+from karmadad.util.text import first_few
 
 PENDING = "Pending"  # the reason of `Assigned` while members are only yet to answer
 _UNANSWERED = "it has yet to be applied"
@@ -126,9 +127,8 @@ def _assigned(assigned: Mapping[str, ResourceList], stored: Mapping[str, Work], 
     lacking = [f"{cluster}: {why}" for cluster in sorted(assigned) if (why := _why_unapplied(stored.get(cluster)))]
     if not lacking:
         return True, "Applied", "Each member has its ResourceQuota."
-    more = [f"and {len(lacking) - _LISTED} more"] if len(lacking) > _LISTED else []
     reason = PENDING if all(each.endswith(_UNANSWERED) for each in lacking) else "NotApplied"
-    return False, reason, "; ".join(lacking[:_LISTED] + more)
+    return False, reason, first_few(lacking, _LISTED, "; ")
 
 
 def _why_unapplied(work: Work | None) -> str:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from karmadad.api.binding import AggregatedStatusItem
 from karmadad.core.rollout.progress import Phase, Progress
-from karmadad.util.text import truncated
+from karmadad.util.text import first_few, truncated
 
 _NAMED = 3  # clusters whose trouble one message tells
 _MAX_CAUSE = 400
@@ -55,6 +55,5 @@ def with_causes(failed: Progress, late: Iterable[AggregatedStatusItem]) -> Progr
 
 
 def _listed(troubles: Sequence[tuple[str, str]]) -> str:
-    told = [f"{cluster}: {truncated(text, _MAX_CAUSE).rstrip('.')}" for cluster, text in troubles[:_NAMED]]
-    more = [f"and {len(troubles) - _NAMED} more"] if len(troubles) > _NAMED else []
-    return "; ".join(told + more) + "." if told else ""
+    told = [f"{cluster}: {truncated(text, _MAX_CAUSE).rstrip('.')}" for cluster, text in troubles]
+    return first_few(told, _NAMED, "; ") + "." if told else ""

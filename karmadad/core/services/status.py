@@ -13,7 +13,7 @@ from karmadad.api.services import ADDRESSES_OVERLAP, DISPATCHED, SERVICE_APPLIED
 from karmadad.core.services.overlaps import overlap
 from karmadad.core.services.routing import Provider
 from karmadad.core.services.slices import NOT_EXPORTED
-from karmadad.util.text import printable, truncated
+from karmadad.util.text import first_few, printable, truncated
 
 UNANSWERED = "it has yet to report"
 
@@ -124,5 +124,4 @@ def with_findings(
 
 
 def _listed(parts: Iterable[str]) -> str:
-    listed = list(parts)
-    return "; ".join(listed[:_NAMED]) + (f"; and {len(listed) - _NAMED} more" if len(listed) > _NAMED else "")
+    return first_few(list(parts), _NAMED, "; ")

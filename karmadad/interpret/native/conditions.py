@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from karmadad.api.objects import Object, dig
 from karmadad.interpret.native.fields import Items, compact, latest
+from karmadad.util.text import first_few
 
 _NAMED_CLUSTERS = 10
 
@@ -35,9 +36,7 @@ def holds_everywhere(items: Items, kind: str) -> bool:
 
 def listed(clusters: Iterable[str], separator: str = ", ") -> str:
     """Cluster names for a message, which stays short in a large fleet."""
-    names = sorted(clusters)
-    more = len(names) - _NAMED_CLUSTERS
-    return separator.join(names[:_NAMED_CLUSTERS]) + (f" and {more} more" if more > 0 else "")
+    return first_few(sorted(clusters), _NAMED_CLUSTERS, separator)
 
 
 def merged_condition(
