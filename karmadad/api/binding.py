@@ -167,6 +167,11 @@ class BindingSpec(Model, frozen=True, kw_only=True):
     graceful_eviction_tasks: Annotated[list[EvictionTask], "Evicted copies that wait for their replacements."] = []
     departures: Annotated[list[Departure], "Clusters whose copies are yet to be removed. karmadad's own field."] = []
 
+    @property
+    def tolerations(self) -> list[Toleration]:
+        """The cluster taints that its placement tolerates."""
+        return self.placement.cluster_tolerations if self.placement else []
+
 
 class AggregatedStatusItem(Model, frozen=True, kw_only=True):
     """How the copy in one cluster is doing."""

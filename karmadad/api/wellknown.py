@@ -90,5 +90,6 @@ WORK_FINALIZER = "karmada.io/execution-controller"
 
 NOT_READY_TAINT = "cluster.karmada.io/not-ready"
 UNREACHABLE_TAINT = "cluster.karmada.io/unreachable"
+READINESS_TAINTS = (NOT_READY_TAINT, UNREACHABLE_TAINT)  # these follow the Ready condition
 UNSCHEDULABLE_TAINT = "cluster.karmada.io/unschedulable"
 DRAIN_TAINT = "karmadad.io/drain"

@@ -41,10 +41,7 @@ def is_away(cluster: Cluster | None) -> bool:
     if cluster is None or unready_reason(cluster):
         return True
     barring = {taint.key for taint in cluster.spec.taints if taint.effect == "NoSchedule"}
-    return not (
-        cluster.metadata.deletion_timestamp
-        or barring.isdisjoint((wellknown.NOT_READY_TAINT, wellknown.UNREACHABLE_TAINT))
-    )
+    return not (cluster.metadata.deletion_timestamp or barring.isdisjoint(wellknown.READINESS_TAINTS))
 
 
 def with_ready(old: list[Condition], status: bool | None, reason: str, message: str, now: datetime) -> list[Condition]:

@@ -14,6 +14,7 @@ from karmadad.api.resources import SECRET
 from karmadad.config import Config
 from karmadad.core import bindings
 from karmadad.core.apply.normal_forms import is_built_in
+from karmadad.core.apply.secrets import LAST_APPLIED
 from karmadad.core.completion import may_complete
 from karmadad.core.matching import dependencies
 from karmadad.core.rollout import revisions
@@ -46,8 +47,6 @@ from karmadad.planner.rollouts import RolloutPlanner, scaled
 from karmadad.runtime.clock import Clock
 
 _RUNS_PODS = (Operation.REPLICAS, Operation.COMPONENTS, Operation.DEPENDENCIES)
-_OUTAGE_TAINTS = (wellknown.NOT_READY_TAINT, wellknown.UNREACHABLE_TAINT)
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"  # no member gets it, and it would double the size
 
 
 class Staged(NamedTuple):
@@ -130,7 +129,7 @@ class PolicyRolloutPlanner:
         def health(cluster: str) -> RevisionHealth:
             # Until its taint has gone, a cluster that has returned has no share of the objects that were added.
             taints = found.spec.taints if (found := self.fleet.cluster(cluster)) else ()
-            is_shunned = any(each.key in _OUTAGE_TAINTS for each in taints)
+            is_shunned = any(each.key in wellknown.READINESS_TAINTS for each in taints)
             if is_shunned or (placed and self.stages.is_out_of_reach(placed[0].spec, cluster)):
                 return RevisionHealth.UNREACHABLE
             return RevisionHealth.IDLE if is_idle else reported.get(cluster, RevisionHealth.HEALTHY)
@@ -197,9 +196,10 @@ class PolicyRolloutPlanner:
         elif key.group_kind == SECRET.group_kind:
             name = name_for_secret(template, overrides, rollout.versions_of(key))
         runs_pods = any(handles(template, each) for each in _RUNS_PODS)
+        stored = without(template, "metadata", "annotations", LAST_APPLIED)  # no member gets it, and it is large
         return ObjectVersion(
             name=name,
-            content=revisions.snapshot(without(template, "metadata", "annotations", _LAST_APPLIED), overrides, named),
+            content=revisions.snapshot(stored, overrides, named),
             wave=wave_of(key, runs_pods=runs_pods, is_built_in=is_built_in(template)),
             selected=selected,
             scalable=handles(template, Operation.REPLICAS) and not may_complete(key.group_kind),

@@ -1,10 +1,11 @@
 """Keeps each member's availability up to date. A missing heartbeat causes no event, so this looks on a timer."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import anyio
 
-from karmadad.api.cluster import CLUSTER, Cluster
+from karmadad.api.cluster import CLUSTER
 from karmadad.config import Config
 from karmadad.controllers.caches.clusters import Clusters
 from karmadad.controllers.caches.heartbeats import Heartbeats
@@ -18,6 +19,14 @@ from karmadad.util.signal import Signal
 _TICK = 1.0
 _UNKNOWN = Availability(unresponsive=True, exempt=True)
 _log = get_logger(__name__)
+
+
+def observe(clusters: Clusters, heartbeats: Heartbeats) -> Iterator[ObservedCluster]:
+    for cluster in clusters.values():
+        name = cluster.metadata.name
+        yield ObservedCluster(
+            cluster, heartbeats.age(name), clusters.is_paused(name), heartbeats.own_trouble_age(cluster)
+        )
 
 
 @dataclass
@@ -44,7 +53,7 @@ class OutageMonitor:
 
     def refresh(self) -> None:
         before, config = self._current, self.config
-        observed = map(self._observed, self.clusters.values())
+        observed = observe(self.clusters, self.heartbeats)
         after = outages.availabilities(
             observed, late_after=self.heartbeats.late_after, lost_after=config.failover.after
         )
@@ -57,12 +66,6 @@ class OutageMonitor:
         for name in before.keys() | after.keys():
             if before.get(name) != after.get(name):
                 self.changed(name)
-
-    def _observed(self, cluster: Cluster) -> ObservedCluster:
-        name, heartbeats = cluster.metadata.name, self.heartbeats
-        return ObservedCluster(
-            cluster, heartbeats.age(name), self.clusters.is_paused(name), heartbeats.own_trouble_age(cluster)
-        )
 
     def _warn_suspended(self, name: str) -> None:
         message = "More than half of the members are silent, so the fault may be karmadad's own. Nothing is evicted."

@@ -233,8 +233,7 @@ def _needs_of(dependency: Binding) -> set[_Need]:
 
 
 def _claim_on(binding: Binding) -> Claim | None:
-    metadata = binding.metadata
-    return Claim.on({"metadata": {"labels": metadata.labels, "annotations": metadata.annotations}})
+    return Claim.in_metadata(binding.metadata)
 
 
 def _follows(binding: Binding, history: PolicyHistory) -> bool:

@@ -45,7 +45,7 @@ class Retention:
         key, metadata = binding.spec.resource.ref, binding.metadata
         if not (self.rollouts.names() and self.may_retain(key)):
             return None
-        if claim := Claim.on({"metadata": {"labels": metadata.labels, "annotations": metadata.annotations}}):
+        if claim := Claim.in_metadata(metadata):
             name = f"{claim.namespace}/{claim.name}".removeprefix("/")
             return self.rollouts.policy(name) if claim.namespace in ("", key.namespace) else None
         # It is a dependency, or the release that deletes it has first dropped it from the policy's selectors.

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import anyio
 
 from karmadad.api.binding import Binding
-from karmadad.api.cluster import Cluster
 from karmadad.api.endpoints import EndpointAnswer, EndpointOffer, ServiceKey
 from karmadad.api.objects import Ref
 from karmadad.api.remedy import TRAFFIC_CONTROL
@@ -16,9 +15,9 @@ from karmadad.controllers.caches.bindings import Bindings
 from karmadad.controllers.caches.clusters import Clusters
 from karmadad.controllers.caches.heartbeats import Heartbeats
 from karmadad.controllers.caches.templates import Templates
+from karmadad.controllers.failover.monitor import observe
 from karmadad.core.failover import order
 from karmadad.core.failover.drain import drain_taint
-from karmadad.core.failover.outages import ObservedCluster
 from karmadad.core.services import routing
 from karmadad.core.services.routing import Provider, ProviderStanding
 from karmadad.core.services.status import ServicePlan
@@ -133,19 +132,13 @@ class Standings:
         now, heartbeats = anyio.current_time(), self.heartbeats
         if now - self._lost[0] >= TICK / 2:
             lost = routing.lost_clusters(
-                map(self._observed, self.clusters.values()),
+                observe(self.clusters, heartbeats),
                 late_after=heartbeats.late_after,
                 failover_after=self.config.failover.after,
                 withdraw_after=self.config.services.withdraw_after,
             )
             self._lost = now, lost
         return self._lost[1]
-
-    def _observed(self, cluster: Cluster) -> ObservedCluster:
-        name, heartbeats = cluster.metadata.name, self.heartbeats
-        return ObservedCluster(
-            cluster, heartbeats.age(name), self.clusters.is_paused(name), heartbeats.own_trouble_age(cluster)
-        )
 
     def _binding_changed(self, old: Binding | None, new: Binding | None, _: Priority) -> None:
         if (either := new or old) and ((old and old.spec.departures) or (new and new.spec.departures)):

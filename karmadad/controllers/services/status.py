@@ -109,7 +109,7 @@ class ServiceStatusController(Controller[ServiceKey]):
         is_awaited = any(
             each.offer is None and each.standing is ProviderStanding.SOUND for each in plan.providers.values()
         )
-        if is_awaited or not (offers or Claim.on({"metadata": to_object(export.metadata)})):
+        if is_awaited or not (offers or Claim.in_metadata(export.metadata)):
             return
         found = exports.export_conditions(offers, exports.merge(offers).conflict)
         if (updated := status.with_findings(stored, found, self.clock.now())) != stored:

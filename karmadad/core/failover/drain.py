@@ -47,7 +47,7 @@ def drain_taint(taints: Iterable[Taint]) -> Taint | None:
 
 def drain_cause(spec: BindingSpec, taint: Taint) -> EvictionCause | None:
     """None if the policy tolerates the drain for good."""
-    due = eviction_time([taint], spec.placement.cluster_tolerations if spec.placement else [])
+    due = eviction_time([taint], spec.tolerations)
     return EvictionCause(eviction.TAINT_MANAGER, departures.DRAINED, "the cluster is drained", due) if due else None
 
 

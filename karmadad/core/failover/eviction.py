@@ -83,7 +83,7 @@ def cluster_cause(spec: BindingSpec, availability: Availability, *, follows_outa
     """The earliest reason, other than a drain, that the cluster gives the workload to leave. It may lie ahead."""
     if availability.exempt:
         return None
-    tolerations = spec.placement.cluster_tolerations if spec.placement else []
+    tolerations = spec.tolerations
     causes = []
     if due := eviction_time((each for each in availability.taints if each.key != wellknown.DRAIN_TAINT), tolerations):
         message = "the cluster has a NoExecute taint that is not tolerated"
@@ -99,7 +99,7 @@ def cluster_cause(spec: BindingSpec, availability: Availability, *, follows_outa
 
 def can_stay_on(spec: BindingSpec, availability: Availability, now: datetime) -> bool:
     """Whether the cluster is responsive, and has no taint that would evict the workload now."""
-    due = eviction_time(availability.taints, spec.placement.cluster_tolerations if spec.placement else [])
+    due = eviction_time(availability.taints, spec.tolerations)
     return not availability.unresponsive and (due is None or due > now)
 
 

@@ -87,10 +87,10 @@ def is_displaced(binding: Binding) -> bool:
 
 def with_taints_noted(binding: Binding, clusters: Iterable[Cluster], now: datetime) -> Binding:
     """Records on the binding when each lost cluster's taints were removed, as a Cluster does not say."""
-    lost, placement = lost_clusters(binding), binding.spec.placement
+    lost = lost_clusters(binding)
     for cluster in clusters if lost else ():
         if (name := cluster.metadata.name) in lost:
-            tainted = eviction_time(cluster.spec.taints, placement.cluster_tolerations if placement else [])
+            tainted = eviction_time(cluster.spec.taints, binding.spec.tolerations)
             lost[name] = None if tainted else lost[name] or now
     return with_lost(binding, lost)
 

@@ -6,17 +6,16 @@ everything in its namespace, and everything that is cluster-scoped.
 
 from enum import IntEnum
 
-from karmadad.api import wellknown
 from karmadad.api.binding import Binding, BindingSpec, EvictionTask
 from karmadad.api.objects import GroupKind
 from karmadad.core import completion
 from karmadad.core.bindings import footprint
 from karmadad.core.failover import departures, failback
+from karmadad.core.matching.claims import CLAIM_ANNOTATIONS
 
 # These run pods even if their bindings show no replicas.
 _POD_GROUPS = ("apps", "batch", "apps.kruise.io")
 _REPLICATION_CONTROLLER = GroupKind("", "ReplicationController")
-_POLICY_KEYS = (wellknown.POLICY_NAMESPACE, wellknown.POLICY_NAME, wellknown.CLUSTER_POLICY_NAME)
 
 
 class Wave(IntEnum):
@@ -95,4 +94,4 @@ def waits_for_users(spec: BindingSpec, task: EvictionTask) -> bool:
 
 
 def _policy(binding: Binding) -> list[str | None]:
-    return [binding.metadata.annotations.get(key) for key in _POLICY_KEYS]
+    return [binding.metadata.annotations.get(key) for key in CLAIM_ANNOTATIONS]

@@ -24,8 +24,6 @@ from karmadad.core.scheduling.request import SUCCESS
 from karmadad.core.status import CopyState
 from karmadad.core.works import Outcome
 
-_FOR_READINESS = (wellknown.NOT_READY_TAINT, wellknown.UNREACHABLE_TAINT)
-
 
 class PlannedReturn(NamedTuple):
     """What an undrain does for one template."""
@@ -37,12 +35,11 @@ class PlannedReturn(NamedTuple):
 
 def why_barred(spec: BindingSpec, cluster: Cluster) -> str:
     """What an operator has put on the cluster that still keeps the template off it."""
-    tolerations = spec.placement.cluster_tolerations if spec.placement else []
     for taint in cluster.spec.taints:
         if taint.key == wellknown.DRAIN_TAINT:
             return f"{cluster.metadata.name} is drained"
-        if taint.effect in ("NoSchedule", "NoExecute") and taint.key not in _FOR_READINESS:
-            matching = next((each for each in tolerations if tolerates(each, taint)), None)
+        if taint.effect in ("NoSchedule", "NoExecute") and taint.key not in wellknown.READINESS_TAINTS:
+            matching = next((each for each in spec.tolerations if tolerates(each, taint)), None)
             if matching is None or matching.toleration_seconds is not None:
                 return f"{cluster.metadata.name} has the taint {taint.key}:{taint.effect}"
     return ""

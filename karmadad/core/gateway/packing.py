@@ -8,8 +8,8 @@ import msgspec
 import orjson
 
 from karmadad.api.objects import Object, annotations_of, labels_of, without
+from karmadad.core.apply.secrets import LAST_APPLIED
 
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _WINDOW_BITS = 14
 _MEMORY_LEVEL = 5  # a compressor is made for each object, and the default's tables take longer to clear than to use
 
@@ -36,7 +36,7 @@ class Packer:
         self._dictionary = b""
 
     def pack(self, obj: Object) -> Packed:
-        annotations = {**without(annotations_of(obj), _LAST_APPLIED), **self._origin}
+        annotations = {**without(annotations_of(obj), LAST_APPLIED), **self._origin}
         metadata = {**without(obj["metadata"], "managedFields"), "annotations": annotations}
         text = orjson.dumps({**obj, "metadata": metadata})
         self._dictionary = self._dictionary or text[: 1 << _WINDOW_BITS]

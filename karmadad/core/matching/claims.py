@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from karmadad.api import wellknown
 from karmadad.api.binding import Binding
+from karmadad.api.meta import ObjectMeta
 from karmadad.api.objects import Object, annotations_of, labels_of
 from karmadad.api.policy import PropagationPolicy
 from karmadad.api.work import pack
@@ -28,7 +29,15 @@ class Claim(NamedTuple):
 
     @classmethod
     def on(cls, template: Object) -> "Claim | None":
-        labels, annotations = labels_of(template), annotations_of(template)
+        return cls._from_marks(labels_of(template), annotations_of(template))
+
+    @classmethod
+    def in_metadata(cls, metadata: ObjectMeta) -> "Claim | None":
+        """As `on`, for a model such as a binding."""
+        return cls._from_marks(metadata.labels, metadata.annotations)
+
+    @classmethod
+    def _from_marks(cls, labels: Mapping[str, str], annotations: Mapping[str, str]) -> "Claim | None":
         if policy_id := labels.get(wellknown.POLICY_ID):
             return cls(
                 annotations.get(wellknown.POLICY_NAMESPACE, ""), annotations.get(wellknown.POLICY_NAME, ""), policy_id

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from karmadad.api import wellknown
 from karmadad.api.kinds import declared_kinds
+from karmadad.api.names import HOST_AUTHENTICATION
 from karmadad.api.objects import Object, Ref, labels_of
 from karmadad.api.policy import PropagationPolicy, ResourceSelector
 from karmadad.core.matching.precedence import selectors_for
@@ -14,15 +15,9 @@ from karmadad.errors import KarmadadError
 DEFAULT_NAMESPACES = ("kube-.*",)
 
 _RESERVED_NAMESPACES = re.compile(r"karmada-system|karmada-cluster|karmada-es-.*")
-# Beside the groups of karmadad's own kinds. A host that Karmada has run may have objects in its other groups.
-_ALWAYS_SKIPPED = (
-    *(f"{group}.karmada.io" for group in ("networking", "autoscaling", "remedy")),
-    "events.k8s.io",
-    "v1/Event",
-    "coordination.k8s.io/v1",
-)
+_ALWAYS_SKIPPED = ("events.k8s.io", "v1/Event", "coordination.k8s.io/v1")  # beside the groups of karmadad's own kinds
 # It holds the host's client CAs, which would replace a member's own.
-_HOST_AUTHENTICATION = Ref("", "ConfigMap", "kube-system", "extension-apiserver-authentication")
+_HOST_AUTHENTICATION = Ref("", "ConfigMap", *HOST_AUTHENTICATION)
 
 _GROUP = r"(?!v1(?:/|$))(?P<group>[a-z0-9][a-z0-9.-]*)"
 _KIND = r"(?P<kind>[A-Z][A-Za-z0-9-]*)"

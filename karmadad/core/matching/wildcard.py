@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 
-from karmadad.api import wellknown
+from karmadad.api import names, wellknown
 from karmadad.api.objects import GroupKind, Object, Ref, annotations_of, dig, labels_of
 from karmadad.api.policy import ResourceSelector
 
 ANY = "*"
 
 _RBAC = "rbac.authorization.k8s.io"
-_OWN_NAMESPACES = ("karmada-system", "karmada-cluster")
+_OWN_NAMESPACES = (names.SYSTEM_NAMESPACE, names.CLUSTER_NAMESPACE)
 _DOMAIN = ".karmadad.io"
 
 # These describe one cluster's machines, addresses or certificates, whoever wrote them.
@@ -78,7 +78,7 @@ def _is_own(ref: Ref, obj: Object) -> bool:
     if ref.kind == "CustomResourceDefinition":
         return _is_karmada_group(ref.name) or wellknown.DEFINITIONS_VERSION in annotations_of(obj)
     if ref.group_kind == ("", "Namespace"):
-        return ref.name in _OWN_NAMESPACES or ref.name.startswith("karmada-es-")
+        return names.is_reserved_namespace(ref.name)
     if ref.group == _RBAC and any(dig(each, "namespace") in _OWN_NAMESPACES for each in obj.get("subjects") or ()):
         return True
     if ref.group in (_RBAC, "admissionregistration.k8s.io") and not ref.namespace:

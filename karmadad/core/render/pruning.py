@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 import msgspec
 
 from karmadad.api.objects import GroupKind, Object, dig, with_value, without
+from karmadad.core.apply.secrets import LAST_APPLIED
 from karmadad.core.render.extensions import restored
 
 _HOST_METADATA = frozenset(
@@ -44,7 +45,7 @@ def prune(obj: Object) -> Object:
     obj = restored(obj)
     pruned = {key: value for key, value in obj.items() if key != "status"}
     pruned["metadata"] = {key: value for key, value in obj["metadata"].items() if key not in _HOST_METADATA}
-    pruned = _drop(pruned, _ANNOTATIONS, "kubectl.kubernetes.io/last-applied-configuration")
+    pruned = _drop(pruned, _ANNOTATIONS, LAST_APPLIED)
     kind = GroupKind.of(obj)
     if kind in _MANAGED_BY:
         pruned = _without_other_manager(pruned, *_MANAGED_BY[kind])
