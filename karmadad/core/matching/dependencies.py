@@ -7,6 +7,7 @@ from msgspec.structs import asdict, replace
 
 from karmadad.api import names, wellknown
 from karmadad.api.binding import Binding, BindingSpec, Dependency, RequiredBy, TargetCluster
+from karmadad.api.meta import read_annotation
 from karmadad.api.objects import Object, Ref, group_of, labels_of
 from karmadad.core.bindings import footprint, permanent_id
 from karmadad.core.matching.selectors import labels_match
@@ -23,12 +24,7 @@ class ClusterDependency(Dependency, frozen=True, kw_only=True):
 
 def dependencies_of(binding: Binding) -> list[Dependency]:
     """What the binding records that its workload needs."""
-    text = binding.metadata.annotations.get(wellknown.DEPENDENCIES)
-    if not text:
-        return []
-    try:
-        listed = msgspec.json.decode(text, type=list[ClusterDependency])
-    except msgspec.DecodeError:
+    if not (listed := read_annotation(binding.metadata.annotations, wellknown.DEPENDENCIES, list[ClusterDependency])):
         return []
     return within(binding.metadata.namespace, (_limited(each, each.clusters) for each in listed))
 

@@ -40,6 +40,10 @@ def test_a_malformed_annotation_lists_nothing(text):
     assert dependencies.dependencies_of(binding(text)) == []
 
 
+def test_an_annotation_that_nests_too_deeply_lists_nothing():
+    assert dependencies.dependencies_of(binding('[{"unknown":' + "[" * 100_000)) == []
+
+
 def test_a_workload_reaches_no_further_than_its_namespace():
     annotation = dependencies.annotation_for([needs("own"), needs("theirs", "bank"), needs("global", "")])
 
