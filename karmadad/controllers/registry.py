@@ -1,8 +1,12 @@
-"""Every controller, and who runs it. To add one, add a line here: the Manager builds whatever its fields name."""
+"""The controllers, and who runs them. To add one, add a line here: the Manager builds whatever its fields name.
+
+Those of `controllers/agents/` are added by `daemon.py` and `agent.py`, if the config asks for registration or renewal.
+"""
 
 from karmadad.config import Config
 from karmadad.controllers.autoscaling.controller import FederatedHPAController
 from karmadad.controllers.autoscaling.reporter import MetricsReporter
+from karmadad.controllers.autoscaling.requests import MetricsRequester
 from karmadad.controllers.caches.autoscalers import FederatedHPAs
 from karmadad.controllers.caches.bindings import Bindings
 from karmadad.controllers.caches.clusters import Clusters
@@ -67,6 +71,7 @@ DAEMON = (
     Descheduler,
     Rebalancer,
     FederatedHPAController,
+    MetricsRequester,
     HandwrittenWorks,
     QuotaController,
     CronController,

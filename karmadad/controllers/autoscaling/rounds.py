@@ -9,7 +9,7 @@ from typing import NamedTuple
 from karmadad.api.federated_hpa import FederatedHPA, MetricsQuery, TargetReading
 from karmadad.config import Config
 from karmadad.controllers.autoscaling.readers import LoadReaders
-from karmadad.controllers.autoscaling.requests import MetricsReports, MetricsRequester
+from karmadad.controllers.autoscaling.requests import MetricsReports
 from karmadad.controllers.caches.autoscalers import FederatedHPAs
 from karmadad.controllers.caches.bindings import Bindings
 from karmadad.controllers.caches.clusters import Clusters
@@ -39,7 +39,6 @@ class MetricsRounds:
     clusters: Clusters
     readers: LoadReaders
     reports: MetricsReports
-    requester: MetricsRequester  # named so that it runs
     config: Config
 
     async def read(self, only: Collection[Key] | None = None) -> dict[Key, ObservedLoad]:
