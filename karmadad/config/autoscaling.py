@@ -1,6 +1,6 @@
 """The section of the config for FederatedHPAs. Its defaults are those of Kubernetes' own autoscaler."""
 
-from karmadad.api.federated_hpa import ReadingTimes
+from karmadad.api.hpa_reports import ReadingTimes
 from karmadad.config.section import Section
 from karmadad.runtime.settings import Seconds
 

@@ -14,15 +14,8 @@ import anyio
 import anyio.lowlevel
 from msgspec.structs import replace
 
-from karmadad.api.federated_hpa import (
-    ContainerResourceMetricSource,
-    MetricReading,
-    MetricSpec,
-    MetricsQuery,
-    ReadingTimes,
-    ResourceMetricSource,
-    TargetReading,
-)
+from karmadad.api.federated_hpa import ContainerResourceMetricSource, MetricSpec, ResourceMetricSource
+from karmadad.api.hpa_reports import MetricReading, MetricsQuery, ReadingTimes, TargetReading
 from karmadad.api.meta import LabelSelector, decode
 from karmadad.api.objects import Ref, Resource, dig
 from karmadad.api.resources import POD

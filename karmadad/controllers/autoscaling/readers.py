@@ -3,7 +3,7 @@
 from collections.abc import Iterable, KeysView
 from dataclasses import dataclass
 
-from karmadad.api.federated_hpa import MetricsQuery
+from karmadad.api.hpa_reports import MetricsQuery
 from karmadad.controllers.members.running import Members
 from karmadad.member.load import LoadReader
 from karmadad.runtime.clock import Clock

@@ -6,7 +6,7 @@ from datetime import timedelta
 from functools import partial
 
 from karmadad.api import names
-from karmadad.api.federated_hpa import METRICS_REPORT, MetricsReport, MetricsReportStatus
+from karmadad.api.hpa_reports import METRICS_REPORT, MetricsReport, MetricsReportStatus
 from karmadad.api.meta import decode
 from karmadad.controllers.autoscaling.readers import LoadReaders
 from karmadad.controllers.caches.optional import OptionalInformer

@@ -7,14 +7,8 @@ import anyio
 
 from karmadad.api import names
 from karmadad.api.binding import Binding
-from karmadad.api.federated_hpa import (
-    METRICS_REPORT,
-    FederatedHPA,
-    MetricsQuery,
-    MetricsReport,
-    MetricsReportSpec,
-    TargetReading,
-)
+from karmadad.api.federated_hpa import FederatedHPA
+from karmadad.api.hpa_reports import METRICS_REPORT, MetricsQuery, MetricsReport, MetricsReportSpec, TargetReading
 from karmadad.api.meta import ObjectMeta, to_object
 from karmadad.config import Config
 from karmadad.controllers.caches.autoscalers import FederatedHPAs

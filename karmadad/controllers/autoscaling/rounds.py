@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from karmadad.api.federated_hpa import FederatedHPA, MetricsQuery, TargetReading
+from karmadad.api.federated_hpa import FederatedHPA
+from karmadad.api.hpa_reports import MetricsQuery, TargetReading
 from karmadad.config import Config
 from karmadad.controllers.autoscaling.readers import LoadReaders
 from karmadad.controllers.autoscaling.requests import MetricsReports

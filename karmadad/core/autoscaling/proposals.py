@@ -10,15 +10,8 @@ from fractions import Fraction
 from functools import cached_property
 from typing import NamedTuple
 
-from karmadad.api.federated_hpa import (
-    ExternalMetricSource,
-    MetricReading,
-    MetricSpec,
-    MetricTarget,
-    MetricValues,
-    ObjectMetricSource,
-    TargetReading,
-)
+from karmadad.api.federated_hpa import ExternalMetricSource, MetricSpec, MetricTarget, MetricValues, ObjectMetricSource
+from karmadad.api.hpa_reports import MetricReading, TargetReading
 from karmadad.errors import KarmadadError
 from karmadad.util.quantity import canonical, milli
 

@@ -1,7 +1,8 @@
 """What each cluster is asked on behalf of a FederatedHPA."""
 
 from karmadad.api.binding import Binding, BindingSpec
-from karmadad.api.federated_hpa import FederatedHPA, MetricsQuery
+from karmadad.api.federated_hpa import FederatedHPA
+from karmadad.api.hpa_reports import MetricsQuery
 from karmadad.core.autoscaling.proposals import needs_pods
 
 # An agent writes readings that have not changed only this often, and the daemon trusts them a little longer.

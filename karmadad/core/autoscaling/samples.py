@@ -9,7 +9,8 @@ from datetime import datetime
 from functools import lru_cache
 from typing import NamedTuple, Self
 
-from karmadad.api.federated_hpa import MetricReading, MetricTarget, ReadingTimes
+from karmadad.api.federated_hpa import MetricTarget
+from karmadad.api.hpa_reports import MetricReading, ReadingTimes
 from karmadad.api.meta import LabelSelector
 from karmadad.api.objects import Object, dig, labels_of
 from karmadad.core.matching.selectors import labels_match

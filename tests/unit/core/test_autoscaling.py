@@ -5,7 +5,8 @@ from random import Random
 
 import pytest
 
-from karmadad.api.federated_hpa import FederatedHPA, MetricReading, TargetReading
+from karmadad.api.federated_hpa import FederatedHPA
+from karmadad.api.hpa_reports import MetricReading, TargetReading
 from karmadad.api.meta import LabelSelector, decode
 from karmadad.config import AutoscalingSettings
 from karmadad.core.autoscaling.behavior import ScalingHistory
