@@ -21,7 +21,7 @@ from karmadad.core.failover.outages import failover_problem
 from karmadad.core.rollout.progress import read_progress
 from karmadad.core.rollout.projection import LACKING, LACKING_REASON, lacks
 from karmadad.core.scheduling import summary
-from karmadad.core.scheduling.division import ShareBounds, bounds_of
+from karmadad.core.scheduling.bounds import ShareBounds, bounds_of
 from karmadad.query.applications import ApplicationState, ObjectSummary, PolicyName, applications, policies_of
 from karmadad.query.autoscalers import AutoscalerState
 from karmadad.query.liveness import DaemonState, FleetActivity, daemon_state, last_heartbeat

@@ -12,18 +12,14 @@ from types import MappingProxyType
 from karmadad.api.cluster import Cluster
 from karmadad.core import own_trouble
 from karmadad.core.scheduling import filters
+from karmadad.core.scheduling.bounds import NO_BOUNDS, ShareBounds, bounds_of, divide_within, has_bounds
 from karmadad.core.scheduling.demand import UNLIMITED
 from karmadad.core.scheduling.division import (
-    NO_BOUNDS,
     Candidate,
     Division,
-    ShareBounds,
     Strategy,
     StrategyError,
     Unschedulable,
-    bounds_of,
-    divide_within,
-    has_bounds,
     preference,
     strategy_named,
 )

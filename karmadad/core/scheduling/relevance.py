@@ -9,7 +9,7 @@ from karmadad.core.failover.taints import eviction_time
 from karmadad.core.matching.selectors import cluster_matches
 from karmadad.core.render.versions import versions_on
 from karmadad.core.scheduling import filters
-from karmadad.core.scheduling.division import has_bounds
+from karmadad.core.scheduling.bounds import has_bounds
 from karmadad.core.scheduling.request import groups_of
 
 

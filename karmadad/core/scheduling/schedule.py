@@ -12,7 +12,8 @@ from karmadad.api.binding import Binding, TargetCluster, TargetComponent
 from karmadad.api.cluster import Cluster
 from karmadad.core.failover.departures import SCHEDULER
 from karmadad.core.scheduling.attempt import Attempt, PlacementFailed, duplicate_for, is_bounded, needs_room, spreads
-from karmadad.core.scheduling.division import Strategy, bounds_of, has_bounds, webster
+from karmadad.core.scheduling.bounds import bounds_of, has_bounds
+from karmadad.core.scheduling.division import Strategy, webster
 from karmadad.core.scheduling.filters import NO_MATCH, declares_autoscaling, is_frozen, may_add_nodes, rejection
 from karmadad.core.scheduling.jobs import why_whole, with_cluster_uids
 from karmadad.core.scheduling.record import SchedulingRecord, digest, read_applied_placement, read_record

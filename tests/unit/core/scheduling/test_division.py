@@ -7,16 +7,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from karmadad.api.binding import TargetCluster
+from karmadad.core.scheduling.bounds import ShareBounds, divide_within
 from karmadad.core.scheduling.division import (
     BUILT_IN,
     Candidate,
     Division,
     Headroom,
-    ShareBounds,
     StrategyError,
     Unschedulable,
     divide,
-    divide_within,
     least_utilized,
     run,
     webster,
