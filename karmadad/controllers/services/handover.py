@@ -12,7 +12,7 @@ from karmadad.controllers.caches.bindings import Bindings, template_of
 from karmadad.controllers.caches.clusters import Clusters
 from karmadad.controllers.caches.services import SharedServices
 from karmadad.controllers.caches.templates import Templates
-from karmadad.controllers.services.board import ServicePlans
+from karmadad.controllers.services.plans import ServicePlans
 from karmadad.controllers.services.standings import Standings, evicted_from
 from karmadad.core.failover.departures import is_purged_directly
 from karmadad.core.services.routing import may_back

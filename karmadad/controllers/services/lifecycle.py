@@ -13,7 +13,7 @@ from karmadad.controllers.caches.bindings import Bindings
 from karmadad.controllers.caches.services import MultiClusterServices, SharedServices, key_of
 from karmadad.controllers.caches.templates import Templates
 from karmadad.controllers.host import HostApi
-from karmadad.controllers.services.board import ServicePlans
+from karmadad.controllers.services.plans import ServicePlans
 from karmadad.core.services import exports, membership
 from karmadad.kube.errors import ApiError, Conflict, NotFound
 from karmadad.runtime.controller import Controller, Result, Watch, on_change, on_signal

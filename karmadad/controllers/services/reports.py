@@ -16,8 +16,8 @@ from karmadad.controllers.caches.clusters import Clusters
 from karmadad.controllers.caches.optional import OptionalInformer
 from karmadad.controllers.host import HostApi
 from karmadad.controllers.members.running import Members
-from karmadad.controllers.services.board import EndpointReports, ServicePlans, report_address, subject_of
 from karmadad.controllers.services.local import LocalEndpoints
+from karmadad.controllers.services.plans import EndpointReports, ServicePlans, report_address, subject_of
 from karmadad.kube.errors import ApiError, Conflict, one_line, refuses_object
 from karmadad.member.member import RunningMember
 from karmadad.runtime.controller import Cache, Controller, Result, Watch, on_change, on_signal

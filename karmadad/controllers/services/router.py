@@ -16,7 +16,7 @@ from karmadad.controllers.caches.bindings import Bindings
 from karmadad.controllers.caches.clusters import Clusters
 from karmadad.controllers.caches.services import SharedServices, selection_changed
 from karmadad.controllers.caches.templates import Templates
-from karmadad.controllers.services.board import ServicePlans
+from karmadad.controllers.services.plans import ServicePlans
 from karmadad.controllers.services.standings import TICK, Standings
 from karmadad.core.bindings import footprint
 from karmadad.core.clusters import is_paused, unready_reason

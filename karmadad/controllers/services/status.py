@@ -25,7 +25,7 @@ from karmadad.api.services import (
 from karmadad.config import Config
 from karmadad.controllers.caches.services import SharedServices
 from karmadad.controllers.host import HostApi
-from karmadad.controllers.services.board import ServicePlans
+from karmadad.controllers.services.plans import ServicePlans
 from karmadad.core.matching.claims import Claim
 from karmadad.core.services import exports, status
 from karmadad.core.services.routing import ProviderStanding
