@@ -18,7 +18,7 @@ class InterpreterError(KarmadadError):
 
 
 class Operation(StrEnum):
-    """Upstream's name for each operation. In lower case, a member's name is the field of `Interpreter`."""
+    """Karmada's name for each operation. In lower case, a member's name is the field of `Interpreter`."""
 
     REPLICAS = "InterpretReplica"
     COMPONENTS = "InterpretComponent"
@@ -58,6 +58,6 @@ class Interpreter:
 
 
 class Source(Protocol):
-    """One link of the chain: Python hooks, Lua, webhooks, built-in rules or scale subresources."""
+    """A link of the chain that objects configure: Lua, webhooks or CRDs' subresources."""
 
     def interpreter_for(self, api_version: str, kind: str) -> Interpreter | None: ...

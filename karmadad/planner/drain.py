@@ -23,7 +23,7 @@ from karmadad.core.services.membership import is_shared_on
 from karmadad.planner.plan import BindingPlan
 from karmadad.planner.snapshot import FleetSnapshot
 
-# What Stays is meant to. What is Blocked should move and cannot, and the daemon goes on trying.
+# Stays: it is meant to remain. Blocked: it should move and cannot, and the daemon goes on trying.
 MoveState = Literal["Pending", "Moving", "Done", "Stays", "Blocked"]
 UNDER_WAY = ("Pending", "Moving")
 

@@ -74,7 +74,7 @@ class FleetState(Protocol):
         """The template of a ConfigMap or Secret. `user` is the workload to plan again when that has changed."""
 
     def delivery(self, user: Ref, key: Ref, cluster: str) -> Delivery | None:
-        """Likewise for its copy. None if it is not placed on that cluster."""
+        """How far that ConfigMap or Secret has got on the cluster. None if it is not placed there."""
 
     def new_key(self) -> str:
         """Random text that nobody can guess."""

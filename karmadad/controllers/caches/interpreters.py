@@ -118,7 +118,7 @@ class HostInterpreters(Cache):
         self._on_change(affects)
 
     async def _review_scripts(self, recorder: Recorder) -> None:
-        """Upstream refuses a broken or duplicate script at admission. Here its author is told by an event, once."""
+        """Karmada refuses a broken or duplicate script at admission. Here its author is told by an event, once."""
         lua = self._sources.lua
         reviewed: dict[LoadedScript, _Faults] = {}
         while True:

@@ -23,7 +23,7 @@ from karmadad.util.index import Index
 from karmadad.util.signal import Signal
 
 _LONGEST_WAIT = 5.0  # seconds, so that trouble with the list of autoscalers stops no other kind
-_PATIENCE = 0.02  # between looks at that list while it loads
+_POLL_INTERVAL = 0.02  # between looks at that list while it loads
 
 
 @dataclass
@@ -41,7 +41,7 @@ class MemberAutoscalers:
     config: Config
 
     def __post_init__(self) -> None:
-        self.changed = Signal[[Ref]]()  # that template's autoscalers have
+        self.changed = Signal[[Ref]]()  # with the template whose autoscalers have changed
         self._bound: dict[Ref, dict[str, ScaleTarget]] = {}
         self._written = Index[Ref, Ref]()  # the templates that name each target
         self.bindings.subscribe(self._binding_changed)
@@ -56,7 +56,7 @@ class MemberAutoscalers:
             while self.templates.is_loading(HPA):
                 if HPA in self.templates.unlisted():
                     return
-                await anyio.sleep(_PATIENCE)
+                await anyio.sleep(_POLL_INTERVAL)
             await self.templates.catch_up_with(HPA, since)
 
     def of_target(self, key: Ref) -> list[str]:

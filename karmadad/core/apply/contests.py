@@ -13,8 +13,8 @@ from karmadad.util.text import first_few, printable, truncated
 
 FIRST_INTERVAL = 1.0  # between the first repair and the second
 NAMED_AFTER = 3  # repairs. One or two are a person's edits, and nothing to report.
-_MEMORY = 10  # times the longest interval, so that a writer which returns every few minutes is noticed too
-_LOOKS = 4  # at a contested object between two repairs, and so at most that many status writes
+_MEMORY = 10  # a repair is remembered for this many of the longest intervals, so that a slow writer is noticed too
+_LOOKS = 4  # how often a contested object is read between two repairs, and so the most status writes
 _LISTED = 5
 _NAME_BYTES = 160
 

@@ -53,7 +53,7 @@ class ScalingDecision(NamedTuple):
     conditions: Sequence[Assertion]
     cause: str = ""  # of a change
     metrics: Sequence[MetricStatus] = ()
-    missing: Mapping[str, str] = {}  # the clusters whose metrics are, and why
+    missing: Mapping[str, str] = {}  # by cluster, why its metrics are missing
 
     @classmethod
     def unable(cls, reason: str, message: str) -> "ScalingDecision":

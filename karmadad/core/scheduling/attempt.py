@@ -86,7 +86,7 @@ def _unheard_holders(request: Request, clusters: Mapping[str, Cluster]) -> set[s
 
 
 def _singled_out(request: Request, clusters: Mapping[str, Cluster], survey: Survey, *others: str) -> set[str]:
-    """The clusters that may be something else to this workload than they are to any with its placement and pods."""
+    """The clusters for which the shared survey may not hold, such as those that this workload is on or has left."""
     if request.peers.together is not None:
         return set(clusters)
     stuck_on = request.record.stuck_on if request.record else ()

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-# Upstream allows one second on the clock. CPU time is the same on an idle machine, and fair on a loaded one.
+# Karmada allows one second on the clock. CPU time is the same on an idle machine, and fair on a loaded one.
 CPU_SECONDS = 1.0
 MEMORY_BYTES = 64 * 2**20
 # Several times the largest object that etcd stores.

@@ -1,4 +1,4 @@
-"""JSON as Lua tables and back, by upstream's rules, since existing scripts depend on every one of them."""
+"""JSON as Lua tables and back, by Karmada's rules, since existing scripts depend on every one of them."""
 
 import math
 from collections.abc import Iterable, Iterator

@@ -137,7 +137,7 @@ def _send(line: bytes) -> None:
     sys.stdout.buffer.flush()
 
 
-# Upstream's `kube` module for scripts. Its arguments and results are JSON.
+# Karmada's `kube` module for scripts. Its arguments and results are JSON.
 
 
 def resource_add(*quantities: Any) -> str:

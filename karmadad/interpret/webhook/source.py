@@ -22,7 +22,7 @@ T = TypeVar("T")
 def operations_of(webhook: Webhook, api_version: str, kind: str) -> set[Operation]:
     """What the webhook's rules send to it for one kind.
 
-    `*` leaves out InterpretComponent, which upstream does not send by default either. A kind with components is
+    `*` leaves out InterpretComponent, which Karmada does not send by default either. A kind with components is
     placed whole, so every existing webhook with `*` would stop dividing its replicas.
     """
     group, _, version = api_version.rpartition("/")
