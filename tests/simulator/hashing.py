@@ -13,11 +13,8 @@ def fix_hash_seed():
 
 
 class _OrderedSet(dict):
-    def add(self, item):
-        self[item] = None
-
-    def remove(self, item):
-        del self[item]
+    __slots__ = ()
+    add, remove = dict.setdefault, dict.pop
 
     def discard(self, item):
         self.pop(item, None)
