@@ -13,7 +13,7 @@ from karmadad.kube.errors import Forbidden
 from karmadad.kube.wire import field_equals
 from karmadad.query.describe import last_seen
 from karmadad.query.session import Session
-from karmadad.query.status import CopyReport, workload_state
+from karmadad.query.workloads import CopyReport, workload_state
 
 _TOLD_IN_EVENTS = {("apps", "StatefulSet"), ("apps", "DaemonSet"), ("batch", "Job")}
 

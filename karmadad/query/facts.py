@@ -19,7 +19,7 @@ from karmadad.core.render.pruning import without_allocations
 from karmadad.core.scheduling import relevance
 from karmadad.kube.errors import Forbidden
 from karmadad.member.capacity import Capacity
-from karmadad.query import records, status
+from karmadad.query import records, workloads
 from karmadad.query.liveness import DaemonState, FleetActivity, daemon_state, read_activity
 from karmadad.query.session import Session
 from karmadad.runtime.clock import Clock
@@ -97,7 +97,7 @@ async def measure_room(session: Session, facts: HostFacts) -> dict[str, Capacity
 
 def _worth_measuring(facts: HostFacts) -> list[Cluster]:
     spec = facts.binding.spec if facts.binding and facts.config.scheduler.estimator else None
-    if spec is None or spec.placement is None or not (status.has_replicas(spec) or spec.components):
+    if spec is None or spec.placement is None or not (workloads.has_replicas(spec) or spec.components):
         return []
     return [
         cluster

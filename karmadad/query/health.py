@@ -9,7 +9,7 @@ from karmadad.api.binding import Binding
 from karmadad.core.completion import may_complete
 from karmadad.core.deletions import held_on
 from karmadad.query.applications import PolicyName
-from karmadad.query.status import CopyReport, WorkloadState
+from karmadad.query.workloads import CopyReport, WorkloadState
 
 
 class Grade(IntEnum):

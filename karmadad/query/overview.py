@@ -18,7 +18,8 @@ from karmadad.query.quotas import QuotaState
 from karmadad.query.schedules import ScheduleState
 from karmadad.query.services import SharedServiceState
 from karmadad.query.stages import RolloutPosition, positions_of
-from karmadad.query.status import HEALTHY, CopyReport, FleetReport, WorkloadState
+from karmadad.query.status import FleetReport
+from karmadad.query.workloads import HEALTHY, CopyReport, WorkloadState
 
 
 class Application(NamedTuple):

@@ -39,7 +39,7 @@ from karmadad.query.rollout import (
     wait_for_rollout,
 )
 from karmadad.query.session import Session
-from karmadad.query.status import HEALTHY, workload_state
+from karmadad.query.workloads import HEALTHY, workload_state
 
 _EITHER_KIND = ("policy", "policies")
 _UNSEEN = "The daemon has yet to act on the latest changes to the policy's objects."

@@ -23,7 +23,7 @@ from karmadad.query.causes import explained_copies
 from karmadad.query.kinds import Wanted
 from karmadad.query.records import find_binding
 from karmadad.query.session import Session
-from karmadad.query.status import HEALTHY
+from karmadad.query.workloads import HEALTHY
 
 RUNNING = ("Progressing", "Paused")
 POLL = 0.5

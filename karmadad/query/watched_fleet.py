@@ -22,7 +22,7 @@ from karmadad.errors import KarmadadError
 from karmadad.kube.client import Query
 from karmadad.kube.errors import Forbidden, KubeError, NotFound
 from karmadad.kube.wire import field_equals
-from karmadad.query import status
+from karmadad.query import status, workloads
 from karmadad.query.autoscalers import autoscaler_states
 from karmadad.query.liveness import DaemonState, FleetActivity, by_address, daemon_state
 from karmadad.query.overview import FleetOverview
@@ -30,8 +30,8 @@ from karmadad.query.quotas import quota_states
 from karmadad.query.schedules import schedule_states
 from karmadad.query.services import SHARING_KINDS, shared_service_states
 from karmadad.query.session import Session
-from karmadad.query.status import WorkloadState
 from karmadad.query.unpropagated import HostSearch
+from karmadad.query.workloads import WorkloadState
 from karmadad.runtime.clock import Clock
 from karmadad.runtime.informer import Informer, as_object
 from karmadad.runtime.tasks import beside, for_each
@@ -154,7 +154,7 @@ class WatchedFleet:
         return self._states.get(binding.metadata.uid) or self._work_out(binding)
 
     def _work_out(self, binding: Binding) -> WorkloadState:
-        return status.workload_state(binding, self.clusters, is_fleet_paused(self._system_namespace))
+        return workloads.workload_state(binding, self.clusters, is_fleet_paused(self._system_namespace))
 
     def _binding_changed(self, old: Binding | None, new: Binding | None, _priority: object) -> None:
         if new:

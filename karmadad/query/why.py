@@ -29,7 +29,7 @@ from karmadad.planner.claims import choose_policy
 from karmadad.planner.placement import explain_division, explain_outcome
 from karmadad.planner.plan import BindingPlan
 from karmadad.planner.snapshot import FleetSnapshot
-from karmadad.query import records, status
+from karmadad.query import records, workloads
 from karmadad.query.facts import HostFacts, gather_facts, measure_room
 from karmadad.query.held_removals import how_to_take_back, namespace_under_hold
 from karmadad.query.kinds import Wanted
@@ -152,7 +152,7 @@ def _explain_retained(ref: Ref, binding: Binding) -> Explanation:
         subject=str(ref),
         propagated=bool(kept),
         verdict=f"is deleted, but a revision of its policy keeps it on {', '.join(kept) or 'no cluster'}",
-        notes=status.workload_state(binding, None, False).problems,
+        notes=workloads.workload_state(binding, None, False).problems,
         policies=[],
         division="",
         clusters=[
@@ -233,7 +233,7 @@ def _obstacles(facts: HostFacts, winner: PropagationPolicy | None, skipped: str)
         used = {name for work in facts.works.values() for name in read_restarts(work.metadata.annotations).first}
         yield f"its pods restart for new content in {', '.join(sorted(used)) or 'its ConfigMaps and Secrets'}"
     clusters = None if CLUSTER in facts.hidden else facts.clusters
-    yield from status.workload_state(binding, clusters, facts.activity.paused).all_problems
+    yield from workloads.workload_state(binding, clusters, facts.activity.paused).all_problems
 
 
 async def _scheduling_notes(fleet: FleetSnapshot, template: Object, binding: Binding) -> list[str]:
@@ -263,7 +263,7 @@ def _clusters(
         needing = ["its MultiClusterService" if each == SHARED else each for each in needing]
         reasons = [f"needed by {', '.join(needing)}"] if needing else []
         reasons += [LACKING_REASON] if name in targets and lacks(facts.binding, name) else []
-        reasons += status.remarks(facts.binding, name, facts.clusters.get(name))
+        reasons += workloads.remarks(facts.binding, name, facts.clusters.get(name))
         if request and outcome and (name in request.held or not needing):
             reasons.insert(0, explain_outcome(request, facts.clusters[name], outcome))
         room = outcome.room if outcome else None

@@ -15,16 +15,9 @@ from karmadad.cli.views.scaling import QUOTA_HEADERS, SCHEDULE_HEADERS, quota_ro
 from karmadad.cli.views.services import SERVICE_HEADERS, print_shared_service, service_row
 from karmadad.query.applications import ApplicationState
 from karmadad.query.liveness import DaemonState
-from karmadad.query.status import (
-    CopyReport,
-    FleetReport,
-    MemberState,
-    ResourceUsage,
-    StatusReport,
-    WorkloadReport,
-    WorkloadState,
-)
+from karmadad.query.status import FleetReport, MemberState, ResourceUsage, StatusReport, WorkloadReport
 from karmadad.query.unpropagated import HostSearch
+from karmadad.query.workloads import CopyReport, WorkloadState
 from karmadad.runtime.clock import Clock
 from karmadad.util.text import truncated
 
