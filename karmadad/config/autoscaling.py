@@ -20,9 +20,9 @@ class AutoscalingSettings(Section, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         self._not_negative("tolerance")
         for name in ("sync_period", "timeout"):
-            self._require(0.1 <= getattr(self, name) <= _HOUR, name, "must be between 100ms and 1h")
+            self._require(0.1 <= self._number(name) <= _HOUR, name, "must be between 100ms and 1h")
         for name in ("downscale_stabilization", "cpu_initialization_period", "initial_readiness_delay"):
-            self._require(0 <= getattr(self, name) <= _HOUR, name, "must be between 0 and 1h")
+            self._require(0 <= self._number(name) <= _HOUR, name, "must be between 0 and 1h")
 
     @property
     def reading_times(self) -> ReadingTimes:
