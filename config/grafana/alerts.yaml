@@ -190,7 +190,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $value }} FederatedHPAs cannot scale down, as they lack the metrics of {{ $labels.member_cluster }}."
-          description: "`karmadad status -A` lists them, with what the member answered."
+          description: "`karmadad status` lists them, with what the member answered."
 
   - name: karmadad-embedded-host
     rules:
