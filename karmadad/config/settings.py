@@ -22,6 +22,7 @@ from karmadad.config.section import LABEL_RULE, Section
 from karmadad.config.services import ServiceSettings
 from karmadad.core.gates import Gates, InvalidGate
 from karmadad.core.matching.skipping import DEFAULT_NAMESPACES, InvalidSkip, Skips
+from karmadad.errors import require_type
 from karmadad.runtime.settings import (
     ConfigError,
     FileDirectory,
@@ -242,11 +243,13 @@ class Config(Section, frozen=True, kw_only=True, dict=True):  # the dict holds t
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:
         """Read a karmadad.yaml. Paths in it are relative to the file."""
+        require_type("the config file", path, str | PathLike, "its path")
         return read_settings(Path(path), cls)
 
     @classmethod
     def from_mapping(cls, settings: Mapping[str, Any]) -> Self:
         """Build one from the keys and values of a karmadad.yaml."""
+        require_type("the config", settings, Mapping, "a dict")
         return settings_from(settings, cls)
 
     def host_credentials(self, context: str = "") -> ConfiguredCredentials:

@@ -215,3 +215,9 @@ def test_a_config_built_in_code_is_checked_too():
 def test_a_mistake_in_code_is_a_config_error_too(build, problem):
     with pytest.raises(karmadad.ConfigError, match=problem):
         build()
+
+
+@pytest.mark.parametrize("read", [Config.load, Config.from_mapping])
+def test_reading_a_config_from_nothing_says_what_to_give(read):
+    with pytest.raises(KarmadadError, match="is of type NoneType; give"):
+        read(None)
