@@ -17,6 +17,7 @@ from karmadad.controllers.caches.policy_revisions import PolicyRevisions
 from karmadad.controllers.caches.revisions import Revisions
 from karmadad.core import works
 from karmadad.core.apply.ownership import release_patch
+from karmadad.core.apply.secrets import LAST_APPLIED
 from karmadad.core.matching.claims import Claim
 from karmadad.core.matching.skipping import Skips
 from karmadad.core.render.extensions import restored
@@ -34,7 +35,6 @@ from karmadad.pusher.sources import Manifest
 from karmadad.runtime.informer import as_object
 
 _RETRIES = 5
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
 class HostObjects:
@@ -188,7 +188,7 @@ class HostObjects:
         ours = release_patch(stored)["metadata"]
         # kubectl's annotation stays too, or a Lazy policy would take an unchanged file for an edit.
         kept = {
-            key: value for key, value in annotations_of(stored).items() if key in (*ours["annotations"], _LAST_APPLIED)
+            key: value for key, value in annotations_of(stored).items() if key in (*ours["annotations"], LAST_APPLIED)
         }
         metadata = {
             **obj["metadata"],
