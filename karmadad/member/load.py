@@ -34,7 +34,7 @@ from karmadad.runtime.tasks import Tasks, for_each
 from karmadad.util.quantity import InvalidQuantity
 
 _MAX_NAMESPACES = 8  # with more, one watch and one list cover the whole member
-_PATIENCE = 0.05  # between looks at a member or a cache that is still starting
+_POLL = 0.05  # between looks at a member or a cache that is still starting
 _MAX_MESSAGE = 300
 _BATCH = 100  # targets that are worked through between turns of the event loop
 
@@ -83,7 +83,7 @@ class LoadReader:
         targets, replies = [_Target(query) for query in queries], MetricsReplies(self._member.client, timeout)
         with anyio.move_on_after(timeout):
             while self._is_starting():  # noqa: ASYNC110 - no one event says so
-                await anyio.sleep(_PATIENCE)
+                await anyio.sleep(_POLL)
             if self._member.health.answering:
                 await self._find_selectors(targets)
                 await replies.fetch(self._plan_requests([each for each in targets if each.selector]))
