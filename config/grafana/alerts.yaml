@@ -171,7 +171,6 @@ groups:
           summary: "Messages do not reach {{ $labels.receiver }}."
           description: "The daemon's log says why."
 
-  # Only a daemon with an embedded host serves these metrics.
   - name: karmadad-services
     rules:
       - alert: KarmadadEndpointsStale
@@ -192,6 +191,7 @@ groups:
           summary: "{{ $value }} FederatedHPAs cannot scale down, as they lack the metrics of {{ $labels.member_cluster }}."
           description: "`karmadad status` lists them, with what the member answered."
 
+  # Only a daemon with an embedded host serves these metrics.
   - name: karmadad-embedded-host
     rules:
       - alert: KarmadadBackupTooOld
