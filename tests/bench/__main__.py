@@ -1,4 +1,4 @@
-"""`make bench`: the daemon beside the floor, each on a fresh fleet, in one run. It reads /proc, so it needs Linux."""
+"""`make bench`: the daemon beside the floors, each on a fresh fleet, in one run. It needs Linux, for /proc."""
 
 import argparse
 import os
@@ -15,18 +15,29 @@ from tests.bench.chart import stacked_bars
 from tests.bench.scenario import on_fresh_fleet
 
 
-def one_run(count, profile):
+def beside_the_floors(options):
+    count = options.deployments
+    small = on_fresh_fleet(floor.measure_schemaless, count, audited=True, schemas=False)
+    watched = on_fresh_fleet(floor.measure_watched, count, audited=True) if options.watched else None
     least = on_fresh_fleet(floor.measure, count, audited=True)
-    watched = on_fresh_fleet(floor.measure_watched, count, audited=True)
-    ours = on_fresh_fleet(partial(subject.measure, profile=profile), count)
-    figures = {
-        "Delivered, s": ours["delivered"],
-        "  the floor, s": least["delivered"],
-        "  delivered, as a multiple of the floor": ours["delivered"] / least["delivered"],
-        "  the floor with apply and watches, as a multiple": watched["delivered"] / least["delivered"],
-        "Settled, s": ours["settled"],
-        "  the floor settled, s": least["settled"],
-        "  settled, as a multiple of the floor": ours["settled"] / least["settled"],
+    ours = on_fresh_fleet(partial(subject.measure, profile=options.profile), count)
+    figures, cpu = {}, {}
+    for end in ("delivered", "settled"):
+        figures |= {
+            f"{end.capitalize()}, s": ours[end],
+            f"  the floor {end}, s": least[end],
+            f"  {end}, as a multiple of the floor": ours[end] / least[end],
+            f"  the schemaless floor {end}, s": small[end],
+            f"  {end}, as a multiple of the schemaless floor": ours[end] / small[end],
+        }
+        cpu |= {f"Schemaless floor, {end}": small[f"cpu_{end}"], f"Floor, {end}": least[f"cpu_{end}"]}
+        if watched and end in watched:
+            figures["  the floor with apply and watches, as a multiple"] = watched[end] / least[end]
+            cpu[f"Floor with apply and watches, {end}"] = watched[f"cpu_{end}"]
+        cpu[f"karmadad, {end}"] = ours[f"cpu_{end}"]
+    figures |= {
+        "The daemon's CPU until settled, s": ours["cpu_settled"]["the client"],
+        "  as a share of the floor's settling time": ours["cpu_settled"]["the client"] / least["settled"],
         "Edit until seen on all members, median ms": ours["edit"] * 1000,
         "  the floor's edit, ms": least["edit"] * 1000,
         "  edit, as a multiple of the floor": ours["edit"] / least["edit"],
@@ -37,14 +48,18 @@ def one_run(count, profile):
         "  as a share of the floor's delivery": ours["restart_edit"] / least["delivered"],
         "Peak memory, MiB": ours["memory"],
     }
-    cpu = {
-        "Floor, delivered": least["cpu_delivered"],
-        "Floor with apply and watches, delivered": watched["cpu_delivered"],
-        "karmadad, delivered": ours["cpu_delivered"],
-        "Floor, settled": least["cpu_settled"],
-        "karmadad, settled": ours["cpu_settled"],
-    }
     return figures, cpu
+
+
+def alone(options):
+    ours = on_fresh_fleet(partial(subject.measure, profile=options.profile, edits=False), options.deployments)
+    figures = {
+        "Delivered, s": ours["delivered"],
+        "Settled, s": ours["settled"],
+        "Writes per Deployment, events included": ours["writes"],
+        "Peak memory, MiB": ours["memory"],
+    }
+    return figures, {f"karmadad, {end}": ours[f"cpu_{end}"] for end in ("delivered", "settled")}
 
 
 def help_ratio(runs=15):
@@ -65,11 +80,14 @@ def main():
     parser.add_argument("--runs", type=int, default=1, help="report the median of this many")
     parser.add_argument("--profile", metavar="FILE", help="record the daemon's stacks there; needs py-spy")
     parser.add_argument("--chart", metavar="FILE", type=Path, help="draw the use of CPU there, as SVG")
+    parser.add_argument("--watched", action="store_true", help="also run the floor with apply and open watches")
+    parser.add_argument("--alone", action="store_true", help="only the daemon, and no edits: to compare two versions")
     options = parser.parse_args()
 
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
     print(f"{options.deployments} Deployments to 3 members; the median, then each run\n")
-    runs, cpus = zip(*(one_run(options.deployments, options.profile) for _ in range(options.runs)), strict=True)
+    one_run = alone if options.alone else beside_the_floors
+    runs, cpus = zip(*(one_run(options) for _ in range(options.runs)), strict=True)
     for row in runs[0]:
         values = [run[row] for run in runs]
         print(f"{row:<52}{median(values):>9.2f}   {' '.join(f'{value:.2f}' for value in values)}")
@@ -79,6 +97,8 @@ def main():
         print(f"  {bar + ':':<42}{', '.join(f'{part} {seconds:.1f}' for part, seconds in parts.items())}")
     if options.chart:
         options.chart.write_text(stacked_bars(f"CPU seconds for {options.deployments:,} Deployments", bars))
+    if options.alone:
+        return
     print(f"\n{'--help, as a multiple of python -c pass':<52}{help_ratio():>9.2f}\n")
     for row in scheduling.measure():
         print("{members:>5} members of {nodes:>4} nodes: {decisions_per_second:>6.0f} decisions/s".format(**row))

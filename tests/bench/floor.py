@@ -1,6 +1,7 @@
 """The floor: a client that watches nothing, decides nothing, and makes only the writes that any implementation must.
 
-Its bodies are built by karmadad's own pure functions before the clock starts, so they are as large as the daemon's.
+Its bodies are built before the clock starts. `measure` takes them from karmadad's own pure functions, so they are as
+large as the daemon's. `measure_schemaless` makes the same writes with the least in them, for CRDs that check nothing.
 """
 
 import time
@@ -25,7 +26,7 @@ from karmadad.core.render.rendering import render_work
 from karmadad.core.scheduling.pod_requests import requirements_of
 from karmadad.kube import wire
 from karmadad.kube.client import Client, Query
-from tests.bench.scenario import DEPLOYMENT, NAMESPACE, REPLICAS, image_patch, in_parallel, time_edits
+from tests.bench.scenario import DEPLOYMENT, NAMESPACE, REPLICAS, image_patch, in_parallel, template_named, time_edits
 from tests.bench.usage import ServersCpu
 
 
@@ -69,11 +70,35 @@ class _Writes:
         self.stored_binding = None
 
 
-async def _planned(scenario):
+class _SmallWrites:
+    """The same bodies, with only what says whose each object is, where it goes and whether it has arrived."""
+
+    def __init__(self, template, clusters):
+        self.name, share = template["metadata"]["name"], REPLICAS // len(clusters)
+        self.claim = self.label = {"metadata": {"labels": {wellknown.POLICY_ID: template["metadata"]["uid"]}}}
+        self.binding = {
+            "metadata": {"namespace": NAMESPACE, "name": self.name},
+            "spec": {
+                "resource": {"apiVersion": "apps/v1", "kind": "Deployment", "name": self.name},
+                "clusters": [{"name": cluster, "replicas": share} for cluster in clusters],
+            },
+        }
+        copy = with_value(template_named(self.name), ("spec", "replicas"), share)  # without the host's defaults
+        self.manifests = [copy for _ in clusters]
+        self.works = [
+            {"metadata": {"namespace": namespace, "name": self.name}, "spec": {"workload": {"manifests": [copy]}}}
+            for namespace in map(names.execution_namespace, clusters)
+        ]
+        self.work_status = {"conditions": [{"type": "Applied", "status": "True"}]}
+        self.binding_status = {"conditions": [{"type": "FullyApplied", "status": "True"}]}
+        self.stored_binding = None
+
+
+async def _planned(scenario, bodies=_Writes):
     clusters = [member.name for member in scenario.members]
     for cluster in clusters:
         await scenario.host.create(resources.NAMESPACE, {"metadata": {"name": names.execution_namespace(cluster)}})
-    return [_Writes(template, clusters) for template in scenario.templates]
+    return [bodies(template, clusters) for template in scenario.templates]
 
 
 async def _deliver(scenario, write, writes):
@@ -110,8 +135,8 @@ async def measure_watched(scenario):
     return {"delivered": delivered, "cpu_delivered": cpu}
 
 
-async def measure(scenario):
-    plan, host, result = await _planned(scenario), scenario.host, {}
+async def _deliver_and_settle(scenario, bodies):
+    plan, host, result = await _planned(scenario, bodies), scenario.host, {}
 
     async def put_status(resource, stored, body):
         address = {key: stored["metadata"][key] for key in ("namespace", "name", "resourceVersion")}
@@ -126,15 +151,23 @@ async def measure(scenario):
         )
         await put_status(RESOURCE_BINDING, writes.stored_binding, writes.binding_status)
 
-    async def edit(name, image):
-        await host.patch(DEPLOYMENT, NAMESPACE, name, image_patch(image))
-        await in_parallel(
-            lambda member: member.patch(DEPLOYMENT, NAMESPACE, name, image_patch(image)), scenario.members, 3
-        )
-
     elapsed = _stopwatch(scenario)
     await in_parallel(partial(_deliver, scenario, Client.create), plan)
     result["delivered"], result["cpu_delivered"] = elapsed()
     await in_parallel(settle, plan)
     result["settled"], result["cpu_settled"] = elapsed()
-    return result | {"edit": median(await time_edits(scenario, edit))}
+    return result
+
+
+async def measure_schemaless(scenario):
+    return await _deliver_and_settle(scenario, _SmallWrites)
+
+
+async def measure(scenario):
+    async def edit(name, image):
+        await scenario.host.patch(DEPLOYMENT, NAMESPACE, name, image_patch(image))
+        await in_parallel(
+            lambda member: member.patch(DEPLOYMENT, NAMESPACE, name, image_patch(image)), scenario.members, 3
+        )
+
+    return await _deliver_and_settle(scenario, _Writes) | {"edit": median(await time_edits(scenario, edit))}

@@ -10,7 +10,7 @@ import anyio
 import orjson
 
 from karmadad.api import crds
-from karmadad.api.objects import Resource
+from karmadad.api.objects import Resource, with_value
 from karmadad.api.policy import PROPAGATION_POLICY
 from karmadad.kube import wire
 from karmadad.kube.client import Client
@@ -35,12 +35,24 @@ class Scenario:
     templates: list[dict]
 
 
+def without_schema(crd):
+    """The same kind, holding anything. It keeps its status subresource, so it takes the same writes."""
+    anything = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    return with_value(
+        crd, ("spec", "versions"), [version | {"schema": anything} for version in crd["spec"]["versions"]]
+    )
+
+
+def template_named(name):
+    return deployment(name, NAMESPACE, REPLICAS, requests={"cpu": "10m", "memory": "16Mi"})
+
+
 @contextmanager
-def fresh_fleet(members=3):
+def fresh_fleet(members=3, *, schemas=True):
     with tempfile.TemporaryDirectory(prefix="karmadad-bench-") as directory:
         specs = numbered_members(members, Nodes(count=10), controllers=False)
         with started_fleet(Path(directory, "fleet"), specs) as fleet:
-            fleet.host.install_crds(*map(crds.hashed, crds.definitions()))
+            fleet.host.install_crds(*map(crds.hashed if schemas else without_schema, crds.definitions()))
             for cluster in fleet.clusters:
                 cluster.create_namespace(NAMESPACE)
             time.sleep(YOUNG_CRD)
@@ -62,7 +74,7 @@ async def scenario(fleet, directory, count, *, audited=False, clusters=None):
         loader, templates = await connect(fleet.host, False), []
 
         async def load(number):
-            template = deployment(f"app-{number}", NAMESPACE, REPLICAS, requests={"cpu": "10m", "memory": "16Mi"})
+            template = template_named(f"app-{number}")
             divided = {"replicaScheduling": {"replicaSchedulingType": "Divided"}}
             await loader.create(
                 PROPAGATION_POLICY,
@@ -75,12 +87,12 @@ async def scenario(fleet, directory, count, *, audited=False, clusters=None):
         yield Scenario(fleet, directory, host, members, templates)
 
 
-def on_fresh_fleet(measure, count, *, members=3, **options):
+def on_fresh_fleet(measure, count, *, members=3, schemas=True, **options):
     async def run(fleet, directory):
         async with scenario(fleet, directory, count, **options) as prepared:
             return await measure(prepared)
 
-    with fresh_fleet(members) as (fleet, directory):
+    with fresh_fleet(members, schemas=schemas) as (fleet, directory):
         return anyio.run(run, fleet, directory, backend_options={"use_uvloop": True})
 
 

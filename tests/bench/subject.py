@@ -108,7 +108,7 @@ def profiled(daemon, output):
             spy.send_signal(2)
 
 
-async def measure(scenario, profile=None):
+async def measure(scenario, profile=None, *, edits=True):
     with default_daemon(scenario) as daemon:
         audit, servers, began = scenario.fleet.audit(), ServersCpu(scenario.fleet), time.perf_counter()
 
@@ -124,6 +124,8 @@ async def measure(scenario, profile=None):
         await until_quiet(daemon)
         result["writes"] = (len(audit.all()) - len(audit.leases())) / len(scenario.templates)
         result["memory"] = memory(daemon)
+        if not edits:
+            return result
 
         edit = editor(scenario)
         result["edit"] = median(await time_edits(scenario, edit))
