@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from yarl import URL
@@ -44,6 +45,20 @@ class Login:
     proxy_from_environment: bool = False  # whether HTTPS_PROXY and its like count where there is no `proxy_url`
 
 
+class Destination(NamedTuple):
+    """All that a connection depends on. A new token keeps the connections, and a new certificate does not."""
+
+    host: str
+    port: int
+    context: ssl.SSLContext | None  # None for plain HTTP
+    server_name: str  # that the certificate must have
+    proxy: URL | None
+    proxy_headers: Headers  # for an HTTP proxy, with its password
+
+    def __repr__(self) -> str:
+        return f"Destination({self.host}:{self.port})"
+
+
 # Equal TLS settings share one context, since loading the system's roots takes about 50 ms and a megabyte.
 _CONTEXTS: WeakValueDictionary[Tls, ssl.SSLContext] = WeakValueDictionary()
 
@@ -63,10 +78,17 @@ class Access:
                 self.proxy = _proxy_url(variable.url, f"${variable.name}")
             else:
                 self.hint = f"; ${variable.name} is ignored unless karmadad.yaml has `proxyFromEnvironment: true`"
-        self.server_name = login.server_name if login.server_name and url.scheme == "https" else None
         self.headers = _checked(_headers(login, url, source), source)
-        # Connections are pooled by context, so a new token keeps them and a new certificate does not.
         self.context = _CONTEXTS.get(login.tls) or _CONTEXTS.setdefault(login.tls, _tls_context(login.tls, source))
+        self.authority = url.host_port_subcomponent or ""  # for the Host header
+        self.target_prefix = url.raw_path.rstrip("/")  # what a request's path is appended to
+        host, context = url.raw_host or "", self.context if url.scheme == "https" else None
+        proxy_headers = _for_proxy(self.proxy, self.proxy_headers or ()) if self.proxy else ()
+        server_name = (login.server_name or host).rstrip(".")
+        self.destination = Destination(host, url.port or 0, context, server_name, self.proxy, proxy_headers)
+        if self.proxy and self.proxy.scheme.startswith("http") and not context:  # it gets each request, not a tunnel
+            self.target_prefix = self.server
+            self.headers += tuple(pair for pair in proxy_headers if pair[0].lower() == "proxy-authorization")
 
 
 def _server_url(server: str, source: str) -> URL:
@@ -82,7 +104,7 @@ def _proxy_url(proxy: str, source: str) -> URL | None:
     url = _parsed(proxy)
     if url.scheme not in ("http", "https", "socks5", "socks5h") or not url.host:
         raise CredentialsError(f"{source}: the proxy must be an http, https or socks5 URL, like http://host:3128")
-    # The libraries that speak to proxies fail on anything else, with an error that quotes the password.
+    # Anything else cannot be sent, and the error for it would quote the password.
     user, password = url.user or "", url.password or ""
     if url.scheme.startswith("socks"):
         if not all(part.isascii() and len(part) <= 255 for part in (user, password)):
@@ -113,6 +135,17 @@ def _headers(login: Login, url: URL, source: str) -> Headers:
     elif login.basic:
         headers.append(("Authorization", f"Basic {base64.b64encode(login.basic.encode()).decode()}"))
     return (*headers, *login.headers)
+
+
+def _for_proxy(proxy: URL, given: Headers) -> Headers:
+    """A password in the proxy's URL takes the place of one in the headers."""
+    headers = {"User-Agent": "karmadad"}
+    for name, value in given:
+        headers["Proxy-Authorization" if name.lower() in ("authorization", "proxy-authorization") else name] = value
+    if proxy.user or proxy.password:
+        pair = f"{proxy.user or ''}:{proxy.password or ''}".encode("latin-1")
+        headers["Proxy-Authorization"] = f"Basic {base64.b64encode(pair).decode()}"
+    return tuple(headers.items())
 
 
 def _checked(headers: Headers, source: str) -> Headers:

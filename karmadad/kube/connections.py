@@ -1,116 +1,132 @@
-"""The connections to one API server: their pools, and the hooks that see each new one and each write."""
+"""The connections to one API server: their pool, and the hooks that see each new one and each write."""
 
-import socket
-from collections.abc import Callable
-from contextlib import suppress
-from typing import Any
-from weakref import WeakSet
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
 
-import aiohttp
-from aiohttp.client_proto import ResponseHandler
-from aiohttp.connector import Connection
-from yarl import URL
+from multidict import CIMultiDict
 
-from karmadad.kube.failures import certificate_alert
+from karmadad.kube.access import Access, Destination
+from karmadad.kube.errors import Unreachable
+from karmadad.kube.failures import certificate_alert, unreachable
+from karmadad.kube.http1 import HttpConnection, NotHttp, request_head
+from karmadad.kube.responses import HttpResponse
 
-# A peer that has vanished is noticed after about a minute. macOS calls the first option TCP_KEEPALIVE.
-_KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPALIVE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
+# Idle connections are dropped well before the 60 s after which common load balancers forget them.
+IDLE_SECONDS = 30.0
 
 Hook = Callable[[], None]
 ConnectHook = Callable[[bool], None]  # is told whether an earlier connection has closed since the last call
+Connect = Callable[[Access, asyncio.Protocol], Awaitable[None]]
 
 
 class Dropped(Exception):
     """The connection closed before any answer, as one does that went stale in the pool."""
 
 
-async def _never_resend(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
-    """Hides a dropped connection from aiohttp, which would resend a PUT or DELETE that may have been carried out."""
-    try:
-        return await send(request)
-    except aiohttp.ClientConnectorError:
-        raise
-    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
-        if certificate_alert(error):
-            raise aiohttp.ClientConnectionError from error
-        raise Dropped from error
+class Pool:
+    """It has no cap, so that no request waits behind a watch or a backlog. It never sends a request twice."""
 
-
-class Pool(aiohttp.BaseConnector):
-    """A pool without a cap, so that no request waits behind a watch or a backlog. A subclass makes the connections."""
-
-    def __init__(self, before_write: Hook | None, on_connect: ConnectHook | None) -> None:
-        # Idle connections are dropped well before the 60 s after which common load balancers forget them.
-        super().__init__(limit=0, keepalive_timeout=30)
+    def __init__(self, connect: Connect, before_write: Hook | None, on_connect: ConnectHook | None) -> None:
+        self._connect = connect
         self._before_write = before_write
         self._on_connect = on_connect
-        self._known = set[ResponseHandler]()  # those that were open when the last one was made
-        self._discarded = WeakSet[object]()
+        self._loop = asyncio.get_running_loop()
+        self._is_closed = False
+        # Those that were open when the last one was made, and where each leads. None stands for discarded.
+        self._known: dict[HttpConnection, Destination | None] = {}
+        # Since when each has been idle. The newest is used first, so that those left over from a burst expire.
+        self._idle: dict[HttpConnection, float] = {}
+        self._sweep: asyncio.TimerHandle | None = None
 
-    def discard_connections(self) -> None:
-        self._discarded |= self._known
-
-    async def connect(self, req: aiohttp.ClientRequest, *args: Any, **kwargs: Any) -> Connection:
-        while (connection := await super().connect(req, *args, **kwargs)).protocol in self._discarded:
-            if connection.transport:
-                connection.transport.abort()  # a normal TLS close would wait for a peer that may be gone
-            connection.close()
-        # Any connection not seen here before counts as new, so that each one triggers a check of the member's identity.
-        if connection.protocol is not None and connection.protocol not in self._known:
-            closed = {each for each in self._known if not each.is_connected()}
-            self._known = self._known - closed | {connection.protocol}
-            _keep_alive(connection)
-            keep_unread_data(connection.transport)
-            if self._on_connect:
-                self._on_connect(bool(closed))
+    async def send(
+        self, access: Access, method: str, target: str, body: bytes | None, headers: Mapping[str, str] | None
+    ) -> HttpResponse:
+        """The start of the reply, whatever its code. Raises Dropped or Unreachable."""
+        request = _request(access, method, target, body or b"", headers)
+        connection = self._reuse(access.destination) or await self._open(access)
         # Checked after connecting, because the lease can run out while the connection is being made.
-        if self._before_write and req.method != "GET":
+        if self._before_write and method != "GET":
             try:
                 self._before_write()
             except BaseException:
-                connection.release()
+                self._release(connection)
                 raise
+        response = connection.send(method, request)
+        try:
+            await response.wait_for_head()
+        except OSError as error:
+            if isinstance(error, NotHttp) or certificate_alert(error):
+                raise unreachable(error, access) from None
+            raise Dropped from error
+        except BaseException:
+            response.close()
+            raise
+        return response
+
+    def discard_connections(self) -> None:
+        """Those in use are closed once their replies have ended."""
+        self._known = dict.fromkeys(self._known)
+        while self._idle:
+            self._idle.popitem()[0].close()
+
+    def close(self) -> None:
+        """Cuts every connection. Whoever reads from one gets an error."""
+        self._is_closed = True
+        if self._sweep:
+            self._sweep.cancel()
+        self._idle.clear()
+        while self._known:
+            self._known.popitem()[0].close()
+
+    def _reuse(self, destination: Destination) -> HttpConnection | None:
+        while self._idle:
+            connection, since = self._idle.popitem()
+            is_fresh = self._loop.time() - since < IDLE_SECONDS
+            if is_fresh and connection.is_open and self._known.get(connection) == destination:
+                return connection
+            connection.close()
+        return None
+
+    async def _open(self, access: Access) -> HttpConnection:
+        connection = HttpConnection(self._release)
+        await self._connect(access, connection)
+        if self._is_closed:
+            connection.close()
+            raise Unreachable(f"the client for {access.server} is closed")
+        closed = [each for each in self._known if not each.is_open]
+        for each in closed:
+            del self._known[each]
+        self._known[connection] = access.destination
+        if self._on_connect:
+            self._on_connect(bool(closed))
         return connection
 
+    def _release(self, connection: HttpConnection) -> None:
+        if self._known.get(connection) is None:
+            connection.close()
+            return
+        self._idle[connection] = self._loop.time()
+        self._sweep = self._sweep or self._loop.call_later(IDLE_SECONDS, self._close_expired)
 
-class _TcpPool(Pool, aiohttp.TCPConnector):
-    """Connects directly, or through the http or https proxy that a request names."""
-
-
-def new_pool(socks: URL | None, before_write: Hook | None, on_connect: ConnectHook | None) -> Pool:
-    if socks:
-        from karmadad.kube.socks import SocksPool
-
-        return SocksPool(socks, before_write=before_write, on_connect=on_connect)
-    return _TcpPool(before_write, on_connect)
-
-
-def new_session(socks: URL | None, before_write: Hook | None, on_connect: ConnectHook | None) -> aiohttp.ClientSession:
-    return session_on(new_pool(socks, before_write, on_connect))
+    def _close_expired(self) -> None:
+        now = self._loop.time()
+        for connection in [each for each, since in self._idle.items() if now - since >= IDLE_SECONDS]:
+            del self._idle[connection]
+            connection.close()
+        self._sweep = self._loop.call_later(IDLE_SECONDS, self._close_expired) if self._idle else None
 
 
-def session_on(pool: Pool) -> aiohttp.ClientSession:
-    return aiohttp.ClientSession(
-        connector=pool,
-        cookie_jar=aiohttp.DummyCookieJar(),
-        timeout=aiohttp.ClientTimeout(total=None),
-        middlewares=(_never_resend,),
-    )
-
-
-def keep_unread_data(transport: object) -> None:
-    """While reading is paused, uvloop's TLS layer reads on, and drops what it has read if the server then closes.
-
-    With this it stops after the first read, and so comes to the end of the stream only after all the data.
-    """
-    if limit := getattr(transport, "set_read_buffer_limits", None):
-        limit(high=1, low=0)
-
-
-def _keep_alive(connection: Connection) -> None:
-    if connection.transport and (sock := connection.transport.get_extra_info("socket")):
-        with suppress(OSError):  # it has been closed already, which the request will find
-            sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-            for option, value in _KEEPALIVE.items():
-                if hasattr(socket, option):
-                    sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
+def _request(access: Access, method: str, target: str, body: bytes, headers: Mapping[str, str] | None) -> bytes:
+    fields = CIMultiDict(access.headers)
+    if headers:
+        fields.extend(headers)
+    fields.setdefault("Host", access.authority)
+    fields.setdefault("Accept", "*/*")
+    if body:
+        fields.setdefault("Content-Type", "application/json")
+    # Only the body says where the request ends.
+    fields.popall("Transfer-Encoding", None)
+    fields.popall("Content-Length", None)
+    if body or method not in ("GET", "HEAD"):
+        fields["Content-Length"] = str(len(body))
+    return request_head(method, access.target_prefix + target, fields) + body

@@ -6,11 +6,10 @@ import re
 import socket
 import ssl
 
-import aiohttp
-
 from karmadad.core import own_trouble
 from karmadad.kube.access import Access
 from karmadad.kube.errors import LocalFailure, Unreachable, one_line
+from karmadad.kube.http1 import NotHttp
 
 _EXHAUSTED = frozenset({errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS, errno.EADDRNOTAVAIL})
 # With any other code, such as 502, the proxy says that it cannot reach the server.
@@ -20,7 +19,19 @@ _CERTIFICATE_ALERT = re.compile(r"ALERT_(\w*CERTIFICATE\w*|UNKNOWN_CA|ACCESS_DEN
 _SOCKS_REFUSALS = frozenset({2, 7, 8})
 
 
-class SocksRefusal(aiohttp.ClientError):
+class ProxyUnreachable(OSError):
+    """No connection to the proxy could be made."""
+
+
+class ProxyRefusal(ConnectionError):
+    """An HTTP proxy has not opened the tunnel."""
+
+    def __init__(self, status: int, reason: str) -> None:
+        super().__init__(f"{status} {reason}")
+        self.status = status
+
+
+class SocksRefusal(ConnectionError):
     """A SOCKS proxy has not opened the tunnel. There is no code if it failed before we could name the server."""
 
     def __init__(self, message: str, code: int | None) -> None:
@@ -29,7 +40,7 @@ class SocksRefusal(aiohttp.ClientError):
 
 
 def unreachable(error: BaseException, access: Access) -> Unreachable:
-    """The error to raise for one of aiohttp's or the operating system's."""
+    """The error to raise for one from opening a connection, or from waiting for a reply on it."""
     reason, cause = _diagnose(error, access)
     message = f"cannot reach {access.server}: {cause}{access.hint}"
     return LocalFailure(reason, message) if reason else Unreachable(message)
@@ -44,34 +55,36 @@ def certificate_alert(error: BaseException | None) -> str:
 
 
 def _diagnose(error: BaseException, access: Access) -> tuple[str, str]:
-    """The reason if the fault is ours, and the cause. aiohttp's own messages can hold a proxy's password."""
+    """The reason if the fault is ours, and the cause. The errors' own messages can hold a proxy's password."""
     if alert := certificate_alert(error):
         return own_trouble.CREDENTIALS_FAILED, f"it refuses our client certificate: {alert}"
     match error:
-        case aiohttp.ClientConnectorCertificateError():
-            detail = getattr(error.certificate_error, "verify_message", error.certificate_error)
+        case ssl.SSLCertVerificationError():
+            detail = getattr(error, "verify_message", error)
             return own_trouble.CERTIFICATE_NOT_TRUSTED, f"its certificate is not trusted: {detail}"
-        case aiohttp.ClientHttpProxyError():
+        case ProxyRefusal():
             reason = own_trouble.PROXY_FAILED if error.status in _PROXY_REFUSALS else ""
-            return reason, one_line(f"the proxy answered {error.status} {error.message}")
+            return reason, one_line(f"the proxy answered {error}")
         case SocksRefusal():
             is_ours = error.code in _SOCKS_REFUSALS or re.search("authentication|version", str(error))
             return own_trouble.PROXY_FAILED if is_ours else "", one_line(f"the SOCKS proxy failed: {error}")
-        case aiohttp.ClientSSLError():
-            return "", _text_of(error.os_error)
+        case ssl.SSLError():
+            return "", _text_of(error)
         case OSError(errno=int(number)) if number in _EXHAUSTED:
             return own_trouble.OUT_OF_RESOURCES, os.strerror(number).lower()
-        case aiohttp.ClientConnectorDNSError() if access.proxy:  # the proxy looks up the server's name itself
-            return own_trouble.PROXY_FAILED, f"the proxy's name does not resolve: {_text_of(error.os_error)}"
-        case aiohttp.ClientConnectorDNSError():
+        case socket.gaierror() if access.proxy:  # the proxy looks up the server's name itself
+            return own_trouble.PROXY_FAILED, f"the proxy's name does not resolve: {_text_of(error)}"
+        case socket.gaierror():
             # A name that does not exist may have gone with its cluster. No answer at all says nothing of the cluster.
-            return own_trouble.RESOLVER_FAILED if error.errno == socket.EAI_AGAIN else "", _text_of(error.os_error)
-        case aiohttp.ClientProxyConnectionError():
+            return own_trouble.RESOLVER_FAILED if error.errno == socket.EAI_AGAIN else "", _text_of(error)
+        case ProxyUnreachable():
             return own_trouble.PROXY_FAILED, "the proxy does not accept connections"
-        case aiohttp.ClientResponseError():
+        case NotHttp():
             return "", "its answer is not HTTP"
         case OSError(errno=int(number)):
             return "", os.strerror(number).lower()
+        case ConnectionError():
+            return "", "the connection broke"
     return "", type(error).__name__
 
 

@@ -1,29 +1,27 @@
 """HTTP to one API server: connections, credentials, deadlines, and which failures may be tried again."""
 
+import asyncio
 import math
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager
 from random import Random
 from typing import Any, NamedTuple, Self
 
-import aiohttp
 import anyio
-from yarl import URL
 
 from karmadad.kube import terminal, wire
 from karmadad.kube.access import Access
-from karmadad.kube.connections import ConnectHook, Dropped, Hook, Pool, new_session
+from karmadad.kube.connections import ConnectHook, Dropped, Hook, Pool
+from karmadad.kube.connector import Connector
 from karmadad.kube.credentials import Credentials
 from karmadad.kube.errors import ConnectionCut, CredentialsError, Unreachable, error_from_reply, one_line
-from karmadad.kube.failures import unreachable
+from karmadad.kube.responses import HttpResponse, TooLarge
 
 MAX_ATTEMPTS = 10
 MAX_RECONNECTS = 2
 MAX_RETRY_AFTER = 3600.0
 MAX_REMEMBERED_WARNINGS = 1000
 CREDENTIALS_POLL = 2.0
-
-_NETWORK_ERRORS = (aiohttp.ClientError, OSError)
 
 Params = Mapping[str, str]
 
@@ -51,16 +49,16 @@ class Reply(NamedTuple):
 class Stream:
     """The body of a reply that is still arriving."""
 
-    def __init__(self, response: aiohttp.ClientResponse, access: Access) -> None:
-        self._content = response.content
+    def __init__(self, response: HttpResponse, access: Access) -> None:
+        self._response = response
         self._partial = bytearray()
         self.access = access
 
     async def read(self) -> bytes:
         """What has arrived, as soon as anything has. Empty at the end."""
         try:
-            return await self._content.readany()
-        except _NETWORK_ERRORS:
+            return await self._response.read_chunk()
+        except OSError:
             raise ConnectionCut(f"the connection to {self.access.server} broke") from None
 
     async def read_lines(self) -> list[bytes]:
@@ -105,20 +103,19 @@ class Transport:
         self._on_response = on_response
         self._before_write = before_write
         self._on_connect = on_connect
-        self._is_open = False
         self._polling = anyio.Lock()
-        self._sessions: dict[URL | None, aiohttp.ClientSession] = {}  # by SOCKS proxy, as each needs its own pool
+        self._connector = Connector()
+        self._pool: Pool | None = None  # while it is open
         self._warnings: set[str] = set()
 
     async def __aenter__(self) -> Self:
-        self._is_open = True
+        self._pool = self._pool or Pool(self._connect, self._before_write, self._on_connect)
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        self._is_open = False
-        with anyio.move_on_after(1, shield=True):
-            while self._sessions:
-                await self._sessions.popitem()[1].close()
+        if self._pool:
+            self._pool.close()
+            self._pool = None
 
     @property
     def server(self) -> str:
@@ -126,9 +123,8 @@ class Transport:
 
     def discard_connections(self) -> None:
         """Makes later requests use new connections. Whatever has cut one in silence has probably cut the others."""
-        for session in self._sessions.values():
-            if isinstance(session.connector, Pool):
-                session.connector.discard_connections()
+        if self._pool:
+            self._pool.discard_connections()
 
     async def request(
         self,
@@ -171,8 +167,6 @@ class Transport:
         try:
             yield Stream(response, access)
         finally:
-            if response.connection and response.connection.transport:
-                response.connection.transport.abort()  # a normal TLS close would hang if the server has stalled
             response.close()
 
     async def outdated(self, stream: Stream) -> None:
@@ -193,7 +187,7 @@ class Transport:
 
     async def _send(
         self, access: Access, request: HttpRequest, scope: anyio.CancelScope
-    ) -> tuple[aiohttp.ClientResponse, Access]:
+    ) -> tuple[HttpResponse, Access]:
         """The start of a successful reply. A write is sent again only if the server says that it did not act."""
         method, path, params, headers, body, *_ = request
         target = wire.target(path, params)
@@ -227,14 +221,14 @@ class Transport:
             delay = pause * self.random.uniform(1, 1.2) if pause is not None else math.inf
             did_not_act = code in (429, 503) or method == "GET"
             if not did_not_act or attempts >= MAX_ATTEMPTS or anyio.current_time() + delay >= scope.deadline:
-                error = error_from_reply(code, response.reason or "", failure, secret=_carries_secret(path, body))
+                error = error_from_reply(code, response.reason, failure, secret=_carries_secret(path, body))
                 error.retry_after = pause or 0.0  # for the caller's own retries
                 if error.retry_after >= (request.timeout or self.timeout):
                     error.args = (f"{error.message} (the server asks for a pause of {pause:g}s)",)
                 raise error
             await anyio.sleep(delay)
 
-    def _pass_on_warnings(self, request: HttpRequest, response: aiohttp.ClientResponse) -> None:
+    def _pass_on_warnings(self, request: HttpRequest, response: HttpResponse) -> None:
         """Each text is passed on once, with the first request that drew it."""
         for text in wire.warnings(response.headers.getall("Warning")):
             if _carries_secret(request.path, request.body):
@@ -245,65 +239,27 @@ class Transport:
                 self._warnings.add(text)
                 terminal.warn(one_line(f"{self.name}: {text} ({request.method} {request.path})"))
 
-    def _new_session(self, socks: URL | None) -> aiohttp.ClientSession:
-        return new_session(socks, self._before_write, self._on_connect)
+    async def _connect(self, access: Access, protocol: asyncio.Protocol) -> None:
+        await self._connector.connect(access, protocol)
 
     async def _attempt(
         self, access: Access, method: str, target: str, body: bytes | None, headers: Params | None
-    ) -> aiohttp.ClientResponse:
-        if not self._is_open:
+    ) -> HttpResponse:
+        if self._pool is None:
             raise Unreachable(f"the client for {self.name} is closed")
-        socks = access.proxy if access.proxy and access.proxy.scheme.startswith("socks") else None
-        if socks not in self._sessions:
-            self._sessions[socks] = self._new_session(socks)
-        try:
-            return await self._sessions[socks].request(
-                method,
-                URL(access.server + target, encoded=True),
-                data=_Body(body) if body else None,
-                headers=(*access.headers, *headers.items()) if headers else access.headers,
-                allow_redirects=False,
-                ssl=access.context,
-                server_hostname=access.server_name,
-                proxy=None if socks else access.proxy,
-                proxy_headers=None if socks else access.proxy_headers,
-            )
-        except _NETWORK_ERRORS as error:
-            raise unreachable(error, access) from None
+        return await self._pool.send(access, method, target, body, headers)
 
 
-class _Body(aiohttp.Payload):
-    """Bytes to send. aiohttp's own payload warns above 1 MiB, a size that objects do reach."""
-
-    _autoclose = True
-
-    def __init__(self, data: bytes) -> None:
-        super().__init__(data, content_type="application/json")
-        self._size = len(data)
-
-    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
-        return str(self._value, encoding, errors)
-
-    async def write(self, writer: aiohttp.abc.AbstractStreamWriter) -> None:
-        await writer.write(self._value)
-
-
-async def _read(response: aiohttp.ClientResponse, access: Access, limit: float) -> bytes:
+async def _read(response: HttpResponse, access: Access, limit: float) -> bytes:
     try:
-        if limit == math.inf:
-            return await response.read()
-        data = bytearray()
-        with closing(response):  # a connection that was read to its end is back in the pool by then
-            while chunk := await response.content.readany():
-                data += chunk
-                if len(data) > limit:
-                    raise Unreachable(f"{access.server} answered with more than {limit / 2**20:g} MiB")
-        return bytes(data)
-    except _NETWORK_ERRORS:
+        return await response.read(limit)
+    except TooLarge:
+        raise Unreachable(f"{access.server} answered with more than {limit / 2**20:g} MiB") from None
+    except OSError:
         raise Unreachable(f"the connection to {access.server} broke") from None
 
 
-def _retry_after(response: aiohttp.ClientResponse) -> float | None:
+def _retry_after(response: HttpResponse) -> float | None:
     """As in client-go, only whole seconds count, and only with a 429 or a server's error."""
     seconds = response.headers.get("Retry-After", "")
     is_busy = response.status == 429 or response.status >= 500

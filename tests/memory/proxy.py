@@ -60,8 +60,8 @@ class MemoryProxy:
         response = await send()
         if is_write:
             self.counter.record((self.name, method, path, response.status))
-        if hasattr(response, "readany"):
-            response.readany = partial(self._read_watch, response.readany, path.rpartition("/")[2])
+        if hasattr(response, "read_chunk"):
+            response.read_chunk = partial(self._read_watch, response.read_chunk, path.rpartition("/")[2])
         return response
 
     async def _read_watch(self, read, plural):

@@ -1,4 +1,4 @@
-"""What a server in memory answers with: as much of aiohttp's response as the transport uses."""
+"""What a server in memory answers with: as much of an HttpResponse as the transport uses."""
 
 import asyncio
 from collections import deque
@@ -10,12 +10,11 @@ class MemoryResponse:
     """A whole reply."""
 
     reason = ""
-    connection = None
 
     def __init__(self, status, body, **headers):
         self.status, self.headers, self._body = status, headers, encoded(body)
 
-    async def read(self):
+    async def read(self, _limit=None):
         return self._body
 
     def close(self):
@@ -27,7 +26,6 @@ class WatchResponse(MemoryResponse):
 
     def __init__(self, cluster, request, backlog):
         super().__init__(200, backlog)
-        self.content = self
         self.request = request
         self.lag = None
         self.is_over = False  # its reader has seen the end, or has left
@@ -43,7 +41,7 @@ class WatchResponse(MemoryResponse):
         if backlog and backlog[-1]["type"] == "ERROR":
             self.close()
 
-    async def readany(self):
+    async def read_chunk(self):
         while self._holds or not self._arrived:
             self._reader = self._loop.create_future()
             try:

@@ -5,9 +5,11 @@ After an upgrade, the bytes of WebSocket or SPDY are copied as they are, and no 
 
 import asyncio
 from collections import deque
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
-import aiohttp
 import anyio
 import anyio.lowlevel
 from aiohttp import web
@@ -17,6 +19,7 @@ from aiohttp.http import StreamWriter
 from karmadad.core.gateway.callers import Headers, from_a_member, reply_headers, to_a_member
 from karmadad.core.gateway.requests import RequestTarget
 from karmadad.kube.errors import ConnectionCut, Unreachable
+from karmadad.kube.responses import HttpResponse
 from karmadad.server.gateway.call import Call, refusal
 from karmadad.server.gateway.turns import in_turn
 from karmadad.server.gateway.upstreams import Upstream
@@ -48,16 +51,16 @@ def _upgrade(call: Call) -> Headers:
     return (("Connection", "Upgrade"), ("Upgrade", call.upgrade)) if call.upgrade else ()
 
 
-async def pass_back(call: Call, reply: aiohttp.ClientResponse) -> web.StreamResponse:
+async def pass_back(call: Call, reply: HttpResponse) -> web.StreamResponse:
     return await _pass_back(call, reply, reply_headers(reply.headers.items()))
 
 
-async def _pass_back(call: Call, reply: aiohttp.ClientResponse, headers: Headers) -> web.StreamResponse:
+async def _pass_back(call: Call, reply: HttpResponse, headers: Headers) -> web.StreamResponse:
     response = web.StreamResponse(status=reply.status, headers=headers)
     if reply.status == 101:
         return await _switch(call, reply, response)
-    if "Content-Encoding" not in reply.headers:
-        response.content_length = reply.content_length
+    if "Content-Length" in reply.headers and "Content-Encoding" not in reply.headers:
+        response.content_length = int(reply.headers["Content-Length"])
     await response.prepare(call.request)
     while chunk := await _read(reply):
         await response.write(chunk)
@@ -65,44 +68,40 @@ async def _pass_back(call: Call, reply: aiohttp.ClientResponse, headers: Headers
     return response
 
 
-async def read_whole(reply: aiohttp.ClientResponse) -> bytes:
+async def read_whole(reply: HttpResponse) -> bytes:
     data = bytearray()
     while chunk := await _read(reply):
         data += chunk
     return bytes(data)
 
 
-async def _read(reply: aiohttp.ClientResponse) -> bytes:
+async def _read(reply: HttpResponse) -> bytes:
     try:
-        return await in_turn(await reply.content.readany())
-    except (aiohttp.ClientError, OSError):
+        return await in_turn(await reply.read_chunk())
+    except OSError:
         raise ConnectionCut("the connection to the server broke") from None
 
 
-async def _switch(call: Call, reply: aiohttp.ClientResponse, response: web.StreamResponse) -> web.StreamResponse:
-    server = reply.connection.protocol if reply.connection else None
-    if not call.upgrade or server is None:
-        raise Unreachable("the server switched protocols and then hung up, or was not asked to")
+async def _switch(call: Call, reply: HttpResponse, response: web.StreamResponse) -> web.StreamResponse:
+    if not call.upgrade:
+        raise Unreachable("the server switched protocols, and was not asked to")
     caller = call.request.protocol
     # aiohttp gives a connection's bytes to a parser, and expects one for WebSocket frames.
     from_caller: Any = _Inflow(caller)
-    from_server = _Inflow(server)
     caller.set_parser(from_caller)
-    server.set_parser(from_server, None)
-    if not server.is_connected():
-        from_server.feed_eof()
     response.headers.update({"Connection": "Upgrade", "Upgrade": reply.headers.get("Upgrade", call.upgrade)})
     await response.prepare(call.request)
     response.force_close()
+    to_caller = partial(_write, StreamWriter(caller, asyncio.get_running_loop()))
     async with anyio.create_task_group() as tasks:
-        tasks.start_soon(_copy, from_caller, server)
-        await _copy(from_server, caller)  # a caller that leaves cancels this
+        tasks.start_soon(_copy, from_caller.read, reply.write)
+        await _copy(reply.read_chunk, to_caller)  # a caller that leaves cancels this
         tasks.cancel_scope.cancel()
     return response
 
 
 class _Inflow:
-    """The bytes that arrive on an upgraded connection. It stops the reading while too many of them wait."""
+    """The bytes that a caller sends after an upgrade. It stops the reading while too many of them wait."""
 
     def __init__(self, protocol: BaseProtocol) -> None:
         self._protocol = protocol
@@ -139,12 +138,13 @@ class _Inflow:
         return data
 
 
-async def _copy(source: _Inflow, destination: BaseProtocol) -> None:
+async def _write(writer: StreamWriter, data: bytes) -> None:
+    await writer.write(data)
+    await writer.drain()
+
+
+async def _copy(read: Callable[[], Awaitable[bytes]], write: Callable[[bytes], Awaitable[None]]) -> None:
     """Until the source ends or the destination has gone."""
-    writer = StreamWriter(destination, asyncio.get_running_loop())
-    try:
-        while data := await in_turn(await source.read()):
-            await writer.write(data)
-            await writer.drain()
-    except (aiohttp.ClientError, OSError):
-        return
+    with suppress(OSError):
+        while data := await in_turn(await read()):
+            await write(data)

@@ -3,17 +3,13 @@
 import asyncio
 import secrets
 from dataclasses import dataclass
-from typing import Any
 
-import aiohttp
 from aiohttp import web
-from aiohttp.client_proto import ResponseHandler
 
 from karmadad.api import agents
 from karmadad.api.cluster import CLUSTER
 from karmadad.controllers.caches.clusters import Clusters
-from karmadad.kube.access import Login
-from karmadad.kube.connections import Pool, session_on
+from karmadad.kube.access import Access, Login
 from karmadad.kube.credentials import TokenCredentials
 from karmadad.kube.errors import Unreachable
 from karmadad.runtime.logs import get_logger
@@ -25,23 +21,6 @@ from karmadad.server.tunnel.multiplexer import HEARTBEAT, PROCESS_HEADER, SUBPRO
 _log = get_logger(__name__)
 
 
-class _ChannelPool(Pool):
-    """Each of its connections is a channel in the tunnel."""
-
-    def __init__(self, member: str, tunnel: Multiplexer) -> None:
-        super().__init__(None, None)
-        self._member = member
-        self._tunnel = tunnel
-
-    async def _create_connection(self, req: aiohttp.ClientRequest, *_: Any, **__: Any) -> ResponseHandler:
-        protocol = ResponseHandler(asyncio.get_running_loop())
-        try:
-            self._tunnel.open(protocol)
-        except TunnelError as error:
-            raise Unreachable(f"cannot reach {self._member}: {error}") from None
-        return protocol
-
-
 class TunnelUpstream(Upstream):
     """A Pull member's API server. It speaks plain HTTP to the agent, which adds the member's credentials."""
 
@@ -50,8 +29,12 @@ class TunnelUpstream(Upstream):
         super().__init__(TokenCredentials(Login(f"http://{member}.tunnel")), name=member, timeout=REQUEST_TIMEOUT)
         self._tunnel = tunnel
 
-    def _new_session(self, socks: object) -> aiohttp.ClientSession:
-        return session_on(_ChannelPool(self.name, self._tunnel))
+    async def _connect(self, access: Access, protocol: asyncio.Protocol) -> None:
+        """Each connection is a channel in the tunnel."""
+        try:
+            self._tunnel.open(protocol)
+        except TunnelError as error:
+            raise Unreachable(f"cannot reach {self.name}: {error}") from None
 
 
 @dataclass

@@ -4,10 +4,7 @@ import copy
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
-from functools import cached_property
-from weakref import WeakSet
 
-import aiohttp
 import anyio
 from multidict import CIMultiDict
 
@@ -19,13 +16,14 @@ from karmadad.kube.access import Access
 from karmadad.kube.client import Client
 from karmadad.kube.connections import Dropped
 from karmadad.kube.errors import KubeError, Unreachable
+from karmadad.kube.responses import HttpResponse
 from karmadad.kube.transport import MAX_RECONNECTS, HttpRequest, Params, Stream
 from karmadad.member.identity import cluster_id
 from karmadad.member.member import RunningMember
 from karmadad.runtime.controller import Cache
 from karmadad.runtime.tasks import Tasks
 from karmadad.server.gateway.answers import MAX_ANSWER, check_size
-from karmadad.server.gateway.call import Call, refusal
+from karmadad.server.gateway.call import refusal
 from karmadad.server.gateway.turns import in_turn
 from karmadad.util.signal import Signal
 
@@ -52,16 +50,7 @@ class Upstream(Client):
     async def hold_open(self) -> None:
         """Keeps it usable until this is cancelled."""
         async with self:
-            try:
-                await anyio.sleep_forever()
-            finally:
-                for response in self._responses:  # aiohttp would leave whoever reads one waiting for ever
-                    if response.connection:
-                        response.content.set_exception(aiohttp.ClientConnectionError())
-
-    @cached_property
-    def _responses(self) -> WeakSet[aiohttp.ClientResponse]:
-        return WeakSet()
+            await anyio.sleep_forever()
 
     @asynccontextmanager
     async def stream(
@@ -73,7 +62,7 @@ class Upstream(Client):
     @asynccontextmanager
     async def forward(
         self, method: str, target: str, headers: Headers = (), body: bytes | None = None
-    ) -> AsyncIterator[aiohttp.ClientResponse]:
+    ) -> AsyncIterator[HttpResponse]:
         """The server's reply, whatever its code, with its body still to be read."""
         response = None
         with anyio.move_on_after(REQUEST_TIMEOUT):
@@ -86,11 +75,9 @@ class Upstream(Client):
         try:
             yield response
         finally:
-            if response.connection and response.connection.transport:  # it was not read to its end
-                response.connection.transport.abort()
             response.close()
 
-    async def _begin(self, method: str, target: str, body: bytes | None, headers: Params) -> aiohttp.ClientResponse:
+    async def _begin(self, method: str, target: str, body: bytes | None, headers: Params) -> HttpResponse:
         only_reads = method == "GET" and "Upgrade" not in headers  # an exec is a GET too
         # Safety rule 7: nothing is done on a cluster that has taken the member's address since it was last probed.
         if self.expected_id and not only_reads and await cluster_id(self) != self.expected_id:
@@ -109,7 +96,7 @@ class Upstream(Client):
 
     async def _attempt(
         self, access: Access, method: str, target: str, body: bytes | None, headers: Params | None
-    ) -> aiohttp.ClientResponse:
+    ) -> HttpResponse:
         if headers:
             given = {name.lower() for name in headers}
             # The login may impersonate someone too, whose groups must not become the caller's.
@@ -118,11 +105,9 @@ class Upstream(Client):
             access.headers = tuple(
                 pair for pair in access.headers if not ((name := pair[0].lower()) in given or name.startswith(replaced))
             )
-        response = await super()._attempt(access, method, target, body, headers)
-        self._responses.add(response)
-        return response
+        return await super()._attempt(access, method, target, body, headers)
 
-    def _pass_on_warnings(self, request: HttpRequest, response: aiohttp.ClientResponse) -> None:
+    def _pass_on_warnings(self, request: HttpRequest, response: HttpResponse) -> None:
         """Callers drew them, so they do not belong in the daemon's log."""
 
 
@@ -170,14 +155,6 @@ class MemberUpstreams(Cache):
             except KubeError as error:
                 found[name] = str(error)
         return found
-
-    def reachable(self, call: Call) -> dict[str, Upstream]:
-        """The members that can be asked. The caller is warned of each other one."""
-        found = self.readers()
-        for reason in found.values():
-            if isinstance(reason, str):
-                call.warn(reason)
-        return {name: upstream for name, upstream in found.items() if not isinstance(upstream, str)}
 
     @contextmanager
     def attached(self, name: str, upstream: Upstream) -> Iterator[None]:

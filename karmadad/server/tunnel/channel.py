@@ -55,7 +55,7 @@ class Frame(NamedTuple):
 
 
 class Channel(asyncio.Transport):
-    """To aiohttp it is a connection like any other. `wake` is called when it may have a frame to send."""
+    """To its protocol it is a connection like any other. `wake` is called when it may have a frame to send."""
 
     def __init__(
         self, number: int, protocol: asyncio.Protocol, wake: Callable[["Channel"], None], *, announce: bool
@@ -124,7 +124,7 @@ class Channel(asyncio.Transport):
         self._lose()
 
     def cut(self) -> None:
-        """The tunnel has gone. The protocol hears at once, since after aiohttp has closed a pool it tells no reader."""
+        """The tunnel has gone. The protocol hears at once, and as an error, so that no reply passes for whole."""
         self._lose()
         self._report_loss(ConnectionResetError("the tunnel has closed"))
 

@@ -6,9 +6,11 @@ from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import aiohttp
 import anyio
+from aiohttp.client_proto import ResponseHandler
 from anyio.abc import TaskGroup
 
 from karmadad.api import agents
@@ -19,11 +21,12 @@ from karmadad.controllers.host import HostApi
 from karmadad.controllers.members.running import Members
 from karmadad.kube import wire
 from karmadad.kube.access import Access
-from karmadad.kube.connections import new_pool
+from karmadad.kube.connector import Connector
 from karmadad.kube.credentials import Credentials
 from karmadad.kube.errors import KubeError, Unauthorized, Unreachable, error_from_reply
 from karmadad.kube.failures import unreachable
 from karmadad.kube.files import Files
+from karmadad.kube.http1 import NotHttp, keep_unread_data
 from karmadad.kube.transport import CREDENTIALS_POLL
 from karmadad.member.member import RunningMember
 from karmadad.runtime.controller import Cache
@@ -74,6 +77,21 @@ class _Link:
     socket: aiohttp.ClientWebSocketResponse
     process: str
     opened_with: Access  # the host's credentials
+
+
+class _GatewayConnector(aiohttp.BaseConnector):
+    """Has aiohttp reach the gateway as karmadad reaches an API server, through the same proxies."""
+
+    def __init__(self, access: Access) -> None:
+        super().__init__()
+        self._access = access
+
+    # aiohttp documents this as the method that a connector must supply. Without it, every dial would fail.
+    async def _create_connection(self, *_: Any, **__: Any) -> ResponseHandler:
+        protocol = ResponseHandler(asyncio.get_running_loop())
+        await Connector().connect(self._access, protocol)
+        keep_unread_data(protocol.transport)
+        return protocol
 
 
 class _Handshake:
@@ -139,11 +157,10 @@ class Dialer:
     async def _add_link(self, tasks: TaskGroup) -> None:
         own = await self._credentials.access()
         access = self._for_gateway(own)
-        socks = access.proxy if access.proxy and access.proxy.scheme.startswith("socks") else None
         handshake = _Handshake()
-        session = aiohttp.ClientSession(connector=new_pool(socks, None, None), middlewares=(handshake,))
+        session = aiohttp.ClientSession(connector=_GatewayConnector(access), middlewares=(handshake,))
         try:
-            socket = await self._connect(session, access, self._reached_with(own), through_socks=bool(socks))
+            socket = await self._connect(session, access, self._reached_with(own))
         except BaseException as error:
             await _close(session)
             if isinstance(error, Unauthorized):
@@ -162,7 +179,7 @@ class Dialer:
         return Access(replace(own.login, server=self._settings.gateway, tls=tls, server_name=name), "tunnel")
 
     async def _connect(
-        self, session: aiohttp.ClientSession, access: Access, reached: Collection[str], *, through_socks: bool
+        self, session: aiohttp.ClientSession, access: Access, reached: Collection[str]
     ) -> aiohttp.ClientWebSocketResponse:
         with anyio.move_on_after(self._timeout):
             try:
@@ -172,11 +189,9 @@ class Dialer:
                     heartbeat=HEARTBEAT,
                     max_msg_size=MAX_FRAME + 1,
                     headers=[*access.headers, (PROCESS_HEADER, ",".join(reached))],
-                    ssl=access.context,
-                    server_hostname=access.server_name,
-                    proxy=None if through_socks else access.proxy,
-                    proxy_headers=None if through_socks else access.proxy_headers,
                 )
+            except aiohttp.ClientResponseError:
+                raise unreachable(NotHttp(), access) from None
             except (aiohttp.ClientError, OSError) as error:
                 raise unreachable(error, access) from None
         raise Unreachable(f"{access.server} did not answer in {self._timeout:g}s{access.hint}")

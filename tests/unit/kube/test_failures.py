@@ -93,7 +93,7 @@ async def test_rule_15_a_silent_resolver_is_ours_and_a_name_that_is_gone_is_not(
     async def look_up(*_, **__):
         raise socket.gaierror(number, "as the resolver says")
 
-    monkeypatch.setattr("aiohttp.connector.DefaultResolver.resolve", look_up)
+    monkeypatch.setattr(asyncio.get_running_loop(), "getaddrinfo", look_up)
     assert await blame(closed_port().replace("127.0.0.1", "localhost")) == reason
 
 

@@ -67,10 +67,23 @@ async def test_rule_13_a_proxy_gets_its_password_and_the_name_but_never_the_toke
     assert "Proxy-Authorization" not in server.requests[0].headers
 
 
-async def test_the_certificate_is_checked_through_socks_against_the_tls_server_name(tls):
+@pytest.mark.parametrize("anyio_backend", [("asyncio", {"use_uvloop": each}) for each in (False, True)])
+async def test_an_https_proxy_carries_tls_inside_tls(tls, anyio_backend):
+    context, login = tls
+    async with serving(OBJECT, tls=context) as server, tunnels_to(server.url, tls=context) as proxy:
+        assert (
+            await fetch(replace(login, proxy_url="https://" + proxy.address.replace("127.0.0.1", "member.test")))
+            == OBJECT
+        )
+    assert proxy.asked == ["member.test:6443"]
+    assert b"hunter2" not in proxy.seen
+
+
+@pytest.mark.parametrize("scheme", ["socks5", "http"])
+async def test_the_certificate_is_checked_through_a_proxy_against_the_tls_server_name(tls, scheme):
     context, login = tls
     async with serving(OBJECT, tls=context) as server, tunnels_to(server.url) as proxy:
-        login = replace(login, server=server.url, proxy_url=f"socks5://{proxy.address}")
+        login = replace(login, server=server.url, proxy_url=f"{scheme}://{proxy.address}")
         assert await fetch(replace(login, server_name="member.test")) == OBJECT
         with pytest.raises(Unreachable, match="certificate is not trusted") as caught:
             await fetch(login)

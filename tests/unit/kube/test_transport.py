@@ -1,7 +1,6 @@
 """Which failures are tried again, and what reaches the wire."""
 
 from contextlib import suppress
-from inspect import getmembers, isclass, isfunction
 from types import SimpleNamespace
 
 import anyio
@@ -13,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from karmadad.api.resources import CONFIG_MAP, NAMESPACE, SECRET
-from karmadad.kube import connections, terminal, transport, wire
+from karmadad.kube import terminal, transport, wire
 from karmadad.kube.access import Login
 from karmadad.kube.client import Client
 from karmadad.kube.credentials import TokenCredentials
@@ -90,24 +89,6 @@ async def test_a_new_connection_is_announced_once_and_before_a_write_is_checked(
             with suppress(Unreachable):
                 await client.create(CONFIG_MAP, OBJECT)
     assert calls == ["connect", "check", "check", "check", "connect", "check"]
-
-
-def test_no_private_method_of_aiohttp_is_overridden():
-    """aiohttp may stop calling one in any release, and nothing would fail."""
-    classes = [
-        each
-        for module in (connections, transport)
-        for _, each in getmembers(module, isclass)
-        if each.__module__ == module.__name__
-    ]
-    overrides = [
-        name
-        for each in classes
-        for name in vars(each)
-        if each.__base__.__module__.startswith("aiohttp") and isfunction(getattr(each.__base__, name, None))
-    ]
-    assert "connect" in overrides
-    assert [name for name in overrides if name.startswith("_") and not name.endswith("__")] == []
 
 
 @pytest.mark.parametrize("write", WRITES.values(), ids=WRITES)

@@ -5,7 +5,7 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 
 from karmadad.kube.access import Access, Login, Tls
-from karmadad.kube.connections import keep_unread_data
+from karmadad.kube.http1 import keep_unread_data
 from karmadad.kube.serving import serving_context
 from karmadad.local.pki import Authority
 from karmadad.runtime.tasks import run_on_uvloop

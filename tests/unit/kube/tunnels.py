@@ -6,6 +6,7 @@ from functools import partial
 
 import anyio
 from anyio.abc import SocketAttribute
+from anyio.streams.tls import TLSListener
 
 from tests.unit.kube.scripted import running
 
@@ -60,9 +61,9 @@ class Tunnels:
 
 
 @asynccontextmanager
-async def tunnels_to(url, password=""):
+async def tunnels_to(url, password="", tls=None):
     proxy = Tunnels(int(url.rpartition(":")[2]), password)
     async with await anyio.create_tcp_listener(local_host="127.0.0.1") as listener:
         proxy.address = f"127.0.0.1:{listener.extra(SocketAttribute.local_port)}"
-        async with running(partial(listener.serve, proxy.handle)):
+        async with running(partial((TLSListener(listener, tls, False) if tls else listener).serve, proxy.handle)):
             yield proxy
