@@ -51,6 +51,29 @@ class Served(NamedTuple):
 _Versions = dict[tuple[str, str], list[Served] | None]
 
 
+class _Kinds(NamedTuple):
+    """All that a server serves, ready to be looked up. Servers that serve the same share one."""
+
+    served: list[Served]
+    by_version: dict[tuple[str, str], Served]
+    preferred: dict[GroupKind, Resource]
+    versions: dict[GroupKind, list[str]]
+
+
+@lru_cache(maxsize=64)
+def _kinds(served: tuple[Served, ...]) -> _Kinds:
+    # In reverse, so that the first entry for a key is the one that stays.
+    by_version = {(each.resource.api_version, each.resource.kind): each for each in reversed(served)}
+    preferred = {each.resource.group_kind: each.resource for each in reversed(served)}
+    watchable = {each.resource.group_kind for each in served if each.can_be_watched}
+    versions: dict[GroupKind, list[str]] = {}
+    for each in served:
+        kind, version = each.resource.group_kind, each.resource.api_version
+        if (each.can_be_watched or kind not in watchable) and version not in versions.setdefault(kind, []):
+            versions[kind].append(version)
+    return _Kinds(list(served), by_version, preferred, versions)
+
+
 class Discovery:
     """The kinds that one server serves. Lookups are answered from memory, and `refresh` or `run` updates it."""
 
@@ -59,36 +82,33 @@ class Discovery:
         self._client = client
         self._reads = SharedRead(self._read)
         self._by_root: dict[str, tuple[str, _Versions]] = {}  # with the ETag
-        self._served: list[Served] = []
-        self._by_version: dict[tuple[str, str], Served] = {}
-        self._preferred: dict[GroupKind, Resource] = {}
-        self._versions: dict[GroupKind, list[str]] = {}
+        self._kinds = _kinds(())
         self._subscribers: list[Callable[[], None]] = []
 
     def resource(self, api_version: str, kind: str) -> Resource | None:
-        served = self._by_version.get((api_version, kind))
+        served = self._kinds.by_version.get((api_version, kind))
         return served.resource if served else None
 
     def preferred(self, kind: GroupKind) -> Resource | None:
-        return self._preferred.get(kind)
+        return self._kinds.preferred.get(kind)
 
     def versions(self, kind: GroupKind) -> list[str]:
         """Each apiVersion that serves the kind, the preferred one first. If any can be watched, only those."""
-        return self._versions.get(kind, [])
+        return self._kinds.versions.get(kind, [])
 
     def served(self) -> list[Served]:
         """Every version of every kind: those that can be watched first, and of those a group's preferred version."""
-        return self._served
+        return self._kinds.served
 
     def details(self, resource: Resource) -> Served | None:
-        return self._by_version.get((resource.api_version, resource.kind))
+        return self._kinds.by_version.get((resource.api_version, resource.kind))
 
     def subscribe(self, callback: Callable[[], None]) -> None:
         self._subscribers.append(callback)
 
     async def resolve(self, api_version: str, kind: str) -> Resource | None:
         """Like `resource`, but asks the server before it says no."""
-        if (api_version, kind) not in self._by_version:
+        if (api_version, kind) not in self._kinds.by_version:
             await self.refresh()
         return self.resource(api_version, kind)
 
@@ -113,35 +133,26 @@ class Discovery:
 
     async def _read(self) -> None:
         try:
-            self._by_root = {root: await self._read_root(root) for root in ("/api", "/apis")}
+            by_root = {root: await self._read_root(root) for root in ("/api", "/apis")}
         except _MALFORMED:
             raise KubeError(f"{self._client.name} sent a malformed list of API groups") from None
+        if by_root == self._by_root:
+            return
+        self._by_root = by_root
         served: list[Served] = []
         broken = set()
-        for _, versions in self._by_root.values():
+        for _, versions in by_root.values():
             for (group, version), kinds in versions.items():
                 if kinds is None:
                     broken.add(group)
-                    kinds = [old for old in self._served if old.resource[:2] == (group, version)]
+                    kinds = [old for old in self.served() if old.resource[:2] == (group, version)]
                 served += kinds
         # One kind can have several resources, such as OpenShift's `processedtemplates` and `templates`.
         served.sort(key=lambda each: not each.can_be_watched)
-        if served != self._served or broken != self.broken_groups:
-            self._publish(served, frozenset(broken))
-
-    def _publish(self, served: list[Served], broken: frozenset[str]) -> None:
-        self._served, self.broken_groups = served, broken
-        # In reverse, so that the first entry for a key is the one that stays.
-        self._by_version = {(each.resource.api_version, each.resource.kind): each for each in reversed(served)}
-        self._preferred = {each.resource.group_kind: each.resource for each in reversed(served)}
-        watchable = {each.resource.group_kind for each in served if each.can_be_watched}
-        self._versions = {}
-        for each in served:
-            kind, version = each.resource.group_kind, each.resource.api_version
-            if (each.can_be_watched or kind not in watchable) and version not in self._versions.setdefault(kind, []):
-                self._versions[kind].append(version)
-        for callback in self._subscribers:
-            callback()
+        if served != self.served() or broken != self.broken_groups:
+            self._kinds, self.broken_groups = _kinds(tuple(served)), frozenset(broken)
+            for callback in self._subscribers:
+                callback()
 
     async def _read_root(self, root: str) -> tuple[str, _Versions]:
         etag, versions = self._by_root.get(root, ("", {}))

@@ -23,10 +23,13 @@ from karmadad.kube.errors import (
 )
 from karmadad.kube.wire import decode
 from karmadad.member.identity import Identity, WrongCluster
+from karmadad.member.stagger import Stagger
 from karmadad.runtime.logs import get_logger
 from karmadad.runtime.stalls import Stalls
+from karmadad.runtime.tasks import run_all
 
 _VERSION_AGE = 60.0  # seconds. It changes only with an upgrade, so not every probe asks.
+_STEPS = 40  # in an interval. Members that start within one step are probed together.
 _THROTTLED = Probe(False, own_trouble.THROTTLED, "the member answers 429; give karmadad a higher priority level there")
 
 
@@ -39,6 +42,7 @@ class Health:
     discovery: Discovery
     settings: HealthSettings
     stalls: Stalls
+    stagger: Stagger
     on_probe: Callable[[], None]
 
     def __post_init__(self) -> None:
@@ -51,6 +55,8 @@ class Health:
         self._says_ready = False  # in this probe
         self._hint = ""  # about a proxy that may be needed
         self._hurried = anyio.Event()
+        self._is_logging_in = False
+        self._login_wait = anyio.CancelScope()  # its deadline is when a login that is under way becomes overdue
         self._log = get_logger(__name__, cluster=self.client.name)
 
     @property
@@ -68,14 +74,19 @@ class Health:
         self._take(Probe(False, own_trouble.CREDENTIALS_FAILED, message, conclusive=True), self.stalls.running_time())
 
     async def run(self) -> None:
+        await run_all(self._report_slow_logins, self._keep_probing)
+
+    async def _keep_probing(self) -> None:
+        early = anyio.current_time() % (self.settings.interval / _STEPS)
         while True:
             self._hurried = anyio.Event()
-            due = anyio.current_time() + self.settings.interval
+            due, early = anyio.current_time() + self.settings.interval - early, 0
             failure = await self._log_in()
             began = self.stalls.running_time()
             self._take(failure or await self._probe(), began)
             with anyio.CancelScope(deadline=due):
                 await self._hurried.wait()
+            await self.stagger.before_probe()
 
     def _take(self, probe: Probe, time: float) -> None:
         before, self.last = self.readiness.verdict, probe
@@ -99,26 +110,29 @@ class Health:
 
     async def _log_in(self) -> Probe | None:
         """Gets the credentials, so that the wait for them is not the member's. A slow plugin is left to finish."""
+        self._login_wait.deadline = anyio.current_time() + self.settings.timeout
+        self._is_logging_in = True
+        try:
+            self._hint = (await self.client.credentials.access()).hint
+        except KubeError as error:
+            return _failed(error)
+        finally:
+            self._login_wait.deadline, self._is_logging_in = math.inf, False
+        return None
 
-        async def report_waiting() -> None:
-            await anyio.sleep(self.settings.timeout)
-            message = f"no credentials after {self.settings.timeout:g}s; check the plugin or Secret that supplies them"
-            probe = Probe(False, own_trouble.CREDENTIALS_TIMED_OUT, message)
-            if self.last and self.last.reason == own_trouble.CREDENTIALS_FAILED:
-                probe = self.last  # or a plugin that is slow to fail would change the reason twice in each probe
-            while True:
+    async def _report_slow_logins(self) -> None:
+        """One task serves all logins, as making one for each would be a large part of what a probe costs."""
+        message = f"no credentials after {self.settings.timeout:g}s; check the plugin or Secret that supplies them"
+        while True:
+            with self._login_wait:
+                await anyio.sleep_forever()
+            self._login_wait = anyio.CancelScope()
+            if self._is_logging_in:
+                self._login_wait.deadline = anyio.current_time() + self.settings.interval
+                probe = Probe(False, own_trouble.CREDENTIALS_TIMED_OUT, message)
+                if self.last and self.last.reason == own_trouble.CREDENTIALS_FAILED:
+                    probe = self.last  # or a plugin that is slow to fail would change the reason twice in each probe
                 self._take(probe, self.stalls.running_time())
-                await anyio.sleep(self.settings.interval)
-
-        failure = None
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(report_waiting)
-            try:
-                self._hint = (await self.client.credentials.access()).hint
-            except KubeError as error:
-                failure = _failed(error)
-            tasks.cancel_scope.cancel()
-        return failure
 
     async def _probe(self) -> Probe:
         probe = await self._attempt()

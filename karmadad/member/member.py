@@ -21,6 +21,7 @@ from karmadad.member.capacity import Capacity
 from karmadad.member.executor import Executor
 from karmadad.member.health import Health
 from karmadad.member.identity import Identity
+from karmadad.member.stagger import Stagger
 from karmadad.runtime.environment import Environment
 from karmadad.runtime.informer import Informer
 from karmadad.runtime.logs import get_logger
@@ -61,6 +62,7 @@ class RunningMember:
         *,
         fleet: str = "",
         stalls: Stalls | None = None,
+        stagger: Stagger | None = None,
         namespace: str = "",
     ) -> None:
         """`fleet` is stamped on the objects in place of the config's. With a `namespace`, nothing else is read."""
@@ -85,8 +87,9 @@ class RunningMember:
         )
         self.identity: Identity = Identity(self.client, lambda found: hooks.objection(name, found), namespace)
         self.discovery = Discovery(self.client)
+        stalls, stagger = stalls or Stalls(metrics), stagger or Stagger()
         self.health: Health = Health(
-            self.client, self.identity, self.discovery, config.health, stalls or Stalls(metrics), self._probed
+            self.client, self.identity, self.discovery, config.health, stalls, stagger, self._probed
         )
         self.capacity = Capacity(
             self.client,

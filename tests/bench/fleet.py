@@ -3,7 +3,7 @@
 import argparse
 import itertools
 import time
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 from statistics import median
@@ -19,7 +19,7 @@ from karmadad.kube.client import Client
 from karmadad.kube.credentials import KubeconfigCredentials, TokenCredentials
 from karmadad.util.limits import allow_more_files
 from tests.bench import scheduling
-from tests.bench.large.probes import share_of_a_core, show, show_edits
+from tests.bench.large.probes import METERED, meter_again, share_of_a_core, show, show_edits, show_stalls
 from tests.bench.large.simulated import simulation
 from tests.bench.scenario import DEPLOYMENT, NAMESPACE, Scenario, image_patch, in_parallel, on_fresh_fleet
 from tests.bench.subject import default_daemon, editor, profiled, until_settled
@@ -101,30 +101,55 @@ async def measure(scenario, options):
             each["name"]: await connect(each["name"], KubeconfigCredentials(each["kubeconfig"])) for each in members
         }
         bench = Bench(scenario, await connect("simulation", TokenCredentials(Login(simulated.url))), clients)
-        daemon = stack.enter_context(default_daemon(scenario, members=members))
-        await _join(bench, daemon)
-        with profiled(daemon, options.profile and f"{options.profile}.delivery"):
-            await _deliver(bench, daemon, options.workloads)
+        daemon = stack.enter_context(default_daemon(scenario, members=members, plugins=METERED))
+        step = partial(_step, daemon, options.profile)
+        daemon.start(wait=False)
+        async with step("join"):
+            await _join(bench, daemon)
+        meter_again(daemon)
+        async with step("delivery"):
+            await _deliver(bench, options.workloads)
         with profiled(daemon, options.profile and f"{options.profile}.idle"):
             show("idle, % of a core", await share_of_a_core(daemon, options.idle) * 100)
-        await _spread(bench, names[: len(names) // 10])
-        await _edit_everywhere(bench, names)
-        await _fail(bench, simulated, names[-(len(names) // 10) :], names[:3])
-        show("peak memory, MiB", memory(daemon))
+        meter_again(daemon)
+        async with step("spread"):
+            await _spread(bench, names[: len(names) // 10])
+        meter_again(daemon)
+        async with step("everywhere"):
+            await _edit_everywhere(bench, names)
+        if options.restart:
+            daemon.restart(wait=False)
+            async with step("restart"):
+                await _edit_at_restart(bench)
+        show("warnings so far that a member is not ready", daemon.logs().count("member is not ready"))
+        meter_again(daemon)
+        async with step("failure"):
+            await _fail(bench, simulated, names[-(len(names) // 10) :], names[:3])
+        show("leases lost", daemon.logs().count("lost the lease"))
+
+
+@asynccontextmanager
+async def _step(daemon, profile, name):
+    """Shows what the block costs the daemon. Its stall meter rests afterwards."""
+    began, cpu = time.perf_counter(), cpu_seconds(daemon)
+    with profiled(daemon, profile and f"{profile}.{name}"):
+        yield
+    show("  this step, s", time.perf_counter() - began)
+    show("  the daemon's CPU in it, s", cpu_seconds(daemon) - cpu)
+    show("  its peak memory since it started, MiB", memory(daemon))
+    await show_stalls(daemon)
 
 
 async def _join(bench, daemon):
-    began = time.perf_counter()
-    daemon.start(wait=False)
     while await bench.ready() < len(bench.clients):
         assert daemon.running, daemon.logs()[-2000:]
         await anyio.sleep(1 + len(bench.clients) / 200)
     await bench.until_written()
-    _show_cost(f"{len(bench.clients)} SIMULATED members have joined", daemon, began)
+    show("SIMULATED members that have joined", len(bench.clients))
 
 
-async def _deliver(bench, daemon, workloads):
-    scenario, began = bench.scenario, time.perf_counter()
+async def _deliver(bench, workloads):
+    scenario = bench.scenario
 
     async def load(number):
         template = deployment(f"app-{number}", NAMESPACE, COPIES, requests={"cpu": "10m", "memory": "16Mi"})
@@ -136,7 +161,7 @@ async def _deliver(bench, daemon, workloads):
     await bench.until_written()
     bindings = await scenario.host.list(RESOURCE_BINDING, NAMESPACE)
     copies = sum(len(binding["spec"]["clusters"]) for binding in bindings)
-    _show_cost(f"{workloads} workloads with {copies} copies have settled", daemon, began)
+    show(f"copies of {workloads} workloads that have settled", copies)
 
 
 async def _spread(bench, members):
@@ -163,6 +188,11 @@ async def _edit_everywhere(bench, members):
     show("  its binding is FullyApplied and takes a write; KiB", len(orjson.dumps(binding)) / 1024)
 
 
+async def _edit_at_restart(bench):
+    show("an edit of that workload as the daemon restarts, s", await bench.edit("everywhere", len(bench.clients)))
+    await bench.until_written()
+
+
 async def _fail(bench, simulated, failing, others):
     async def edits(seconds):
         times, end = [], time.perf_counter() + seconds
@@ -181,12 +211,6 @@ async def _fail(bench, simulated, failing, others):
     show("  members that are no longer Ready", len(bench.clients) - await bench.ready())
 
 
-def _show_cost(what, daemon, began):
-    show(f"{what}, s", time.perf_counter() - began)
-    show("  the daemon's CPU so far, s", cpu_seconds(daemon))
-    show("  its peak memory so far, MiB", memory(daemon))
-
-
 def _show_ratio(what, ours, bare):
     show(f"{what}, ms", median(ours) * 1000)
     show("  a bare client, ms", median(bare) * 1000)
@@ -198,14 +222,15 @@ def main():
     parser.add_argument("--members", type=int, default=1000, help="a tenth of them get one workload, and a tenth fail")
     parser.add_argument("--workloads", type=int, help=f"of {COPIES} copies each; by default as many as members")
     parser.add_argument("--idle", type=float, default=30, help="seconds to measure the idle daemon for")
-    parser.add_argument("--profile", help="py-spy's samples go to PROFILE.delivery and PROFILE.idle")
+    parser.add_argument("--restart", action="store_true", help="also restart the daemon, before members fail")
+    parser.add_argument("--profile", help="py-spy's samples go to PROFILE.STEP, such as PROFILE.idle")
     options = parser.parse_args()
     options.workloads = options.members if options.workloads is None else options.workloads
     if options.members < COPIES or options.workloads < 0 or options.idle <= 0:
         parser.error(f"it takes at least {COPIES} members, 0 workloads, and some time to be idle")
     allow_more_files()
     for shapes in (1, 10):
-        rate = scheduling.rate(options.members, 10, shapes=shapes)
+        rate = scheduling.rate(options.members, 10, replicas=COPIES, shapes=shapes)
         show(f"placements a second among {options.members} members, in memory; shapes of pods: {shapes}", rate)
     on_fresh_fleet(partial(measure, options=options), 0, members=0)
 

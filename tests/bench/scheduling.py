@@ -27,7 +27,7 @@ def measure(seconds=2.0):
 
 
 def rate(members, nodes, seconds=2.0, *, replicas=6, shapes=1):
-    """Decisions per second of CPU. The workloads take turns with that many shapes of pods."""
+    """Decisions per second of CPU. The workloads take turns with that many shapes, of which different numbers fit."""
     return anyio.run(_rate, members, nodes, seconds, replicas, shapes)
 
 
@@ -45,13 +45,13 @@ async def _rate(members, nodes, seconds, replicas, shapes):
     scheduler = Scheduler(config, {}, Metrics(), clusters, capacities.get, lambda key, delay: None)
 
     async def place(number):
-        spec = binding_spec(replicas, DYNAMIC, name=f"web{number}", cpu=f"{100 + number % shapes}m")
+        spec = binding_spec(replicas, DYNAMIC, name=f"web{number}", cpu=f"{600 + 100 * (number % shapes)}m")
         verdict = await scheduler.place(spec.resource.ref, template_of(spec), spec, None)
         assert verdict.reason == "Success", verdict.message
 
     for number in range(-shapes, 0):  # the first sight of a pod shape visits every node
         await place(number)
-    most = members * nodes * 100 // replicas  # stop before the nodes' pod slots run out
+    most = members * nodes * 40 // replicas  # stop before the nodes are full
     count, began = 0, time.process_time()
     while time.process_time() - began < seconds and count < most:
         count += 1

@@ -3,15 +3,18 @@
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime
+from functools import lru_cache
 from typing import Any
 
 import anyio
+import msgspec
 from msgspec.structs import replace
 
 from karmadad import config
 from karmadad.api import names, wellknown
-from karmadad.api.cluster import CLUSTER, Cluster, ClusterStatus
-from karmadad.api.meta import to_object
+from karmadad.api.cluster import CLUSTER, APIEnablement, Cluster, ClusterStatus
+from karmadad.api.meta import decode, to_object
+from karmadad.api.objects import Object
 from karmadad.api.resources import NAMESPACE
 from karmadad.controllers.host import HostApi
 from karmadad.controllers.role import Role
@@ -29,7 +32,7 @@ class Clusters(Cache):
     """Answers questions about a member by its name."""
 
     def __init__(self, host: HostApi, role: Role, metrics: Metrics) -> None:
-        self.informer = host.informer(CLUSTER, Cluster)
+        self.informer = host.informer_with(CLUSTER, _decode_sharing)
         # The fleet's pause and the deletion guard's hold are annotations on this namespace, so they survive restarts.
         only_ours = field_equals("metadata.name", names.SYSTEM_NAMESPACE)
         self.system_namespace = host.informer_with(NAMESPACE, as_object, fields=only_ours)
@@ -94,6 +97,18 @@ class Clusters(Cache):
         """Its Cluster was deleted on purpose, so the config file does not bring it back until it is read again."""
         self.listed.pop(name, None)
         self.unjoined(name)
+
+
+def _decode_sharing(obj: Object) -> Cluster:
+    """The kinds that it serves are the bulk of a Cluster, and most members serve the same."""
+    cluster = decode(obj, Cluster)
+    shared = _api_enablements(msgspec.json.encode(cluster.status.api_enablements))
+    return replace(cluster, status=replace(cluster.status, api_enablements=shared))
+
+
+@lru_cache(maxsize=64)
+def _api_enablements(data: bytes) -> list[APIEnablement]:
+    return msgspec.json.decode(data, type=list[APIEnablement])
 
 
 def _publish_metrics(metrics: Metrics, cluster: Cluster) -> None:

@@ -74,9 +74,13 @@ class Heartbeats(Cache):
 
     def age(self, name: str) -> float:
         """Seconds since its last heartbeat."""
-        if self._leases.error:
-            self._counting_from = self._now()
-        return self._now() - max(self._arrivals[name].renewed, self._counting_from)
+        counting_from = self._listening_since()
+        return self._now() - max(self._arrivals[name].renewed, counting_from)
+
+    def late(self) -> list[str]:
+        """The names of the Leases whose `age` is over `late_after`."""
+        counting_from, due = self._listening_since(), self._now() - self.late_after
+        return [name for name, each in self._arrivals.items() if each.renewed < due] if counting_from < due else []
 
     def report_age(self, name: str) -> float:
         """Seconds since its agent last sent a heartbeat, or said why it had none to send."""
@@ -156,6 +160,11 @@ class Heartbeats(Cache):
         }
         client = self._host.client
         self._leases.record(await (client.replace(LEASE, body) if lease else client.create_by_name(LEASE, body)))
+
+    def _listening_since(self) -> float:
+        if self._leases.error:
+            self._counting_from = self._now()
+        return self._counting_from
 
     def _agent_age(self, cluster: Cluster) -> float:
         """Seconds since its agent renewed the lease by which it leads."""

@@ -48,7 +48,7 @@ class Registration(Controller[str]):
         yield on_start(self.clusters.names)
         yield on_change(self.clusters, lambda cluster: [cluster.metadata.name])
         yield on_signal(self.clusters.listing_changed, self.clusters.names)
-        yield on_signal(self.members.probed, lambda name: [name])  # the kubeconfig may name another endpoint by now
+        yield on_signal(self.members.probed, self._if_moved)
 
     async def reconcile(self, key: str, priority: Priority) -> Result:
         listed, cluster, mode = self.clusters.listed.get(key), self.clusters.get(key), self.members.mode
@@ -68,6 +68,11 @@ class Registration(Controller[str]):
             if mode == cluster.spec.sync_mode and _was_listed(cluster, self._agent):
                 await self._cordon(cluster)
         return Result.done()
+
+    def _if_moved(self, name: str) -> list[str]:
+        """The kubeconfig may name another endpoint by now."""
+        cluster = self.clusters.get(name)
+        return [] if cluster and cluster.spec.api_endpoint == self._endpoint(name) else [name]
 
     async def _create(self, listed: Member) -> None:
         metadata = {
@@ -126,10 +131,13 @@ class Registration(Controller[str]):
         }
 
     def _spec(self, listed: Member) -> Object:
-        member = self.members.get(listed.name)
-        server = urlsplit(member.client.server if member else "")
-        endpoint = server._replace(netloc=server.netloc.rpartition("@")[2], query="", fragment="").geturl()
+        endpoint = self._endpoint(listed.name)
         return {"syncMode": self.members.mode, **_topology(listed), **({"apiEndpoint": endpoint} if endpoint else {})}
+
+    def _endpoint(self, name: str) -> str:
+        member = self.members.get(name)
+        server = urlsplit(member.client.server if member else "")
+        return server._replace(netloc=server.netloc.rpartition("@")[2], query="", fragment="").geturl()
 
 
 def _topology(listed: Member) -> Object:

@@ -65,7 +65,7 @@ class ClusterStatusController(Controller[str]):
     clock: Clock
 
     def watches(self) -> Iterable[Watch[str]]:
-        yield on_signal(self.members.probed, lambda name: [name])
+        yield on_signal(self.members.probed, lambda name: [name] if self._has_news(name) else [])
         yield on_signal(self.members.discovered, lambda member: [member.name])
         yield on_signal(self.members.measured, lambda name: [name])  # later changes in room wait for the next probe
         yield on_change(self.clusters, lambda cluster: [cluster.metadata.name], when=lambda old, _: old is None)
@@ -80,6 +80,15 @@ class ClusterStatusController(Controller[str]):
                 cluster = await self.host.patch(self.clusters.informer, cluster.metadata, patch)
             await self.clusters.save_status(cluster, _observed(cluster.status, member, self.clock.now()))
         return Result.done()
+
+    def _has_news(self, name: str) -> bool:
+        """Most probes find nothing new, and a turn in the queue would cost more than this look."""
+        member, cluster = self.members.get(name), self.clusters.get(name)
+        if member is None or cluster is None:
+            return False
+        if self.queue.busy or wellknown.MEMBER_ID not in cluster.metadata.annotations:
+            return True  # a write that is under way is not in the cache yet
+        return _observed(cluster.status, member, self.clock.now()) != cluster.status
 
 
 def _observed(status: ClusterStatus, member: RunningMember, now: datetime) -> ClusterStatus:

@@ -24,6 +24,7 @@ from karmadad.kube.credentials import Credentials
 from karmadad.member.capacity import Capacity
 from karmadad.member.identity import cluster_id
 from karmadad.member.member import Hooks, RunningMember
+from karmadad.member.stagger import BATCH, Stagger
 from karmadad.runtime.controller import Cache
 from karmadad.runtime.environment import Environment
 from karmadad.runtime.logs import get_logger
@@ -69,12 +70,13 @@ class Members(Cache):
         self.discovered = Signal[[RunningMember]]()  # the kinds that it serves have changed
         self.measured = Signal[[str]]()  # its room is known for the first time
         self.capacity_changed = Signal[[str]]()
+        self._may_start = False
         self._running: dict[str, RunningMember] = {}
         self._sources: dict[str, _Listed | SecretReference] = {}
         self._unmeasured: set[str] = set()
         self._identities = MemberIdentities(self.clusters.get)
         self._tasks = Tasks[str]()
-        self._starting = anyio.Lock()
+        self._stagger = Stagger()
         self._hooks = Hooks(
             self._identities.objection, self._probed, self.reported, self._capacity_changed, self.role.before_write
         )
@@ -121,8 +123,12 @@ class Members(Cache):
     async def _load(self) -> None:
         self._identities.host_id = await self.host.retry(lambda: cluster_id(self.host.client))
         await self.clusters.wait_until_synced()
+        self._may_start = True
+        for count, name in enumerate(sorted(self.clusters.names()), 1):
+            self._refresh(name)
+            if count % BATCH == 0:
+                await anyio.lowlevel.checkpoint()
         self.synced.set()
-        self._refresh_all()
 
     def _cluster_changed(self, old: Cluster | None, new: Cluster | None, _: Priority) -> None:
         if cluster := new or old:
@@ -148,7 +154,7 @@ class Members(Cache):
 
     def _refresh(self, name: str) -> None:
         """Starts, stops, pauses or resumes the member, as its Cluster and the config file now say."""
-        if not self.synced.is_set():
+        if not self._may_start:
             return
         cluster, paused = self.clusters.get(name), self.clusters.is_paused(name)
         source = self._source(name, cluster)
@@ -193,6 +199,7 @@ class Members(Cache):
             self._hooks,
             self.environment,
             stalls=self.stalls,
+            stagger=self._stagger,
         )
         jobs: list[Job] = [member.run]
         if isinstance(credentials, SecretCredentials):
@@ -206,8 +213,7 @@ class Members(Cache):
 
     async def _serve(self, name: str, jobs: Sequence[Job]) -> None:
         """A crash while serving one member restarts only that member."""
-        async with self._starting:  # one at each turn of the event loop, or hundreds would block it for seconds
-            await anyio.lowlevel.checkpoint()
+        await self._stagger.before_start()
         try:
             await run_all(*jobs)
         except Exception:

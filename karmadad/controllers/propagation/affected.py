@@ -1,8 +1,11 @@
 """Which templates need a reconcile when something other than the template or its binding changes."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
+
+import anyio
 
 from karmadad.api.cluster import Cluster
 from karmadad.api.objects import Ref
@@ -35,6 +38,9 @@ from karmadad.runtime.queue import Priority
 
 _Queue = Callable[[Iterable[Ref]], None]
 
+_MANY_MEMBERS = 50  # with fewer, a namespace is quick to plan again
+_PAUSE_PER_MEMBER = 0.005  # seconds
+
 
 @dataclass
 class AffectedTemplates:
@@ -56,6 +62,9 @@ class AffectedTemplates:
     gate: RemovalGate
     requeue: Requeue
     manager: Manager
+
+    def __post_init__(self) -> None:
+        self._namespaces_due = -math.inf
 
     def by_inputs(self, changed: _Queue, policy_changed: _Queue) -> Iterable[Watch[Ref]]:
         """What copies are made from. A cache's first list is left out, as the backlog covers it."""
@@ -121,13 +130,24 @@ class AffectedTemplates:
             return ()
         there = self.bindings.on_cluster(cluster.metadata.name)
         if _membership(old) != _membership(new):
-            return {*there, *map(Ref.of, self.templates.of_kind(NAMESPACE))}
+            return {*there, *self._namespaces(cluster)}
         if _override_inputs(old) != _override_inputs(new) and len(self.overrides.index):
             return there
         if old and new and old.status.api_enablements != new.status.api_enablements:
             kinds = {key.group_kind for key in there}
             changed = {kind for kind in kinds if versions_on(old, kind) != versions_on(new, kind)}
             return [key for key in there if key.group_kind in changed]
+        return ()
+
+    def _namespaces(self, changed: Cluster) -> Iterable[Ref]:
+        """Each names every member. So while members join a large fleet, it is planned only now and then."""
+        keys, now = map(Ref.of, self.templates.of_kind(NAMESPACE)), anyio.current_time()
+        members = len(self.clusters.informer)
+        if members < _MANY_MEMBERS or changed.metadata.deletion_timestamp or now >= self._namespaces_due:
+            self._namespaces_due = now + members * _PAUSE_PER_MEMBER
+            return keys
+        for key in keys:
+            self.requeue(key, self._namespaces_due - now)
         return ()
 
     def _by_interpreter(self, affects: Callable[[str, str], bool]) -> Iterable[Ref]:

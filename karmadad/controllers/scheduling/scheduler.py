@@ -18,7 +18,7 @@ from karmadad.controllers.scheduling.turns import Turns
 from karmadad.core.scheduling import relevance
 from karmadad.core.scheduling.attempt import needs_room
 from karmadad.core.scheduling.demand import Demand, pods_per_cluster, running_on
-from karmadad.core.scheduling.division import Strategy
+from karmadad.core.scheduling.division import Strategy, has_bounds
 from karmadad.core.scheduling.filters import is_ready
 from karmadad.core.scheduling.record import RECORD_ANNOTATION
 from karmadad.core.scheduling.request import SUCCESS, Decision, Request
@@ -31,9 +31,11 @@ from karmadad.runtime.clock import Clock
 from karmadad.runtime.informer import Informer
 from karmadad.runtime.metrics import Metrics
 from karmadad.runtime.queue import Priority
+from karmadad.util.index import Index
 from karmadad.util.quantity import InvalidQuantity
 
 _HEAD_START = 0.05  # seconds by which a retry precedes those of lower priorities
+_ANY_CLUSTER = "*"
 
 
 @dataclass(slots=True)
@@ -53,6 +55,13 @@ class _Decided:
     def open_to_change(self) -> bool:
         """Whether clusters other than its own can make a difference to it."""
         return self.follows_clusters or self.verdict.reason != SUCCESS
+
+    @property
+    def concerns(self) -> list[str]:
+        """The clusters whose changes may affect it."""
+        if self.open_to_change or (self.spec.placement and has_bounds(self.spec.placement)):
+            return [_ANY_CLUSTER]
+        return [target.name for target in self.verdict.clusters]
 
     def is_affected(self, old: Cluster | None, new: Cluster | None) -> bool:
         if self.template_version and self.open_to_change:  # nor do we know which part of a cluster they read
@@ -116,6 +125,7 @@ class Scheduler:
         )
         self.turns = turns or Turns()
         self._decided: dict[Ref, _Decided] = {}
+        self._concerned = Index[str, Ref]()  # by cluster
         self._unplaced: set[Ref] = set()
         self._waiting_for_room: dict[str, set[Ref]] = {}
         # Members that may not have reported yet, and when the wait for each ends, once it has begun.
@@ -262,7 +272,8 @@ class Scheduler:
         return request.spec.clusters
 
     def _remember(self, key: Ref, decided: _Decided, counted: list[TargetCluster]) -> None:
-        self._decided[key] = decided
+        last, self._decided[key] = self._decided.get(key), decided
+        self._concerned.move(key, last.concerns if last else (), decided.concerns)
         self._unplaced.discard(key)
         spec, clusters = decided.spec, decided.verdict.clusters
         self._estimates.moved(key, decided.demand, decided.pods(counted), decided.pods(clusters))
@@ -271,6 +282,7 @@ class Scheduler:
     def _forget(self, key: Ref) -> None:
         self._unplaced.discard(key)
         if last := self._decided.pop(key, None):
+            self._concerned.move(key, last.concerns, ())
             self._estimates.moved(key, last.demand, last.pods(last.verdict.clusters), {})
         self._reconsider(self._context.peers.update(key, None, ()), "BindingUpdate")
 
@@ -332,5 +344,6 @@ class Scheduler:
             self._new_members.pop(name, None)
         self._estimates.cluster_changed(name, new)
         if relevance.scheduling_fields(old) != relevance.scheduling_fields(new):
-            for key in [key for key, last in self._decided.items() if last.is_affected(old, new)]:
-                self._retry(key, 0, "ClusterChanged")
+            for key in sorted(self._concerned[name] | self._concerned[_ANY_CLUSTER]):
+                if self._decided[key].is_affected(old, new):
+                    self._retry(key, 0, "ClusterChanged")

@@ -64,6 +64,16 @@ class Survey:
         return list(map(made.__getitem__, by_room))
 
 
+def roomiest(rooms: Mapping[str, int], replicas: int) -> Mapping[str, int]:
+    """Those that could win one of the replicas, where they go to the most room. Ties are broken from either end."""
+    least = sorted(rooms.values())[-replicas] if 0 < 2 * replicas < len(rooms) else 0
+    if not least:
+        return rooms
+    tied = sorted([name for name, room in rooms.items() if room == least])
+    roomier = {name: room for name, room in rooms.items() if room > least}
+    return roomier | dict.fromkeys(tied[:replicas] + tied[-replicas:], least)
+
+
 class Surveys:
     """The surveys of the placements that were used last. It finds out by itself which clusters have changed."""
 
