@@ -1,7 +1,9 @@
 """What a binding should say, from its template, its policy and what it said before."""
 
+from bisect import bisect_left
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -144,6 +146,14 @@ def targets(spec: BindingSpec) -> list[str]:
     """The clusters that should have an up-to-date copy: those scheduled, and those where a workload needs it."""
     required = (cluster.name for parent in spec.required_by for cluster in parent.clusters)
     return sorted({cluster.name for cluster in spec.clusters}.union(required))
+
+
+def share_on(spec: BindingSpec, cluster: str) -> TargetCluster | None:
+    """Each copy asks for its own. The shares are nearly always in name order, which saves a scan."""
+    index = bisect_left(spec.clusters, cluster, key=attrgetter("name"))
+    if index < len(spec.clusters) and spec.clusters[index].name == cluster:
+        return spec.clusters[index]
+    return next((each for each in spec.clusters if each.name == cluster), None)
 
 
 def footprint(spec: BindingSpec) -> set[str]:

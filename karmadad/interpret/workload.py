@@ -8,7 +8,7 @@ from karmadad.api.binding import BindingSpec, Dependency
 from karmadad.api.cluster import Cluster
 from karmadad.api.objects import Object, dig, with_value
 from karmadad.api.override import OverridePolicy
-from karmadad.core.bindings import affinity_groups, is_divided, runs_once
+from karmadad.core.bindings import affinity_groups, is_divided, runs_once, share_on
 from karmadad.core.matching import dependencies
 from karmadad.core.matching.precedence import PolicyIndex
 from karmadad.core.overrides.apply import OverrideError, apply_overrides
@@ -33,7 +33,7 @@ async def with_demand(spec: BindingSpec, template: Object, interpreters: Interpr
 
 async def share_of(template: Object, spec: BindingSpec, cluster: str, interpreters: Interpreters) -> Object:
     """The template with one cluster's replicas and, for a Job, completions. A cluster with no share gets it whole."""
-    share = next((target for target in spec.clusters if target.name == cluster), None)
+    share = share_on(spec, cluster)
     if share is None or spec.components or not interpreters.handles(template, Operation.REPLICAS):
         return template
     if not is_divided(spec) and (share.replicas == spec.replicas or runs_once(spec.resource.ref)):

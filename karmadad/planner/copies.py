@@ -260,7 +260,7 @@ class CopyPlanner:
 def _why_held(binding: Binding, cluster: str, previous: Work | None, required: bool) -> str:
     if required:
         return ""
-    if any(target.name == cluster for target in binding.spec.clusters):
+    if bindings.share_on(binding.spec, cluster):
         return binding.metadata.annotations.get(wellknown.HELD, "")
     # A dependency that appears late is delivered once, even to a workload that is held.
     return "no policy selects the workloads that need it" if previous and not removal_of(previous) else ""

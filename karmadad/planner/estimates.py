@@ -90,7 +90,8 @@ class Estimates:
         self._quota_namespaces: dict[str, list[str]] = {}  # the reverse
 
     def room(self, cluster: str, demand: Demand, replacing: tuple[Shape, int] | None = None, *, added: int = 0) -> int:
-        member, capacity = self._members[cluster], self._follow(cluster)
+        member = self._members[cluster]
+        capacity = member.capacity if self._capacity_of(cluster) is member.capacity else self._follow(cluster)
         if capacity is None:
             return summary.summary_room(member.cluster, member.spare - member.unseen, demand, replacing) + added
         return capacity.room(demand, replacing[0] if replacing else None, added=added)

@@ -1,6 +1,7 @@
 """How metrics are kept and served in Prometheus's text format. `metrics.py` says which there are."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from types import SimpleNamespace
 from typing import TypeVar
 
@@ -13,6 +14,7 @@ M = TypeVar("M", bound=MetricWrapperBase)
 Counts = Mapping[str, Mapping[tuple[str, ...], float]]  # by gauge, then by the values of its labels
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_SAMPLES_AT_ONCE = 1000  # each member adds about 70
 
 
 class MetricRegistry:
@@ -38,11 +40,19 @@ class MetricRegistry:
         return self._as_text(self.collect())
 
     async def scrape(self) -> bytes:
-        """As `render`, but other tasks get their turns while the workloads are counted."""
+        """As `render`, but other tasks get their turns while the workloads are counted and the text is made."""
         counts: Counts = {}
         for counts in self.census():  # noqa: B007 - the last is the whole
             await checkpoint()
-        return self._as_text(self._families(counts))
+        parts = []
+        for family in self._families(counts):
+            for start in range(0, len(family.samples) or 1, _SAMPLES_AT_ONCE):
+                await checkpoint()
+                some = copy(family)
+                some.samples = family.samples[start : start + _SAMPLES_AT_ONCE]
+                text = self._as_text([some])
+                parts.append(text.split(b"\n", 2)[2] if start else text)  # HELP and TYPE come once
+        return b"".join(parts)
 
     def _families(self, counts: Counts) -> Iterator[Metric]:
         self._before_collection()
@@ -58,7 +68,7 @@ class MetricRegistry:
     def _before_collection(self) -> None:
         """Sets the gauges that are read only when they are wanted."""
 
-    def _as_text(self, families: Iterator[Metric]) -> bytes:
+    def _as_text(self, families: Iterable[Metric]) -> bytes:
         text = generate_latest(SimpleNamespace(collect=lambda: families))
         for name in self._bare_counters:
             text = text.replace(name + b"_total", name)

@@ -1,11 +1,11 @@
 """Keeps each member's availability up to date. A missing heartbeat causes no event, so this looks on a timer."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import anyio
 
-from karmadad.api.cluster import CLUSTER
+from karmadad.api.cluster import CLUSTER, Cluster
 from karmadad.config import Config
 from karmadad.controllers.caches.clusters import Clusters
 from karmadad.controllers.caches.heartbeats import Heartbeats
@@ -14,6 +14,7 @@ from karmadad.core.failover.drain import drain_taint
 from karmadad.core.failover.outages import Availability, ObservedCluster
 from karmadad.runtime.events import Recorder, Subject
 from karmadad.runtime.logs import get_logger
+from karmadad.runtime.queue import Priority
 from karmadad.util.signal import Signal
 
 _TICK = 1.0
@@ -21,8 +22,11 @@ _UNKNOWN = Availability(unresponsive=True, exempt=True)
 _log = get_logger(__name__)
 
 
-def observe(clusters: Clusters, heartbeats: Heartbeats) -> Iterator[ObservedCluster]:
-    for cluster in clusters.values():
+def observe(
+    clusters: Clusters, heartbeats: Heartbeats, names: Iterable[str] | None = None
+) -> Iterator[ObservedCluster]:
+    """The members of these names, or else all."""
+    for cluster in clusters.values() if names is None else filter(None, map(clusters.get, names)):
         name = cluster.metadata.name
         yield ObservedCluster(
             cluster, heartbeats.age(name), clusters.is_paused(name), heartbeats.own_trouble_age(cluster)
@@ -42,6 +46,11 @@ class OutageMonitor:
         self.changed = Signal[[str]]()
         self.drained: list[str] = []
         self._current: dict[str, Availability] = {}
+        self._by_itself: dict[str, Availability] = {}
+        # Time changes nothing for a member that is ready and is heard, so only the others are looked at again.
+        self._in_doubt = self.clusters.names()
+        self.clusters.subscribe(self._cluster_changed)
+        self.clusters.system_namespace.subscribe(lambda *_: self._in_doubt.update(self._by_itself))
 
     def __getitem__(self, name: str) -> Availability:
         return self._current.get(name, _UNKNOWN)
@@ -52,13 +61,18 @@ class OutageMonitor:
             await anyio.sleep(min(_TICK, self.config.health.interval))
 
     def refresh(self) -> None:
-        before, config = self._current, self.config
-        observed = observe(self.clusters, self.heartbeats)
-        after = outages.availabilities(
-            observed, late_after=self.heartbeats.late_after, lost_after=config.failover.after
+        config, names = self.config, sorted(self._in_doubt.union(self.heartbeats.late()))
+        earlier = {name: self._by_itself.pop(name) for name in names if name in self._by_itself}
+        found = outages.each_by_itself(
+            observe(self.clusters, self.heartbeats, names),
+            late_after=self.heartbeats.late_after,
+            lost_after=config.failover.after,
         )
-        if after == before:
+        self._by_itself |= found
+        self._in_doubt = {name for name, each in found.items() if each.unresponsive}
+        if found == earlier:
             return
+        before, after = self._current, outages.as_a_fleet(self._by_itself)
         self._current, self.drained = after, [name for name, each in after.items() if drain_taint(each.taints)]
         if config.gates.failover:
             for name in outages.awaiting_failover(after) - outages.awaiting_failover(before):
@@ -66,6 +80,10 @@ class OutageMonitor:
         for name in before.keys() | after.keys():
             if before.get(name) != after.get(name):
                 self.changed(name)
+
+    def _cluster_changed(self, old: Cluster | None, new: Cluster | None, _: Priority) -> None:
+        if cluster := new or old:
+            self._in_doubt.add(cluster.metadata.name)
 
     def _warn_suspended(self, name: str) -> None:
         message = "More than half of the members are silent, so the fault may be karmadad's own. Nothing is evicted."

@@ -17,8 +17,9 @@ from karmadad.config import Config
 from karmadad.controllers.scheduling.turns import Turns
 from karmadad.core.scheduling import relevance
 from karmadad.core.scheduling.attempt import needs_room
+from karmadad.core.scheduling.bounds import has_bounds
 from karmadad.core.scheduling.demand import Demand, pods_per_cluster, running_on
-from karmadad.core.scheduling.division import Strategy, has_bounds
+from karmadad.core.scheduling.division import Strategy
 from karmadad.core.scheduling.filters import is_ready
 from karmadad.core.scheduling.record import RECORD_ANNOTATION
 from karmadad.core.scheduling.request import SUCCESS, Decision, Request

@@ -120,7 +120,7 @@ class StatusController(Controller[Ref]):
     async def _store_statuses(self, key: Ref, binding: Binding, states: list[CopyState]) -> None:
         departing = _departing(binding)
         items = [self._item(key, binding, state) for state in states if state.cluster not in departing]
-        targets = bindings.targets(binding.spec)
+        targets = set(bindings.targets(binding.spec))
         wanted = [item for item in items if item.cluster_name in targets]
         updated = status.binding_status(binding, self.tracker.scheduled(key), items, wanted, self.clock.now())
         updated = status.with_contests(

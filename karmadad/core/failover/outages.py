@@ -71,15 +71,26 @@ def failover_problem(cluster: Cluster) -> str:
 def availabilities(
     fleet: Iterable[ObservedCluster], *, late_after: float, lost_after: float
 ) -> dict[str, Availability]:
-    """By name. Members that are leaving or missing from the config are not probed, so they are left out."""
-    found = {
+    """By name."""
+    return as_a_fleet(each_by_itself(fleet, late_after=late_after, lost_after=lost_after))
+
+
+def each_by_itself(
+    members: Iterable[ObservedCluster], *, late_after: float, lost_after: float
+) -> dict[str, Availability]:
+    """Members that are leaving or missing from the config are not probed, so they are left out."""
+    return {
         each.cluster.metadata.name: _availability(each, late_after, lost_after)
-        for each in fleet
+        for each in members
         if not (each.cluster.metadata.deletion_timestamp or wellknown.UNLISTED in each.cluster.metadata.annotations)
     }
+
+
+def as_a_fleet(found: Mapping[str, Availability]) -> dict[str, Availability]:
+    """If karmadad seems to be cut off, the members that it cannot hear are exempt."""
     if is_cut_off(found.values()):
         return {name: each._replace(exempt=each.exempt or each.unresponsive) for name, each in found.items()}
-    return found
+    return dict(found)
 
 
 def is_cut_off(fleet: Collection[Availability]) -> bool:

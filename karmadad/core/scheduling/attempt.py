@@ -35,7 +35,7 @@ from karmadad.core.scheduling.request import (
 from karmadad.core.scheduling.selection import Scores, SelectionError, TemplateSelection
 from karmadad.core.scheduling.spill import static_weight_within_room
 from karmadad.core.scheduling.spread import SpreadError, select
-from karmadad.core.scheduling.survey import Survey, Surveys
+from karmadad.core.scheduling.survey import Survey, Surveys, roomiest
 from karmadad.errors import KarmadadError
 
 
@@ -62,6 +62,12 @@ def needs_room(request: Request) -> bool:
 
 def is_bounded(request: Request) -> bool:
     return has_bounds(request.placement) and bool(request.spec.replicas) and (request.divided or request.whole)
+
+
+def _goes_by_room_alone(request: Request) -> bool:
+    """Whether a cluster gets no replica while another with more room has none."""
+    is_plain = not (request.whole or request.selection or spreads(request) or is_bounded(request))
+    return is_plain and request.divided and request.strategy in ("DynamicWeight", "Aggregated")
 
 
 def duplicate_for(request: Request, cluster: Cluster) -> int:
@@ -107,8 +113,12 @@ class Attempt:
         estimate: bool,
         added: Mapping[str, int] = MappingProxyType({}),
         surveys: Surveys | None = None,
+        shortlist: bool = False,
     ) -> None:
-        """`added` is the room that each cluster is taken to gain by adding nodes."""
+        """`added` is the room that each cluster is taken to gain by adding nodes.
+
+        With `shortlist`, clusters to which the built-in strategy could give nothing may be left out of the candidates.
+        """
         self._request, self._estimator, self._added = request, estimator, added
         self._unheard = _unheard_holders(request, clusters)
         self._is_tiered = len(group.tiers) > 1
@@ -138,7 +148,10 @@ class Attempt:
         alike = [name for name in self._tiers if name not in singled_out] if singled_out else list(self._tiers)
         if estimate:
             self._rooms = estimator.rooms(alike, request.first_demand)
-        self._candidates = survey.candidates(self._rooms if estimate else dict.fromkeys(alike, UNLIMITED), weights)
+        rooms: Mapping[str, int] = self._rooms if estimate else dict.fromkeys(alike, UNLIMITED)
+        if shortlist and _goes_by_room_alone(request) and not (self._is_tiered or self._unheard):
+            rooms = roomiest(rooms, request.spec.replicas)
+        self._candidates = survey.candidates(rooms, weights)
         for name in sorted(singled_out.difference(self._rejected)):
             candidate = self._candidate(clusters[name], weights.get(name, 0) if weights else 1, estimate)
             insort(self._candidates, candidate, key=preference)

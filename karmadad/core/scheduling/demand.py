@@ -23,7 +23,12 @@ def with_slot(requests: Mapping[str, int]) -> Requests:
 
 def times_within(room: Mapping[str, int], requests: Iterable[tuple[str, int]]) -> int:
     """How many times the requests fit. A resource that the room lacks fits no times."""
-    return max(0, min((room.get(name, 0) // amount for name, amount in requests), default=UNLIMITED))
+    times = None
+    for name, amount in requests:  # a plain loop, since a placement asks this of every node that has changed
+        fits = room.get(name, 0) // amount
+        if times is None or fits < times:
+            times = fits
+    return UNLIMITED if times is None else max(0, times)
 
 
 class Shape(NamedTuple):

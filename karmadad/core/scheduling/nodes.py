@@ -58,8 +58,11 @@ class Node(NamedTuple):
             self.ready is not False
             and claim.node_selector.items() <= self.labels.items()
             and (claim.hard_node_affinity is None or node_matches(claim.hard_node_affinity, self.name, self.labels))
-            and all(any(tolerates(toleration, taint) for toleration in claim.tolerations) for taint in self.taints)
+            and not (self.taints and self._repels(claim))
         )
+
+    def _repels(self, claim: NodeClaim) -> bool:
+        return not all(any(tolerates(each, taint) for each in claim.tolerations) for taint in self.taints)
 
 
 @dataclass(slots=True)
@@ -160,8 +163,8 @@ class NodePool:
                 self._fits.popitem(last=False)
         self._fits.move_to_end(shape)
         if fit.version != self._version:
-            for name in reversed(self._changed):
-                if self._changed[name] <= fit.version:
+            for name, version in reversed(self._changed.items()):
+                if version <= fit.version:
                     break
                 node = self.nodes.get(name)
                 room = times_within(self._left[name], shape.requests) if node and node.admits(fit.claim) else 0

@@ -55,9 +55,11 @@ def schedule(
         found = _with_new_nodes(request, group, clusters, estimator, strategies, names)
         return placed(group, *found) if found else None
 
-    failures = []
+    failures, is_built_in = [], request.strategy not in strategies
     for group in request.groups:
-        attempt = Attempt(request, group, clusters, estimator, estimate=estimate, surveys=surveys)
+        attempt = Attempt(
+            request, group, clusters, estimator, estimate=estimate, surveys=surveys, shortlist=is_built_in
+        )
         try:
             return placed(group, attempt, attempt.shares(strategies))
         except PlacementFailed as failure:

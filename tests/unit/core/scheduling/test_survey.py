@@ -15,6 +15,7 @@ from karmadad.core.scheduling.record import SchedulingRecord
 from karmadad.core.scheduling.request import Peers, Request
 from karmadad.core.scheduling.schedule import schedule
 from karmadad.core.scheduling.selection import SelectionPlugins
+from karmadad.core.scheduling.summary import SummaryEstimator
 from karmadad.core.scheduling.survey import Surveys
 from karmadad.member.capacity import Capacity
 from karmadad.planner.estimates import Estimates
@@ -144,12 +145,37 @@ async def test_sharing_equals_asking_every_cluster_afresh(seed, monkeypatch):
         request = fleet.request(number)
         shared = schedule(request, fleet.clusters, fleet.estimates, now=NOW, explain=True, surveys=surveys)
         with monkeypatch.context() as patch:
-            patch.setattr(attempt, "_singled_out", one_by_one)
+            patch.setattr(attempt, "_singled_out", one_by_one)  # which also leaves nobody to shortlist
             assert shared == schedule(request, fleet.clusters, fleet.estimates, now=NOW, explain=True)
         if number % 4 == 0:
             fleet.assume(request, shared)
         reasons.add(shared.reason)
     assert {"Success", "Unschedulable"} <= reasons
+
+
+@pytest.mark.parametrize("placement", [DYNAMIC, AGGREGATED])
+def test_the_shortlist_changes_no_share(placement, monkeypatch):
+    random, names, shortened = Random(0), [f"m{number}" for number in range(14)], 0
+    for number in range(150):
+        clusters = {name: cluster(name, random.choice([0, 1, 2, 5, 5, 5, 9])) for name in random.sample(names, 14)}
+        spec = binding_spec(random.randint(1, 6), placement, dict.fromkeys(random.sample(names, number % 3), 1))
+        spec = replace(spec, resource=replace(spec.resource, uid=str(number)))
+        request = Request(template_of(spec), spec)
+        short = schedule(request, clusters, now=NOW)
+        with monkeypatch.context() as patch:
+            patch.setattr(attempt, "roomiest", lambda rooms, _: rooms)
+            assert short == schedule(request, clusters, now=NOW)
+        tried = attempt.Attempt(
+            request, request.groups[0], clusters, SummaryEstimator(clusters), estimate=True, shortlist=True
+        )
+        shortened += len(tried.candidates) < len(clusters)
+    assert shortened > 100
+
+
+def test_a_plugin_in_place_of_a_built_in_strategy_sees_every_cluster():
+    clusters, spec = {name: cluster(name, room) for room, name in enumerate(NAMES, 1)}, binding_spec(1, DYNAMIC)
+    strategies = {"DynamicWeight": lambda division: {division.candidates[-1].name: 1}}
+    assert shares(schedule(Request(template_of(spec), spec), clusters, strategies=strategies)) == {"a": 1}
 
 
 async def test_room_returns_when_an_assumption_expires(monkeypatch):
