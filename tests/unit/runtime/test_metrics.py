@@ -94,3 +94,15 @@ async def test_a_blocked_loop_shows_as_lag(monkeypatch):
         await anyio.sleep(0.02)
         tasks.cancel_scope.cancel()
     assert series(metrics)["karmadad_event_loop_lag_seconds_sum"] >= 0.04
+
+
+@pytest.mark.anyio
+async def test_a_scrape_made_in_parts_is_the_same_text():
+    metrics = Metrics()
+    for number in range(150):  # over 2,000 samples
+        metrics.cluster_sync_status_duration.labels(f"member{number}").observe(1)
+
+    def steady(text):
+        return [line for line in text.splitlines() if not line.startswith(b"process_")]
+
+    assert steady(await metrics.scrape()) == steady(metrics.render())
