@@ -70,7 +70,8 @@ class DryRunClient(Client):
         resource, namespace, labels, fields, _ = query
         written, listed, version = self.overlay.of(resource), set[Address](), "1"
         if not self.overlay.defines(resource):
-            async for items, version, is_restart in super().pages(query, size, quiet=quiet):
+            async for page in super().pages(query, size, quiet=quiet):
+                items, version, is_restart = list(page.items), page.version, page.is_restart
                 if is_restart:
                     listed.clear()
                 listed.update(map(address_of, items))

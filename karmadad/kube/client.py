@@ -8,11 +8,12 @@ from karmadad.api.objects import Object, Resource, dig, with_value
 from karmadad.api.resources import LEASE
 from karmadad.kube import wire
 from karmadad.kube.errors import Gone, InvalidName, NotFound
+from karmadad.kube.pages import ListReply, PageItems
 from karmadad.kube.transport import HttpRequest, Transport
 from karmadad.util.signal import Signal
 
 FIELD_MANAGER = "karmadad"
-# Half of client-go's. A decoded page takes about ten times its JSON, and at a start several lists run at once.
+# Half of client-go's, as at a start several lists run at once.
 PAGE_SIZE = 250
 
 _METADATA_LIST = {"Accept": "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"}
@@ -39,7 +40,7 @@ class Query(NamedTuple):
 class Page(NamedTuple):
     """One page of a list."""
 
-    items: Objects
+    items: Objects | PageItems
     version: str  # of the snapshot, so the same on every page of a list
     is_restart: bool = False  # the snapshot expired: forget the earlier pages, as this one holds all of a newer one
 
@@ -70,15 +71,11 @@ class Client(Transport):
         request = HttpRequest(
             "GET", path, selectors, _METADATA_LIST if metadata_only else None, quiet=quiet or metadata_only
         )
-        type_fields = {"apiVersion": resource.api_version, "kind": resource.kind}
         async for reply, is_restart in self.list_replies(request, size):
-            items = reply.pop("items", None) or []
-            for item in items:
-                item.update(type_fields)
-            yield Page(items, dig(reply, "metadata", "resourceVersion", default=""), is_restart)
-            del items  # so that only one page is in memory at a time
+            yield Page(PageItems(reply, resource), reply.version, is_restart)
+            del reply  # so that only one page is in memory at a time
 
-    async def list_replies(self, request: HttpRequest, size: int = PAGE_SIZE) -> AsyncIterator[tuple[Object, bool]]:
+    async def list_replies(self, request: HttpRequest, size: int = PAGE_SIZE) -> AsyncIterator[tuple[ListReply, bool]]:
         """Each reply to a list, and whether it replaces those before it.
 
         If the snapshot expires on the way, the list is read again in one piece, which cannot expire. So does client-go.
@@ -86,17 +83,18 @@ class Client(Transport):
         params = {**(request.params or {}), "limit": str(size)}
         while True:
             try:
-                reply = self._decode((await self.exchange(request._replace(params=params))).body)
+                reply = ListReply((await self.exchange(request._replace(params=params))).body, self.name)
             except Gone:
                 if "continue" not in params:
                     raise
                 break
-            token = dig(reply, "metadata", "continue")
+            token = reply.token
             yield reply, False
+            del reply
             if not token:
                 return
             params["continue"] = token
-        yield self._decode((await self.exchange(request)).body), True
+        yield ListReply((await self.exchange(request)).body, self.name), True
 
     async def list(
         self,

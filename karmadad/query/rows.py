@@ -121,11 +121,11 @@ class RowReader:
     async def snapshot(self) -> list[ObjectRow]:
         rows: list[ObjectRow] = []
         request = HttpRequest("GET", self._path(), self._selectors() | self._params, self._headers)
-        async for page, is_restart in self._client.list_replies(request):
+        async for reply, is_restart in self._client.list_replies(request):
             if is_restart:
                 rows.clear()
-            rows += self._rows(page, listed=True)
-            self._version = dig(page, "metadata", "resourceVersion", default="")
+            rows += self._rows(self._decode(reply.body), listed=True)
+            self._version = reply.version
         return rows
 
     def watch(self, seconds: int) -> AbstractAsyncContextManager[Stream]:

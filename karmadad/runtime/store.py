@@ -6,10 +6,11 @@ Where versions are not numbers, nothing can be ordered and only lists and the wa
 
 import math
 from collections.abc import AsyncIterator, Callable, Iterable, ValuesView
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, TypeVar
 
 import anyio
 import anyio.lowlevel
+import msgspec
 
 from karmadad.api.objects import Object
 from karmadad.kube.client import Page
@@ -26,7 +27,7 @@ TOMBSTONE_SECONDS = 600.0  # longer than any watch can lag without being restart
 BATCH = 25  # objects decoded between yields to the event loop
 
 
-class Stamp(NamedTuple):
+class Stamp(msgspec.Struct, frozen=True, gc=False):
     """The UID and resource version at which an object was seen."""
 
     uid: str
@@ -142,7 +143,7 @@ class Store(Generic[T]):
                         self._put(key, stamp, obj)
                     if count % BATCH == 0:
                         await anyio.lowlevel.checkpoint()
-                page.items.clear()
+                del page  # before the next is read
         finally:
             self._recorded = None
         self._position = snapshot
@@ -154,7 +155,7 @@ class Store(Generic[T]):
         """False if the server has lost its data: it has an old object that we never saw, or is empty and we are not."""
         if not sample.items:
             return not self._stamps
-        key, stamp = identify(sample.items[0])
+        key, stamp = identify(next(iter(sample.items)))
         return stamp.newer_than(self._position) or stamp == self._stamps.get(key)
 
     def _is_newer(self, key: Key, stamp: Stamp) -> bool:

@@ -1,0 +1,59 @@
+"""One page of a list. Its objects stay JSON until each is used, as parsed ones take ten times the memory."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from karmadad.api.objects import Object, Resource
+from karmadad.kube import wire
+from karmadad.kube.errors import KubeError
+
+
+class _ListMeta(msgspec.Struct, rename={"version": "resourceVersion", "token": "continue"}):
+    """Where a page belongs."""
+
+    version: str | None = None
+    token: str | None = None
+
+
+class _List(msgspec.Struct):
+    """A list whose items are not parsed."""
+
+    metadata: _ListMeta | None = None
+    items: list[msgspec.Raw] | None = None
+
+
+_decode_list = msgspec.json.Decoder(_List).decode
+
+
+class ListReply:
+    """The answer to a list, split into its items."""
+
+    def __init__(self, body: bytes, server: str) -> None:
+        try:
+            reply = _decode_list(body)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            raise KubeError(f"{server} did not answer with a JSON object; is it a Kubernetes API server?") from None
+        metadata = reply.metadata or _ListMeta()
+        self.body = body
+        self.server = server
+        self.items = reply.items or []
+        self.version = metadata.version or ""
+        self.token = metadata.token or ""  # with which to ask for the next page
+
+
+class PageItems:
+    """A reply's objects, with their apiVersion and kind. Each loop over them parses them again."""
+
+    def __init__(self, reply: ListReply, resource: Resource) -> None:
+        self._reply = reply
+        self._type_fields = {"apiVersion": resource.api_version, "kind": resource.kind}
+
+    def __len__(self) -> int:
+        return len(self._reply.items)
+
+    def __iter__(self) -> Iterator[Object]:
+        for item in self._reply.items:
+            obj = wire.decode(bytes(item), self._reply.server)
+            obj.update(self._type_fields)
+            yield obj
