@@ -13,7 +13,7 @@ from karmadad.api.constraints import (
 )
 from karmadad.api.kinds import MANAGE, Kind, PrinterColumn, Verbs
 from karmadad.api.meta import Condition, LabelSelector, Model, NodeSelector, ObjectMeta, ResourceList, Toleration
-from karmadad.api.objects import Object, Ref, Resource, group_of
+from karmadad.api.objects import Object, Ref, Resource, shared_ref
 from karmadad.api.placement import Placement
 from karmadad.api.policy import ConflictResolution, Failover, PurgeMode, Rollout, StatusAggregation, Suspension
 
@@ -33,7 +33,7 @@ class ObjectReference(Model, frozen=True, kw_only=True):
 
     @property
     def ref(self) -> Ref:
-        return Ref(group_of(self.api_version), self.kind, self.namespace, self.name)
+        return shared_ref(self.api_version, self.kind, self.namespace, self.name)
 
 
 class Dependency(Model, frozen=True, kw_only=True):

@@ -1,5 +1,6 @@
 """How any Kubernetes object is held, named and addressed."""
 
+from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
 # A user's object, as JSON. Never mutated once cached: a change copies the path to what it changes.
@@ -79,6 +80,16 @@ class Ref(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.kind} {self.namespace}/{self.name}" if self.namespace else f"{self.kind} {self.name}"
+
+
+@lru_cache(maxsize=1024)
+def shared_ref(api_version: str, kind: str, namespace: str, name: str) -> Ref:
+    """For a Ref that is kept. A workload is named in a dozen tables, and this way most of them hold the same one."""
+    return Ref(group_of(api_version), kind, namespace, name)
+
+
+def shared_ref_of(obj: Object) -> Ref:
+    return shared_ref(obj["apiVersion"], obj["kind"], obj["metadata"].get("namespace") or "", obj["metadata"]["name"])
 
 
 class Resource(NamedTuple):

@@ -10,14 +10,15 @@ it from there. A copy that is wanted again returns to one of the upper four, fro
 
 from collections.abc import Iterator, Mapping, Set
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from enum import Enum, auto
-from typing import NamedTuple
 
 import anyio
+import msgspec
 
 from karmadad.api import names
 from karmadad.api.binding import Binding
+from karmadad.api.meta import ObjectMeta
 from karmadad.api.objects import Ref
 from karmadad.api.work import Work, WorkStatus
 from karmadad.controllers.caches.clusters import Clusters
@@ -28,6 +29,7 @@ from karmadad.core.failover.failback import SURGE
 from karmadad.core.status import CopyState, Scheduled
 from karmadad.core.works import Outcome
 from karmadad.runtime.queue import Priority
+from karmadad.util.sharing import share
 from karmadad.util.signal import Signal
 
 
@@ -43,7 +45,7 @@ class CopyPhase(Enum):
     REMOVED = auto()  # the Work is gone too, so the binding may forget the cluster
 
 
-class TrackedCopy(NamedTuple):
+class TrackedCopy(msgspec.Struct, frozen=True, gc=False):
     """One cluster's copy of a template."""
 
     phase: CopyPhase
@@ -51,11 +53,10 @@ class TrackedCopy(NamedTuple):
     problem: str = ""  # why that is not what it should have
 
 
-@dataclass(slots=True)
-class _TrackedTemplate:
+class _TrackedTemplate(msgspec.Struct, gc=False):
     """A template's copies, and what its last reconcile found."""
 
-    copies: dict[str, TrackedCopy] = field(default_factory=dict)  # by cluster
+    copies: dict[str, TrackedCopy] = msgspec.field(default_factory=dict)  # by cluster
     binding_version: tuple[object, ...] = ()  # of the binding that the copies were made from
     scheduled: Scheduled | None = None
     moved: bool = False  # the placement is new, and has had no event yet
@@ -78,6 +79,7 @@ class CopyTracker:
         self._templates: dict[Ref, _TrackedTemplate] = {}
         self._owners: dict[tuple[str, str], Ref] = {}  # by cluster and Work name
         self._failing: set[Ref] = set()
+        self._last_metadata = ObjectMeta()  # of a Work; the next is much like it
         members.reported.connect(self._member_reported)
         works.subscribe(self._stored_work_changed)
 
@@ -169,6 +171,8 @@ class CopyTracker:
         self.drop(key, cluster)
         self._open(key).copies[cluster] = copy
         if copy.work:
+            stored = self._works.get(cluster, copy.work.metadata.name)
+            self._last_metadata = share(copy.work.metadata, stored.metadata if stored else self._last_metadata)
             self._owners[cluster, copy.work.metadata.name] = key
 
     def drop(self, key: Ref, cluster: str) -> None:
@@ -235,7 +239,7 @@ class CopyTracker:
         if self.phase(key, cluster) is not before:
             return False
         copies = self._templates[key].copies
-        copies[cluster] = copies[cluster]._replace(phase=after)
+        copies[cluster] = msgspec.structs.replace(copies[cluster], phase=after)
         return True
 
     def _member_reported(self, cluster: str, work: Work) -> None:

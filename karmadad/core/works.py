@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from karmadad.api import conditions, names, wellknown
 from karmadad.api.meta import Condition
-from karmadad.api.objects import Object, Ref
+from karmadad.api.objects import Object, Ref, shared_ref_of
 from karmadad.api.work import ManifestStatus, ResourceIdentifier, Work, WorkStatus, unpack
 
 REMOVED = "Removed"  # the condition by which a member confirms a departure
@@ -86,7 +86,7 @@ def binding_of(work: Work) -> tuple[str, str] | None:
 
 
 def refs_of(work: Work) -> tuple[Ref, ...]:
-    return tuple(Ref.of(unpack(manifest)) for manifest in work.spec.workload.manifests)
+    return tuple(shared_ref_of(unpack(manifest)) for manifest in work.spec.workload.manifests)
 
 
 def wants(work: Work, ref: Ref) -> bool:

@@ -7,10 +7,10 @@ them from files. Its only output is their statuses.
 import math
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import islice
 
 import anyio
+import msgspec
 from msgspec.structs import replace
 
 from karmadad.api.objects import GroupKind, Ref
@@ -35,14 +35,14 @@ from karmadad.runtime.metrics import Metrics
 from karmadad.runtime.queue import Priority, WorkQueue
 from karmadad.runtime.tasks import run_all
 from karmadad.util.index import Index
+from karmadad.util.sharing import share
 
 STALLED_AFTER = 2.0  # without finishing a Work. Nothing waits for a stalled executor.
 PATIENCE = 10.0  # with a failure that should pass, before it goes into the Work's status
 _REREADS = 4  # of unhealthy objects, after each probe
 
 
-@dataclass(slots=True)
-class _WorkEntry:
+class _WorkEntry(msgspec.Struct, gc=False):
     """A Work that the executor looks after, and how its tries have gone."""
 
     work: Work
@@ -99,6 +99,7 @@ class Executor:
         self._unhealthy: dict[str, None] = {}  # the Works with an unhealthy object, in the order of their turns
         self._recheck = anyio.Event()
         self._progressed_at = 0.0
+        self._last_status = WorkStatus()  # the next is much like it
         self._contests = Contests(config.timers.max_backoff)
         self.applier = Applier(
             client,
@@ -209,18 +210,20 @@ class Executor:
 
     def resync(self) -> None:
         """Catches what the watches missed, and stops watching kinds that are no longer in use."""
-        in_use = {ref.group_kind for ref in self._holders.keys()}  # noqa: SIM118 - an Index is not a dict
+        held = self._holders.keys()
+        in_use = {(ref.group, ref.kind) for ref in held}
         self.objects.keep_only(lambda resource, count: count > 0 or resource.group_kind in in_use)
         self.objects.relist()
         self.queue.spot_check(self._entries)
         # A namespace that was already there is not marked as managed, so no list or watch would tell of its deletion.
-        for ref in self._holders.keys():  # noqa: SIM118
-            if ref.group_kind == NAMESPACE:
+        for ref in held:
+            if (ref.group, ref.kind) == NAMESPACE:
                 self._revisit(self._holders[ref], Priority.RESYNC)
 
     def strays(self) -> set[Ref]:
         """This fleet's objects, among the watched kinds, that no Work holds."""
-        return {each.ref for each in self.objects if each.fleet == self.applier.fleet and not self._holders[each.ref]}
+        fleet, held = self.applier.fleet, self._holders.keys()
+        return {each.ref for each in self.objects if each.fleet == fleet and each.ref not in held}
 
     async def _execute(self, name: str, priority: Priority) -> None:
         entry = self._entries.get(name)
@@ -251,7 +254,8 @@ class Executor:
         entry.unpruned = result.unpruned
         # A newer Work may have taken the entry's place meanwhile, and inherits what was learnt.
         if current := self._entries.get(name):
-            current.status = result.status
+            if result.status != current.status:  # an equal one may be shared with the stored Work
+                current.status = self._last_status = share(result.status, self._last_status)
             if _unhealthy_in(result.status) and not removal:
                 self._unhealthy[name] = None
             else:

@@ -1,13 +1,13 @@
 """The managed objects on one member, cached for just the kinds that are in use there."""
 
+import sys
 from collections.abc import Awaitable, Callable, Iterable, Iterator
-from typing import NamedTuple
 
 import anyio
 import msgspec
 
 from karmadad.api import wellknown
-from karmadad.api.objects import Object, Ref, Resource, annotations_of
+from karmadad.api.objects import Object, Ref, Resource, annotations_of, shared_ref_of
 from karmadad.api.work import pack, unpack
 from karmadad.core.apply.managers import is_shared
 from karmadad.core.apply.ownership import is_managed
@@ -48,7 +48,7 @@ class DeletedJobs:
 _PATIENCE = 0.5  # between looks at a first list that has not finished
 
 
-class Cached(NamedTuple):
+class Cached(msgspec.Struct, frozen=True, gc=False):
     """Kept as JSON, which takes a tenth of a dict's memory and is parsed only when its Work is looked at.
 
     Its managedFields are kept only if someone else has written it too.
@@ -60,9 +60,8 @@ class Cached(NamedTuple):
 
     @classmethod
     def of(cls, obj: Object) -> "Cached":
-        return cls(
-            Ref.of(obj), annotations_of(obj).get(wellknown.FLEET, ""), pack(obj if is_shared(obj) else as_object(obj))
-        )
+        fleet = sys.intern(annotations_of(obj).get(wellknown.FLEET) or "")
+        return cls(shared_ref_of(obj), fleet, pack(obj if is_shared(obj) else as_object(obj)))
 
 
 class ManagedObjects:

@@ -9,11 +9,11 @@ import re
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple, Self
 
 import anyio
+import msgspec
 
 from karmadad.api.meta import ObjectMeta
 from karmadad.api.objects import Object, Resource
@@ -82,8 +82,7 @@ class RecordedEvent(NamedTuple):
         return f"{prefix or 'event'}.{digest[:_HASH_LENGTH]}"
 
 
-@dataclass(slots=True)
-class _Series:
+class _Series(msgspec.Struct, gc=False):
     """The occurrences of one event."""
 
     first_seen: datetime
@@ -107,8 +106,9 @@ class Recorder:
         self._clock = clock
         self._repeat_interval = repeat_interval
         self._unwritten: dict[RecordedEvent, _Series] = {}
-        self._written: OrderedDict[RecordedEvent, _Series] = OrderedDict()
-        self._refilled_at: OrderedDict[tuple[Subject, str], float] = OrderedDict()
+        # These two go by hash, which lets go of the texts. A collision would only merge two counts.
+        self._written: OrderedDict[int, _Series] = OrderedDict()  # by event
+        self._refilled_at: OrderedDict[int, float] = OrderedDict()  # by subject and type
 
     def normal(self, subject: Subject, reason: str, message: str) -> None:
         self._record(subject, "Normal", reason, message)
@@ -131,11 +131,12 @@ class Recorder:
         now = self._clock.precise()
         series = self._unwritten.get(event)
         if series is None:
-            if len(self._unwritten) >= MAX_UNWRITTEN or not (event in self._written or self._admit(event)):
+            is_repeat = hash(event) in self._written
+            if len(self._unwritten) >= MAX_UNWRITTEN or not (is_repeat or self._admit(event)):
                 return
-            if event not in self._written:
+            if not is_repeat:
                 self.recorded(event)
-            series = self._unwritten[event] = self._written.pop(event, _Series(now, now))
+            series = self._unwritten[event] = self._written.pop(hash(event), _Series(now, now))
             priority = Priority.LIVE if event_type == "Warning" else Priority.BACKLOG
             self.queue.add_after(event, series.next_write - anyio.current_time(), priority)
         series.unwritten += 1
@@ -143,7 +144,7 @@ class Recorder:
 
     def _admit(self, event: RecordedEvent) -> bool:
         """Takes a token from the subject's rate limit. The bucket is stored as the time at which it is full again."""
-        bucket, now = (event.subject, event.type), anyio.current_time()
+        bucket, now = hash((event.subject, event.type)), anyio.current_time()
         refilled_at = max(self._refilled_at.pop(bucket, now), now)
         admitted = refilled_at - now <= (BURST - 1) * REFILL_INTERVAL
         self._refilled_at[bucket] = refilled_at + REFILL_INTERVAL if admitted else refilled_at
@@ -171,7 +172,7 @@ class Recorder:
         if series.unwritten:
             self.queue.add_after(event, self._repeat_interval, Priority.BACKLOG)
             return
-        self._written[event] = self._unwritten.pop(event)
+        self._written[hash(event)] = self._unwritten.pop(event)
         if len(self._written) > MAX_REMEMBERED:
             self._written.popitem(last=False)
 

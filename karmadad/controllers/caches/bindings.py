@@ -5,8 +5,8 @@ from typing import Any
 
 from karmadad.api import names
 from karmadad.api.binding import CLUSTER_RESOURCE_BINDING, RESOURCE_BINDING, Binding, BindingStatus
-from karmadad.api.meta import to_object
-from karmadad.api.objects import GroupKind, Ref
+from karmadad.api.meta import decode, to_object
+from karmadad.api.objects import GroupKind, Ref, group_of
 from karmadad.controllers.host import HostApi
 from karmadad.core.bindings import OUR_FINALIZERS, footprint, resource_of
 from karmadad.runtime.controller import Cache
@@ -15,6 +15,7 @@ from karmadad.runtime.informer import Informer
 from karmadad.runtime.queue import Priority
 from karmadad.runtime.store import Handler
 from karmadad.util.index import Index
+from karmadad.util.sharing import SharingDecoder
 from karmadad.util.signal import Signal
 
 
@@ -32,8 +33,9 @@ class Bindings(Cache):
 
     def __init__(self, host: HostApi) -> None:
         self._changed = Signal[[Binding | None, Binding | None, Priority]]()
-        self._informers = [
-            host.informer(resource, Binding) for resource in (RESOURCE_BINDING, CLUSTER_RESOURCE_BINDING)
+        self._informers: list[Informer[Binding]] = [
+            host.informer_with(resource, SharingDecoder(lambda obj: decode(obj, Binding)))
+            for resource in (RESOURCE_BINDING, CLUSTER_RESOURCE_BINDING)
         ]
         self._host = host
         self._by_template: dict[Ref, Binding] = {}
@@ -65,7 +67,8 @@ class Bindings(Cache):
 
     def kinds(self) -> set[tuple[GroupKind, str]]:
         """The templates' kinds, each with the apiVersions that they are bound in."""
-        return {(key.group_kind, binding.spec.resource.api_version) for key, binding in self._by_template.items()}
+        bound = {(each.spec.resource.api_version, each.spec.resource.kind) for each in self._by_template.values()}
+        return {(GroupKind(group_of(api_version), kind), api_version) for api_version, kind in bound}
 
     def free_name(self, key: Ref) -> str:
         usual = names.binding_name(key)

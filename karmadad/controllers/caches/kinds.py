@@ -81,11 +81,15 @@ class WatchedKinds(Cache):
     def _kinds_of(self, policies: Iterable[PropagationPolicy]) -> Iterator[tuple[GroupKind, str]]:
         """The kinds that the policies could select, each with the apiVersion that is named for it, if any."""
         with_wildcard = []
+        named: dict[tuple[str, str], None] = {}
         for policy in policies:
             for selector in policy.spec.resource_selectors:
                 if is_wildcard(selector):
                     with_wildcard.append(policy)
-                elif not self.config.skips.kind(selector.api_version, selector.kind):
-                    yield GroupKind(group_of(selector.api_version), selector.kind), selector.api_version
+                else:
+                    named[selector.api_version, selector.kind] = None
+        for api_version, kind in named:
+            if not self.config.skips.kind(api_version, kind):
+                yield GroupKind(group_of(api_version), kind), api_version
         for resource in kinds_in_reach(with_wildcard, self.host.discovery, self.config.skips):
             yield resource.group_kind, ""

@@ -21,6 +21,7 @@ from karmadad.runtime.manager import Manager
 from karmadad.runtime.queue import Priority, WorkQueue
 from karmadad.runtime.store import Handler
 from karmadad.runtime.tasks import run_all
+from karmadad.util.sharing import SharingDecoder
 from karmadad.util.signal import Signal
 
 
@@ -34,7 +35,7 @@ class Policies(Cache, Generic[P]):
         self.index: PolicyIndex[P] = PolicyIndex()
         self._changed: Signal[[P | None, P | None, Priority]] = Signal()
         self._informers: list[HostInformer[P]] = [
-            host.informer_with(each, decoder) for each in (namespaced, cluster_wide)
+            host.informer_with(each, SharingDecoder(decoder)) for each in (namespaced, cluster_wide)
         ]
         for informer in self._informers:
             informer.subscribe(self._policy_changed)

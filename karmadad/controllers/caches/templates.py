@@ -24,6 +24,7 @@ from karmadad.runtime.informer import Informer, as_object
 from karmadad.runtime.queue import Priority, TryAgain
 from karmadad.runtime.store import Handler
 from karmadad.runtime.tasks import Tasks, run_all
+from karmadad.util.sharing import SharingDecoder
 from karmadad.util.signal import Signal
 
 
@@ -31,7 +32,7 @@ class _KindCache(HostInformer[Object]):
     """The templates of one kind, in one version of its API."""
 
     def __init__(self, client: Client, resource: Resource, on_failure: Callable[[], None]) -> None:
-        super().__init__(client, resource, self._as_template)
+        super().__init__(client, resource, SharingDecoder(self._as_template))
         self.failure = ""  # why it cannot be listed or watched
         self.written_in: dict[str, frozenset[str]] = {}  # by UID, for the few that were written in another version
         self.converted: dict[str, dict[str, Object]] = {}  # by UID and apiVersion, the last read in another version

@@ -24,6 +24,7 @@ from karmadad.runtime.queue import Priority, TryAgain
 from karmadad.runtime.store import Handler
 from karmadad.runtime.tasks import run_all
 from karmadad.util.index import Index
+from karmadad.util.sharing import SharingDecoder, share
 
 
 class Works(Cache):
@@ -39,6 +40,7 @@ class Works(Cache):
         self._handwritten = Index[str, str]()
         self._unanswered: set[tuple[str, str]] = set()  # the host may have a write of these that the cache lacks
         self._saving: dict[tuple[str, str], Work] = {}
+        self._decode_unknown = SharingDecoder(_decode)
         self.informer.subscribe(self._work_changed)
 
     def informers(self) -> Iterable[Informer[Any]]:
@@ -127,7 +129,12 @@ class Works(Cache):
     async def save_status(self, stored: Work, status: WorkStatus) -> None:
         if status == stored.status or (status := trimming.fit_work_status(stored, status)) == stored.status:
             return
-        await self._host.save_status(self.informer, stored.metadata, status)
+        address = stored.metadata.namespace, stored.metadata.name
+        self._saving[address] = replace(stored, status=status)
+        try:
+            await self._host.save_status(self.informer, stored.metadata, status)
+        finally:
+            self._saving.pop(address, None)
         before, after = (conditions.find(each.conditions, conditions.APPLIED) for each in (stored.status, status))
         if after is None or (before and (before.status, before.message) == (after.status, after.message)):
             return
@@ -150,14 +157,22 @@ class Works(Cache):
         await self._host.remove_finalizers(self.informer, stored.metadata, [wellknown.WORK_FINALIZER])
 
     def _decode_sharing(self, obj: Object) -> Work:
-        """Manifests are the bulk of the memory, so a stored Work shares those of the Work that was sent."""
-        work = _decode(obj)
-        address = work.metadata.namespace, work.metadata.name
+        """A stored Work is mostly what was sent and what was reported, which are in memory already."""
+        address = obj["metadata"].get("namespace", ""), obj["metadata"]["name"]
         known = self._saving.get(address) or self.informer.get(*address)
-        return replace(work, spec=known.spec) if known and known.spec == work.spec else work
+        if known is None:
+            return self._decode_unknown(obj)
+        work = _decode(obj)
+        return Work(
+            metadata=share(work.metadata, known.metadata),
+            spec=known.spec if known.spec == work.spec else work.spec,
+            status=known.status if known.status == work.status else work.status,
+        )
 
     def _work_changed(self, old: Work | None, new: Work | None, _: Priority) -> None:
         work = new or old
+        if old and new and (owner := works.binding_of(new)) and owner == works.binding_of(old):
+            return
         if work and (cluster := names.cluster_of(work.metadata.namespace)):
             before, after = ([owner] if each and (owner := works.binding_of(each)) else [] for each in (old, new))
             self._by_binding.move((cluster, work.metadata.name), before, after)

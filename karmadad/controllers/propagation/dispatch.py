@@ -232,7 +232,7 @@ class Dispatcher:
             self.members.forget(cluster, name)
             if self.clusters.is_pull(cluster) and (stored := self.works.get(cluster, name)):
                 await self.works.delete(stored)  # an agent forgets a Work that vanishes
-            copy = copy._replace(work=None)
+            copy = replace(copy, work=None)
         self.tracker.put(run.key, cluster, copy)
 
     def _timeout(self, binding: Binding, task: EvictionTask) -> float | None:

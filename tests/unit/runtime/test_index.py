@@ -14,3 +14,16 @@ def test_an_index_is_the_inverse_of_what_was_filed_and_keeps_no_empty_key(moves)
     assert set(index.keys()) == set().union(*filed.values())
     for key in "abc":
         assert index[key] == {value for value, keys in filed.items() if key in keys}
+
+
+def test_a_key_keeps_its_values_as_they_grow_from_few_to_many_and_back():
+    index, expected = Index(), set()
+    for value in (*range(8), 3):
+        index.move(value, (), ["key"])
+        expected.add(value)
+        assert index["key"] == expected
+    for value in (9, *range(8)):
+        index.move(value, ["key"], ())
+        expected.discard(value)
+        assert index["key"] == expected
+    assert not index.keys()
