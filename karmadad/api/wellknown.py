@@ -53,6 +53,7 @@ CREATED = "karmadad.io/created"  # karmadad made the object, and did not adopt i
 DEFINITIONS_VERSION = "karmadad.io/definitions-version"  # CRD, admission policy: no older one replaces it
 LAZY_DIGEST = "karmadad.io/lazy-digest"  # template, binding: the content that a Lazy policy waits to see changed
 HELD = "karmadad.io/held"  # binding, Work: why the copy no longer follows its template
+PRESERVED_ON = "karmadad.io/preserved-on"  # a dependency's binding: the clusters where a released copy uses it
 DEPARTURE = "karmadad.io/departure"  # Work: its objects are to be removed, and how
 FOREGROUND = "karmadad.io/foreground"  # Work: its removal ends only when the objects and their dependents are gone
 ROLLOUT = "karmadad.io/rollout"  # binding, policy: where its staged rollout stands

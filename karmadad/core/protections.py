@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from karmadad.api.binding import BindingSpec, BindingSuspension
+from karmadad.api import wellknown
+from karmadad.api.binding import Binding, BindingSpec, BindingSuspension
 from karmadad.api.policy import PropagationPolicy, SuspendedClusters, Suspension
 
 
@@ -36,3 +37,17 @@ def with_suspensions(spec: BindingSpec, suspensions: Iterable[Suspension | None]
         scheduling=bool(spec.suspension and spec.suspension.scheduling),
     )
     return replace(spec, suspension=None if suspension == BindingSuspension() else suspension)
+
+
+def preserved_on(dependency: Binding) -> set[str]:
+    """The clusters where a released copy uses it. Such a copy has no binding left to say so."""
+    return set(dependency.metadata.annotations.get(wellknown.PRESERVED_ON, "").split(",")) - {""}
+
+
+def with_preserved_on(dependency: Binding, clusters: set[str]) -> Binding:
+    if clusters == preserved_on(dependency):
+        return dependency
+    annotations = {**dependency.metadata.annotations, wellknown.PRESERVED_ON: ",".join(sorted(clusters))}
+    if not clusters:
+        del annotations[wellknown.PRESERVED_ON]
+    return replace(dependency, metadata=replace(dependency.metadata, annotations=annotations))

@@ -1,7 +1,10 @@
 """Who needs an object beside them. It all derives from stored bindings, so a restart knows the same."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+
+import anyio
 
 from karmadad.api import wellknown
 from karmadad.api.binding import Binding
@@ -16,6 +19,7 @@ from karmadad.controllers.caches.templates import Templates
 from karmadad.core.apply.ownership import NAMESPACE
 from karmadad.core.matching import dependencies
 from karmadad.core.matching.claims import CLAIM_LABELS
+from karmadad.kube.errors import Conflict
 from karmadad.planner.claims import Needs
 from karmadad.runtime.queue import Priority
 from karmadad.util.index import Index
@@ -40,6 +44,8 @@ class Requirements:
         self.released = Signal[[Ref]]()  # an object has stopped being required by this parent
         self._parents = Index[Ref, Ref]()  # of a dependency; under a nameless key, of those that select by label
         self._children = Index[tuple[str, str], Ref]()  # that list a parent binding in their `requiredBy`
+        self._adding = Index[tuple[str, str], Ref]()  # whose write to list it is under way
+        self._failed_at: float | None = None  # when such a write last failed, which the host may have stored anyway
         self._finalized: set[str] = set()  # the UIDs of parent bindings whose copies are all gone
         self._deleted: dict[tuple[str, str], str] = {}  # the latest of those that left no copy running, by address
         self.bindings.subscribe(self._binding_changed)
@@ -86,22 +92,46 @@ class Requirements:
                 if obj and dependencies.selects(dependency, obj) and not self.config.skips.object(obj):
                     yield Ref.of(obj)
 
-    def release(self, parent: Binding, *, leaves_copies: bool) -> bool:
+    @contextmanager
+    def storing(self, key: Ref, needs: Needs, stored: Binding | None) -> Iterator[None]:
+        """Keeps the parents' bindings while the block writes these needs to the dependency's.
+
+        If one went first and the term ended, the next leader would take it for lost, and keep the dependency for good.
+        """
+        added = {_address_of(parent) for parent in needs.parents} - _listed_parents(stored)
+        self._adding.move(key, (), added)
+        try:
+            yield
+        except Exception as error:
+            if added and not isinstance(error, Conflict):
+                self._failed_at = anyio.current_time()
+            raise
+        finally:
+            self._adding.move(key, added, ())
+            for parent in needs.parents:
+                if parent.metadata.uid in self._finalized:
+                    self.changed(key, Priority.LIVE)
+                    self.released(parent.spec.resource.ref)
+
+    async def release(self, parent: Binding, *, leaves_copies: bool) -> bool:
         """The parent is done with its copies. Returns whether every dependency has taken note of that.
 
-        A write that adds the parent to a dependency's binding may still be on its way, so a deletion is remembered.
+        A write whose sender gave up may yet add the parent to a dependency's binding, so a deletion is remembered.
         """
-        address = parent.metadata.namespace, parent.metadata.name
-        children = self._children[address]
+        address = _address_of(parent)
         if parent.metadata.uid not in self._finalized:
             self._finalized.add(parent.metadata.uid)
             if not leaves_copies:
                 self._deleted[address] = parent.metadata.uid
             if len(self._deleted) > MAX_REMEMBERED:
                 del self._deleted[next(iter(self._deleted))]
-            for child in children:
+            for child in self._children[address]:
                 self.changed(child, Priority.LIVE)
-        return not children
+        if self._adding[address]:
+            return False
+        if self._failed_at is not None:
+            await self.bindings.catch_up(self._failed_at)
+        return not self._children[address]
 
     def _follows_its_template(self, parent: Binding) -> bool:
         """A deleted policy counts at once, since the parent's turn to be marked as held may come after ours."""
@@ -114,7 +144,7 @@ class Requirements:
         binding = new or old
         if binding is None or (old and new and old.spec == new.spec and _marks(old) == _marks(new)):
             return
-        key, address = binding.spec.resource.ref, (binding.metadata.namespace, binding.metadata.name)
+        key, address = binding.spec.resource.ref, _address_of(binding)
         if new is None:
             self._finalized.discard(binding.metadata.uid)
         elif self._deleted.get(address) != new.metadata.uid:
@@ -141,6 +171,10 @@ class Requirements:
         for dropped in listed - listing:
             if parent := self.bindings.named(*dropped):
                 self.released(parent.spec.resource.ref)
+
+
+def _address_of(binding: Binding) -> tuple[str, str]:
+    return binding.metadata.namespace, binding.metadata.name
 
 
 def _marks(binding: Binding) -> tuple[object, ...]:

@@ -155,7 +155,11 @@ class PropagationController(Controller[Ref]):
         if not (run.binding or claimed.active or needs.required_by):
             self.dispatcher.forget(run.key)
             return
-        with timed(self.metrics.resource_apply_policy_duration), tracing.span("schedule"):
+        with (
+            timed(self.metrics.resource_apply_policy_duration),
+            tracing.span("schedule"),
+            self.requirements.storing(run.key, needs, run.binding),
+        ):
             plan = await self.binder.bind(run.key, claimed, needs, run.binding, run.since)
         run.binding = plan.binding
         if claimed.policy is None and _is_unused(run.binding):

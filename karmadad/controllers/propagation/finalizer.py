@@ -128,7 +128,7 @@ class BindingFinalizer:
         self._handed_over.pop(run.key, None)
         if remaining:
             self._handed_over[run.key] = binding
-        if remaining or self.requirements.release(binding, leaves_copies=self._leaves_copies(run.key)):
+        if remaining or await self.requirements.release(binding, leaves_copies=self._leaves_copies(run.key)):
             if read_own_progress(binding.metadata.annotations):
                 await self.revisions.keep_only(binding, set())
             await self._remove_finalizers(binding)

@@ -27,7 +27,7 @@ from karmadad.controllers.caches.works import Works
 from karmadad.core.bindings import footprint, is_suspended
 from karmadad.core.matching import claims, precedence
 from karmadad.core.matching.claims import Claim
-from karmadad.core.protections import position, protects, with_suspensions
+from karmadad.core.protections import position, preserved_on, protects, with_preserved_on, with_suspensions
 from karmadad.kube.watch import ordinal
 from karmadad.planner.claims import choose_policy
 from karmadad.runtime.queue import Priority
@@ -102,7 +102,7 @@ class Protections:
                 own.suspended.update(theirs.suspended.intersection(each.name for each in entry.clusters))
                 if theirs.keeps_any and not own.binding.spec.preserve_resources_on_deletion:
                     own = own._replace(binding=replace(binding, spec=_preserved(own.binding.spec)))
-        own.released.update(need.cluster for need in self._released_with.get(binding.spec.resource.ref, ()))
+        own.released.update(self._beside_released_copies(binding))
         return own
 
     def note_removal(self, workload: Binding, cluster: str, *, is_released: bool) -> None:
@@ -134,7 +134,14 @@ class Protections:
             for parent in filter(None, (self.bindings.named(*address) for address in sorted(lost))):
                 if parent.metadata.deletion_timestamp and (await self.of(parent)).keeps_any:
                     spec = _preserved(spec)
+        new = with_preserved_on(new, self._beside_released_copies(old))
         return new if spec == new.spec else replace(new, spec=spec)
+
+    def _beside_released_copies(self, dependency: Binding) -> set[str]:
+        """The clusters where a released copy uses it. They count until it has been released there itself."""
+        noted = self._released_with.get(dependency.spec.resource.ref, ())
+        clusters = preserved_on(dependency).union(need.cluster for need in noted)
+        return clusters and clusters & footprint(dependency.spec)
 
     async def _by_policies(self, binding: Binding, moment: int | None) -> Protection:
         claim, spec = _claim_on(binding), binding.spec
@@ -193,10 +200,6 @@ class Protections:
             return deletion.version
         return self._stored_at(binding) if deletion or binding.metadata.deletion_timestamp else None
 
-    def _is_being_deleted(self, dependency: Binding, parent: str) -> bool:
-        workload = self.bindings.named(dependency.metadata.namespace, parent)
-        return workload is not None and self._moment_of(workload) is not None
-
     def _stored_at(self, binding: Binding) -> int:
         """When its Works were last written. They carry the protections, so they are written when those change."""
         stored = self.works.of_binding(binding).values()
@@ -220,12 +223,10 @@ class Protections:
     def _binding_changed(self, old: Binding | None, new: Binding | None, _: Priority) -> None:
         if old and not new:
             self._deletions.pop(old.spec.resource.ref, None)
-        if old and (noted := self._released_with.pop(old.spec.resource.ref, None)) and new:
-            needs, leaving = _needs_of(new), {each.cluster for each in new.spec.departures}
-            # Another workload that needs it there may be going too, a moment later.
-            leaving.update(need.cluster for need in needs if self._is_being_deleted(new, need.parent))
-            if unfinished := {need for need in noted if need in needs or need.cluster in leaving}:
-                self._released_with[new.spec.resource.ref] = unfinished
+        # The write that has dropped a need has also stored its cluster.
+        noted = self._released_with.pop(old.spec.resource.ref, None) if old else None
+        if noted and new and (unfinished := noted & _needs_of(new)):
+            self._released_with[new.spec.resource.ref] = unfinished
 
 
 def _needs_of(dependency: Binding) -> set[_Need]:

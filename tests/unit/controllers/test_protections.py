@@ -222,6 +222,47 @@ def test_a_released_copy_keeps_what_it_shares_with_a_workload_that_is_deleted_wi
     assert (scene.present(other), scene.present(WEB), scene.present(SETTINGS)) == ([], BOTH, BOTH)
 
 
+def test_a_released_copy_keeps_what_it_shares_with_a_workload_that_goes_later(scene):
+    other = WEB | {"metadata": {"name": "other", "namespace": "default"}}
+    for obj in (other, policy(other, clusters=BOTH, propagateDeps=True)):
+        scene.host.create(obj)
+    scene.edit(placement={"clusterAffinity": {"clusterNames": ["member2"]}})
+    scene.memory.advance(3)
+    scene.edit(preserveResourcesOnDeletion=True)
+    scene.delete(WEB)
+    scene.memory.advance(3)
+    assert scene.managed(SETTINGS) == BOTH
+
+    with scene.behind("down"):
+        scene.delete(other)
+
+    scene.finishes()
+    assert (scene.present(WEB), scene.present(SETTINGS), scene.managed(SETTINGS)) == (["member2"], ["member2"], [])
+
+
+@pytest.mark.parametrize("trouble", ["slow", "lost reply"])
+def test_a_workloads_binding_outlasts_the_write_that_adds_it_to_a_dependencys(scene, trouble):
+    scene.delete(SETTINGS)
+    scene.memory.advance(3)
+    process, write = scene.memory.process_of(scene.daemon), "create resourcebindings"
+    process.delay(write, 2, times=1)
+    if trouble == "lost reply":
+        process.lose_reply(write, times=1)
+    scene.host.create(SETTINGS)
+    scene.memory.advance(0.1)
+    scene.delete(WEB)
+    if trouble == "lost reply":
+        scene.memory.advance(1)
+        process.hold_watches("resourcebindings")
+
+    scene.memory.until(lambda: not scene.host.find(*binding_key(WEB)))
+    with scene.behind("down"):
+        scene.memory.advance(3)
+
+    scene.finishes()
+    assert scene.present(SETTINGS) == []
+
+
 @lagging
 def test_a_suspension_that_no_policy_is_left_to_lift_releases_the_copy(scene, how):
     with scene.behind(how):

@@ -180,7 +180,7 @@ def test_a_workload_may_go_while_its_dependencys_binding_is_being_written(tenant
         memory.advance(5)
 
     assert tenant.where(settings) == left
-    assert is_bound() == bool(left)
+    assert not is_bound()
 
 
 def test_a_dependency_stays_when_a_failing_override_is_mended_during_a_reconcile(tenant, daemon, namespace):
