@@ -18,8 +18,7 @@ from karmadad.interpret.chain import Interpreters
 from karmadad.interpret.hooks import Interpreter
 from karmadad.interpret.lua.source import LuaSource
 from karmadad.interpret.scale import ScaleSource, scale_paths
-from karmadad.interpret.webhook.endpoint import FindService
-from karmadad.interpret.webhook.source import WebhookSource
+from karmadad.interpret.webhook.source import FindService, WebhookSource
 
 
 class ConfiguredInterpreters:

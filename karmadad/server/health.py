@@ -1,15 +1,46 @@
-"""The daemon's HTTP endpoints: /healthz, /readyz and /metrics."""
+"""The daemon's HTTP endpoints: /healthz, /readyz and /metrics.
 
+Each connection gets one answer, which depends only on its first line. That needs no web framework, and aiohttp would
+add a third to the time that the daemon takes to load.
+"""
+
+import asyncio
 import os
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
-
-import anyio
-from aiohttp import web
+import re
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from http import HTTPStatus
+from typing import NamedTuple
 
 from karmadad.runtime.metric_registry import CONTENT_TYPE
 from karmadad.runtime.metrics import Metrics
 from karmadad.runtime.settings import Address, ListenError
+
+MAX_HEAD_BYTES = 32 * 1024
+TIMEOUT = 30.0  # seconds for a client to ask and to read, so that a silent one does not keep its connection
+
+_REQUEST_LINE = re.compile(rb"(?P<method>[A-Z]+) (?P<path>/[^ ?]*)[^ ]* HTTP/1\.[01]\r\n")
+
+
+class _Answer(NamedTuple):
+    """A reply to one request."""
+
+    status: HTTPStatus
+    body: bytes
+    content_type: str = "text/plain; charset=utf-8"
+
+    @classmethod
+    def refusal(cls, status: HTTPStatus) -> "_Answer":
+        return cls(status, f"{status.value}: {status.phrase}\n".encode())
+
+    def head(self) -> bytes:
+        return (
+            f"HTTP/1.1 {self.status.value} {self.status.phrase}\r\n"
+            f"Content-Type: {self.content_type}\r\n"
+            f"Content-Length: {len(self.body)}\r\n"
+            "Allow: GET, HEAD\r\n"
+            "Connection: close\r\n\r\n"
+        ).encode()
 
 
 @asynccontextmanager
@@ -21,26 +52,21 @@ async def serve(listen: str, metrics: Metrics, ready: Callable[[], str]) -> Asyn
     if not listen:
         yield ""
         return
-    async with listening(_application(metrics, ready), Address.parse(listen)) as bound:
-        yield str(bound)
-
-
-@asynccontextmanager
-async def listening(application: web.Application, address: Address) -> AsyncIterator[Address]:
-    """Serves plain HTTP until the block ends, and yields the bound address."""
-    runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
-    await runner.setup()
+    address, endpoints = Address.parse(listen), _Endpoints(metrics, ready)
+    with binding(address):
+        server = await asyncio.start_server(endpoints.accept, address.host or None, address.port, limit=MAX_HEAD_BYTES)
     try:
-        await _bind(runner, address)
-        yield Address(*runner.addresses[0][:2])
+        yield str(Address(*server.sockets[0].getsockname()[:2]))
     finally:
-        with anyio.CancelScope(shield=True):
-            await runner.cleanup()
+        server.close()
+        endpoints.close()
 
 
-async def _bind(runner: web.AppRunner, address: Address) -> None:
+@contextmanager
+def binding(address: Address) -> Iterator[None]:
+    """Turns a failure to listen into a ListenError."""
     try:
-        await web.TCPSite(runner, address.host or None, address.port).start()
+        yield
     except OSError as error:
         # asyncio's own text repeats the address. A failed name lookup has a negative number and no such text.
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror or str(error)
@@ -49,17 +75,43 @@ async def _bind(runner: web.AppRunner, address: Address) -> None:
         raise ListenError(f"cannot listen on {address}: the host name is not valid") from None
 
 
-def _application(metrics: Metrics, ready: Callable[[], str]) -> web.Application:
-    async def healthz(_request: web.Request) -> web.Response:
-        return web.Response(text="ok\n")
+class _Endpoints:
+    """Answers each connection in a task of its own."""
 
-    async def readyz(_request: web.Request) -> web.Response:
-        reason = ready()
-        return web.Response(status=503 if reason else 200, text=f"{reason or 'ok'}\n")
+    def __init__(self, metrics: Metrics, ready: Callable[[], str]) -> None:
+        self._metrics = metrics
+        self._ready = ready
+        self._tasks: set[asyncio.Task[None]] = set()
 
-    async def scrape(_request: web.Request) -> web.Response:
-        return web.Response(body=await metrics.scrape(), headers={"Content-Type": CONTENT_TYPE})
+    def accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        task = asyncio.create_task(self._converse(reader, writer))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        task.add_done_callback(lambda _: writer.transport.abort())
 
-    application = web.Application()
-    application.add_routes([web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", scrape)])
-    return application
+    def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+
+    async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with suppress(OSError, asyncio.IncompleteReadError, asyncio.LimitOverrunError):  # a timeout is an OSError
+            async with asyncio.timeout(TIMEOUT):
+                request = _REQUEST_LINE.match(await reader.readuntil(b"\r\n\r\n"))
+                answer = await self._answer(request) if request else _Answer.refusal(HTTPStatus.BAD_REQUEST)
+                writer.write(answer.head())
+                if not request or request["method"] != b"HEAD":
+                    writer.write(answer.body)
+                writer.close()
+                await writer.wait_closed()
+
+    async def _answer(self, request: re.Match[bytes]) -> _Answer:
+        if request["method"] not in (b"GET", b"HEAD"):
+            return _Answer.refusal(HTTPStatus.METHOD_NOT_ALLOWED)
+        match request["path"]:
+            case b"/readyz" if reason := self._ready():
+                return _Answer(HTTPStatus.SERVICE_UNAVAILABLE, f"{reason}\n".encode(errors="replace"))
+            case b"/healthz" | b"/readyz":
+                return _Answer(HTTPStatus.OK, b"ok\n")
+            case b"/metrics":
+                return _Answer(HTTPStatus.OK, await self._metrics.scrape(), CONTENT_TYPE)
+        return _Answer.refusal(HTTPStatus.NOT_FOUND)

@@ -1,7 +1,6 @@
 """Reaching one webhook: its address, its certificate, and limits on how long and how much it may answer."""
 
 import ssl
-from collections.abc import Awaitable, Callable
 
 import aiohttp
 import anyio
@@ -12,15 +11,13 @@ from karmadad.api.interpreter import Webhook
 from karmadad.api.objects import Object, dig
 from karmadad.errors import KarmadadError
 from karmadad.interpret.answers import Failure
+from karmadad.interpret.webhook.source import FindService
 
 MAX_TIMEOUT_SECONDS = 30
 # Several times the largest object that etcd stores.
 MAX_REPLY_BYTES = 8 * 2**20
 # How long a Service's address is trusted before it is read again.
 ADDRESS_SECONDS = 10.0
-
-# The Service with a namespace and name on the host, or None if there is none.
-FindService = Callable[[str, str], Awaitable[Object | None]]
 
 
 def open_session() -> aiohttp.ClientSession:

@@ -12,7 +12,7 @@ from aiohttp import web
 from karmadad.errors import KarmadadError
 from karmadad.runtime.settings import Address
 from karmadad.runtime.tasks import beside
-from karmadad.server.health import listening
+from karmadad.server.health import binding
 from karmadad.server.ui.application_screens import log_request
 from karmadad.server.ui.guard import HEADERS, BrowserGuard
 from karmadad.server.ui.logs import LogFollower
@@ -43,6 +43,20 @@ async def serve_site(site: WebSite, guard: BrowserGuard, address: Address) -> As
     )
     async with listening(application, address) as bound:
         yield bound
+
+
+@asynccontextmanager
+async def listening(application: web.Application, address: Address) -> AsyncIterator[Address]:
+    """Serves plain HTTP until the block ends, and yields the bound address."""
+    runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        with binding(address):
+            await web.TCPSite(runner, address.host or None, address.port).start()
+        yield Address(*runner.addresses[0][:2])
+    finally:
+        with anyio.CancelScope(shield=True):
+            await runner.cleanup()
 
 
 def _read(name: str) -> bytes:

@@ -33,8 +33,8 @@ def test_help_lists_the_commands_and_imports_nothing_heavy():
 def test_the_daemon_imports_nothing_that_only_commands_use():
     result = python("-c", "import sys, karmadad.cli.common.serving, karmadad.daemon; print(*sys.modules)")
     imported = set(result.stdout.split())
-    assert "aiohttp" in imported
-    assert not imported & {"cryptography", "kubernetes_asyncio", "lupa", "rattler", "rich"}
+    assert "karmadad.controllers.registry" in imported
+    assert not imported & {"aiohttp", "cryptography", "kubernetes_asyncio", "lupa", "rattler", "rich"}
     assert not imported & {"karmadad.actions", "karmadad.query", "karmadad.testing"}
 
 

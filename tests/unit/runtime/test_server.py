@@ -1,9 +1,13 @@
+from contextlib import suppress
+
 import aiohttp
 import anyio
 import pytest
 
 from karmadad.errors import KarmadadError
 from karmadad.runtime.metrics import Metrics
+from karmadad.runtime.settings import Address
+from karmadad.server import health
 from karmadad.server.health import serve
 
 pytestmark = pytest.mark.anyio
@@ -22,6 +26,41 @@ async def test_endpoints():
         reason = ""
         assert await get(address, "/readyz") == (200, "ok\n")
         assert "\nkarmadad_leader 0.0\n" in (await get(address, "/metrics"))[1]
+
+
+async def reply_to(address, *parts):
+    """All that the server sends before it closes the connection."""
+    reply = b""
+    async with await anyio.connect_tcp(*Address.parse(address)) as stream:
+        with suppress(anyio.BrokenResourceError):
+            for part in parts:
+                await stream.send(part)
+            async for chunk in stream:
+                reply += chunk
+    return reply
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "body"),
+    [
+        (b"GET /healthz?verbose HTTP/1.0", b"200 OK", b"ok\n"),
+        (b"HEAD /metrics HTTP/1.1", b"200 OK", b""),
+        (b"GET /healthz/more HTTP/1.1", b"404 Not Found", b"404: Not Found\n"),
+        (b"POST /readyz HTTP/1.1", b"405 Method Not Allowed", b"405: Method Not Allowed\n"),
+        (b"\x16\x03\x01", b"400 Bad Request", b"400: Bad Request\n"),
+    ],
+)
+async def test_other_requests(line, status, body):
+    async with serve("127.0.0.1:0", Metrics(), str) as address:
+        head, _, rest = (await reply_to(address, line, b"\r\nHost: here\r\n", b"\r\n")).partition(b"\r\n\r\n")
+    assert (head.splitlines()[0], rest) == (b"HTTP/1.1 " + status, body)
+
+
+async def test_a_client_that_says_too_much_or_nothing_is_cut_off(monkeypatch):
+    async with serve("127.0.0.1:0", Metrics(), str) as address:
+        assert await reply_to(address, b"GET /" + b"a" * health.MAX_HEAD_BYTES + b" HTTP/1.1\r\n\r\n") == b""
+        monkeypatch.setattr(health, "TIMEOUT", 0.01)
+        assert await reply_to(address) == b""
 
 
 async def test_a_port_in_use_is_one_line():

@@ -4,8 +4,8 @@ import pytest
 from aiohttp import ClientSession, DummyCookieJar, web
 
 from karmadad.runtime.settings import Address, ListenError
-from karmadad.server.health import listening
 from karmadad.server.ui.guard import KEY_HEADER, BrowserGuard, loopback_address
+from karmadad.server.ui.listener import listening
 
 pytestmark = pytest.mark.anyio
 
