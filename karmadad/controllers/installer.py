@@ -54,11 +54,9 @@ class Installer(Controller[str]):
     host: HostApi
 
     def __post_init__(self) -> None:
+        self._ours = {kind.crd_name for kind in declared_kinds()}
         self._optional = {kind.crd_name for kind in declared_kinds() if kind.needed_for}
         self._standard = {kind.crd_name for kind in declared_kinds() if kind.is_standard}
-        # Nothing waits for the optional kinds, so they go first, to be served by the time that the others are.
-        ordered = sorted(crds.definitions(), key=lambda each: each["metadata"]["name"] not in self._optional)
-        self._wanted = {definition["metadata"]["name"]: crds.hashed(definition) for definition in ordered}
         self._definitions = Informer(self.host.client, resources.CRD, as_object, metadata_only=True)
 
     def watches(self) -> Iterable[Watch[str]]:
@@ -69,16 +67,19 @@ class Installer(Controller[str]):
         return [self._definitions.run]
 
     def _is_ours_deleted(self, old: Object | None, new: Object | None) -> bool:
-        return old is not None and new is None and old["metadata"]["name"] in self._wanted
+        return old is not None and new is None and old["metadata"]["name"] in self._ours
 
     async def reconcile(self, key: str, priority: Priority) -> Result:
         await self._definitions.synced.wait()
         discovery = self.host.discovery
-        for name, definition in self._wanted.items():
+        # They are made here and not kept, as they are large and are seldom needed again.
+        wanted = {definition["metadata"]["name"]: crds.hashed(definition) for definition in crds.definitions()}
+        # Nothing waits for the optional kinds, so they go first, to be served by the time that the others are.
+        for name in sorted(wanted, key=lambda name: name not in self._optional):
             present = self._definitions.get("", name)
             if name == _CLUSTER_CRD and present is None and await self._clusters_are_aggregated():
                 continue
-            await self._ensure(resources.CRD, definition, present)
+            await self._ensure(resources.CRD, wanted[name], present)
         for name in (names.SYSTEM_NAMESPACE, names.CLUSTER_NAMESPACE):
             if not await self.host.client.find(resources.NAMESPACE, "", name):
                 metadata = {"name": name, "labels": {wellknown.SYSTEM: "true"}}
