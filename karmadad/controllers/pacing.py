@@ -10,7 +10,10 @@ from karmadad.runtime.manager import Manager
 from karmadad.runtime.metrics import Metrics
 
 TRICKLE = 1.0  # seconds between turns under congestion; one turn can be a dozen writes
+RECHECK = 0.1  # so that the servers are not left idle for the rest of a turn, once the congestion is over
 CLEAR_FOR = 0.02  # a look for congestion goes over every member, so it is not taken for each write
+
+_WRITING_BEHIND = ("status", "policy", "policy-id")
 
 
 class Pacing:
@@ -26,8 +29,10 @@ class Pacing:
     async def turn(self) -> None:
         if self._must_wait():
             async with self._lock:
-                if self._must_wait():
-                    await anyio.sleep(TRICKLE)
+                for _ in range(round(TRICKLE / RECHECK)):
+                    if not self._must_wait():
+                        return
+                    await anyio.sleep(RECHECK)
 
     def _must_wait(self) -> bool:
         now = anyio.current_time()
@@ -47,17 +52,18 @@ class Pacing:
         return len(self._queues.get(queue, ())) > self._workers
 
 
-class EventWriter(Pacing):
-    """Writes events. Normal ones wait for statuses too, as they are the least urgent of all."""
-
-    def __init__(
-        self, recorder: Recorder, manager: Manager, members: Members, config: Config, metrics: Metrics
-    ) -> None:
-        super().__init__(manager, members, config)
-        manager.add_job(lambda: recorder.run(self.turn), Start.AT_ONCE)
-        metrics.write_behind_backlog.set_function(
-            lambda: len(recorder.queue) + sum(len(self._queues.get(name, ())) for name in ("status", "policy"))
-        )
+class BookkeepingPacing(Pacing):
+    """For the writes that nobody waits for, normal events and policies' ids. They give way to statuses too."""
 
     def _is_congested(self) -> bool:
         return self._is_long("status") or super()._is_congested()
+
+
+class EventWriter:
+    """Writes events, and reports how many writes are still owed."""
+
+    def __init__(self, recorder: Recorder, pacing: BookkeepingPacing, manager: Manager, metrics: Metrics) -> None:
+        manager.add_job(lambda: recorder.run(pacing.turn), Start.AT_ONCE)
+        metrics.write_behind_backlog.set_function(
+            lambda: len(recorder.queue) + sum(len(manager.queues.get(name, ())) for name in _WRITING_BEHIND)
+        )

@@ -11,7 +11,7 @@ from karmadad.config import Config
 from karmadad.controllers.caches.policies import Overrides, Propagations
 from karmadad.controllers.caches.templates import Templates
 from karmadad.controllers.host import HostApi
-from karmadad.controllers.pacing import Pacing
+from karmadad.controllers.pacing import BookkeepingPacing, Pacing
 from karmadad.core.matching.claims import Claim, id_label
 from karmadad.core.matching.precedence import Policy, covers, wildcard_reaches
 from karmadad.core.matching.wildcard import ANY, is_wildcard
@@ -77,8 +77,6 @@ class PolicyReviewer(Controller[_PolicyKey]):
             return
         await self._warn(Subject.of_model(policies.resource, policy.metadata), policy)
         self._warn_of_unlisted(Subject.of_model(policies.resource, policy.metadata), policy)
-        if id_label(policy) not in policy.metadata.labels:
-            await self.host.patch(policies, policy.metadata, {"metadata": {"labels": Claim.by(policy).labels}})
 
     async def _warn(self, subject: Subject, policy: Policy) -> None:
         for problem in lint.problems(policy):
@@ -123,6 +121,33 @@ class PolicyReviewer(Controller[_PolicyKey]):
         if covered and selector.api_version in (ANY, *covered):
             return ""
         return f"the host does not serve {selector.api_version} {selector.kind}"
+
+
+@dataclass
+class PolicyLabeler(Controller[_PolicyKey]):
+    """Labels each propagation policy with its id. Claims use the policy's UID meanwhile, which is the same value."""
+
+    name = "policy-id"
+
+    policies: Propagations
+    pacing: BookkeepingPacing
+    host: HostApi
+    config: Config
+
+    def watches(self) -> Iterable[Watch[_PolicyKey]]:
+        delay = self.config.timers.status_delay
+        yield on_change(self.policies, _keys_of, when=lambda _, new: _lacks_id(new), delay=delay)
+
+    async def reconcile(self, key: _PolicyKey, priority: Priority) -> Result:
+        await self.pacing.turn()
+        policies = self.policies.informer(key.namespace)
+        if (policy := policies.get(key.namespace, key.name)) and _lacks_id(policy):
+            await self.host.patch(policies, policy.metadata, {"metadata": {"labels": Claim.by(policy).labels}})
+        return Result.done()
+
+
+def _lacks_id(policy: PropagationPolicy | None) -> bool:
+    return bool(policy and not policy.metadata.deletion_timestamp and id_label(policy) not in policy.metadata.labels)
 
 
 def _keys_of(policy: Policy) -> list[_PolicyKey]:

@@ -27,7 +27,7 @@ from karmadad.controllers.installer import HostDiscovery, Installer
 from karmadad.controllers.jobs import JobExpiry
 from karmadad.controllers.members.running import Members
 from karmadad.controllers.pacing import EventWriter
-from karmadad.controllers.policies import PolicyReviewer
+from karmadad.controllers.policies import PolicyLabeler, PolicyReviewer
 from karmadad.controllers.propagation.controller import PropagationController
 from karmadad.controllers.propagation.dispatch import Requeue
 from karmadad.controllers.quota.controller import QuotaController
@@ -84,6 +84,7 @@ DAEMON = (
     RemedyController,
     IngressReviewer,
     PolicyReviewer,
+    PolicyLabeler,
     ExtensionReviewer,
     JobExpiry,
     Census,

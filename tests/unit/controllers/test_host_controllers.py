@@ -8,7 +8,7 @@ from karmadad.controllers.extensions import ExtensionReviewer
 from karmadad.controllers.installer import Installer
 from karmadad.controllers.jobs import JobExpiry
 from karmadad.controllers.pacing import EventWriter
-from karmadad.controllers.policies import PolicyReviewer
+from karmadad.controllers.policies import PolicyLabeler, PolicyReviewer
 from karmadad.controllers.rebalancer import Rebalancer
 from karmadad.runtime.events import Recorder, Subject
 from tests.harness.api import key_of
@@ -81,7 +81,7 @@ def test_a_kind_is_watched_only_while_a_policy_names_it(memory):
 
 def test_a_policy_is_labelled_once_and_warned_of_a_kind_that_the_host_lacks(memory):
     host = memory.host
-    memory.start_controllers(PolicyReviewer, EventWriter)
+    memory.start_controllers(PolicyReviewer, PolicyLabeler, EventWriter)
     created = host.create(policy(config_map("a", "default"), manifest("example.com/v1", "Widget", "a", "default")))
     memory.advance()
     host.patch(*key_of(created), {"spec": {"priority": 1}})
