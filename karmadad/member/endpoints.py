@@ -37,14 +37,16 @@ class _ConfirmedInformer(Informer[T]):
 
     async def replace(self, pages: AsyncIterator[Page]) -> None:
         async def confirmed() -> AsyncIterator[Page]:
+            # Before each page and after it, since the address may change, or change back, at either moment.
+            await self._identity.confirm()
             async for page in pages:
-                try:
-                    await self._identity.confirm()
-                except WrongCluster as error:
-                    raise KubeError(str(error)) from None
+                await self._identity.confirm()
                 yield page
 
-        await super().replace(confirmed())
+        try:
+            await super().replace(confirmed())
+        except WrongCluster as error:
+            raise KubeError(str(error)) from None
         self._on_state()
 
     def outage(self, error: Exception | None) -> None:

@@ -175,3 +175,25 @@ def test_rule_07_another_cluster_at_a_providers_address_is_neither_copied_nor_a_
 
     consistently(lambda: received() == {A, B}, 5)
     assert any("cannot watch" in line and "at first contact" in line for line in caplog.messages)
+
+
+def test_rule_07_another_clusters_list_does_not_count_although_the_member_is_back_at_once(
+    fleet, start_daemon, received
+):
+    memory, consumer = fleet.memory, fleet["member3"]
+    stranger = memory.add_cluster("stranger")
+    process = start_daemon(fleet, **SETTINGS)._run.process
+    share(fleet, received)
+    memory.advance(1)
+    audit = fleet.audit()
+
+    with process.delay_reply("get services", 0.1, on=stranger):
+        memory.clusters[consumer.url] = stranger
+        process.drop_connections(consumer)
+        memory.advance(0.15)  # the check of its watch is answered, and a list would now be on its way back
+        consumer.compact()
+        memory.clusters[consumer.url] = consumer
+        process.drop_connections(stranger)
+        memory.advance(10)
+
+    assert audit.writes(cluster="member3", resource="endpointslices") == []
