@@ -27,14 +27,18 @@ async def until(holds):
         await anyio.sleep(0.2)
 
 
-async def show_stalls(daemon):
-    """Reports on a daemon that runs with `METERED`. Its meter then rests, until `meter_again`."""
+async def read_stalls(daemon):
+    """The longest of a daemon that runs with `METERED`, in ms of the clock and of CPU. It rests until `meter_again`."""
     reports = daemon.logs().count(stall_meter.REPORT)
     daemon.signal(signal.SIGUSR1)
     await until(lambda: daemon.logs().count(stall_meter.REPORT) > reports)
-    clock, cpu = map(float, daemon.logs().rpartition(stall_meter.REPORT)[2].split()[:2])
-    show("  the event loop's longest stall, ms", clock * 1000)
-    show("  its longest in CPU time, ms", cpu * 1000)
+    return [float(each) * 1000 for each in daemon.logs().rpartition(stall_meter.REPORT)[2].split()[:2]]
+
+
+async def show_stalls(daemon):
+    clock, cpu = await read_stalls(daemon)
+    show("  the event loop's longest stall, ms", clock)
+    show("  its longest in CPU time, ms", cpu)
 
 
 def meter_again(daemon):

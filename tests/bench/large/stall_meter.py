@@ -1,6 +1,10 @@
-"""A plugin that times the daemon's event loop from within. SIGUSR1 makes it report and rest, or start again."""
+"""A plugin that times the daemon's event loop from within.
+
+SIGUSR1 makes it report and rest, or start again. SIGUSR2 forces a full garbage collection.
+"""
 
 import asyncio
+import gc
 import signal
 import sys
 import time
@@ -34,3 +38,4 @@ def register(_plugins):
     meter = Meter(loop)
     meter.toggle()
     loop.add_signal_handler(signal.SIGUSR1, meter.toggle)
+    loop.add_signal_handler(signal.SIGUSR2, gc.collect)

@@ -32,11 +32,6 @@ def backlog():
     on_fresh_fleet(_backlog, 5000)
 
 
-def growth():
-    for size in (1000, 10_000):
-        on_fresh_fleet(_growth, size)
-
-
 def agents():
     on_fresh_fleet(_agents, 1000)
 
@@ -87,21 +82,6 @@ async def _idle(daemon, started):
     show("idle between resyncs, % of a core", resting * 100)
     show("  one resync, CPU s", resync)
     show("  idle with a resync at the default interval, % of a core", (resting + resync / Timers().resync) * 100)
-
-
-async def _growth(scenario):
-    size = len(scenario.templates)
-    with default_daemon(scenario, plugins=METERED) as daemon:
-        began = time.perf_counter()
-        daemon.start(wait=False)
-        await until_delivered(scenario)
-        show(f"{size}: delivered, ms per Deployment", (time.perf_counter() - began) / size * 1000)
-        await until_settled(scenario)
-        show("  settled, ms per Deployment", (time.perf_counter() - began) / size * 1000)
-        await until_quiet(daemon)
-        show("  the daemon's CPU until all is written, ms per Deployment", cpu_seconds(daemon) / size * 1000)
-        show("  peak memory, MiB", memory(daemon))
-        await show_stalls(daemon)
 
 
 async def _agents(scenario):
