@@ -8,16 +8,12 @@ import anyio
 
 from karmadad.config import Config
 from karmadad.errors import KarmadadError
-from karmadad.runtime import logs
+from karmadad.runtime import garbage, logs
 from karmadad.runtime.systemd import Notifier
 from karmadad.runtime.tasks import run_on_uvloop
 from karmadad.service import Service
 from karmadad.util.limits import allow_more_files
 
-# The young generations are collected in small steps. A full collection walks every cache while the event loop stands
-# still, and finds next to nothing that reference counts have not freed, so it comes by the clock instead.
-_GC_THRESHOLDS = (10_000, 2, 2**31 - 1)
-_FULL_COLLECTION_INTERVAL = 86400.0
 _log = logs.get_logger("karmadad")
 
 
@@ -32,7 +28,7 @@ def serve_until_signalled(service: Service, path: Path) -> None:
     logs.configure(service.config.log.format, service.config.log.level)
     allow_more_files()
     gc.freeze()
-    gc.set_threshold(*_GC_THRESHOLDS)
+    garbage.collect_only_young_objects()
     run_on_uvloop(lambda: _main(service, path))
 
 
@@ -42,7 +38,7 @@ async def _main(service: Service, path: Path) -> None:
         async with anyio.create_task_group() as tasks:
             serving = anyio.Event()
             tasks.start_soon(systemd.watchdog)
-            tasks.start_soon(_collect_garbage)
+            tasks.start_soon(garbage.collect_when_grown)
             tasks.start_soon(_serve, service, serving, systemd)
             async for received in signals:
                 if received != signal.SIGHUP:
@@ -64,12 +60,6 @@ async def _serve(service: Service, serving: anyio.Event, systemd: Notifier) -> N
         systemd.status("Serving")
         systemd.ready()
         await anyio.sleep_forever()
-
-
-async def _collect_garbage() -> None:
-    while True:
-        await anyio.sleep(_FULL_COLLECTION_INTERVAL)
-        gc.collect()
 
 
 def _reload(service: Service, path: Path) -> str:

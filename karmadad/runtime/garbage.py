@@ -1,0 +1,35 @@
+"""When a process that serves collects garbage.
+
+Reference counts free nearly everything, and the young generations catch the cycles that exceptions leave. A full
+collection walks every cache while the event loop stands still, so it waits for a sign that there is something to find.
+"""
+
+import gc
+import resource
+
+import anyio
+
+_THRESHOLDS = (10_000, 2, 2**31 - 1)  # the last turns Python's own full collections off
+WARM_UP = 3600.0  # seconds, in which the caches fill
+INTERVAL = 86400.0
+GROWTH = 1.1
+LITTLE = 10_000  # objects
+
+
+def collect_only_young_objects() -> None:
+    gc.set_threshold(*_THRESHOLDS)
+
+
+async def collect_when_grown() -> None:
+    """At most once a day, and only if the peak of memory is a tenth above what was last known to be needed."""
+    await anyio.sleep(WARM_UP)
+    needed = _peak_memory()
+    while True:
+        await anyio.sleep(INTERVAL)
+        # If it was garbage, the mark stays, so that a leak is collected daily and cannot raise it step by step.
+        if (peak := _peak_memory()) > needed * GROWTH and gc.collect() < LITTLE:
+            needed = peak
+
+
+def _peak_memory() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
