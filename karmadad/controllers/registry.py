@@ -50,6 +50,7 @@ from karmadad.interpret.chain import Interpreters
 from karmadad.kube.client import Client
 from karmadad.plugins import Plugins
 from karmadad.runtime.clock import Clock
+from karmadad.runtime.controller import Start
 from karmadad.runtime.environment import Environment
 from karmadad.runtime.events import Recorder
 from karmadad.runtime.manager import Manager
@@ -147,6 +148,7 @@ def _scheduler(
     clock: Clock,
     turns: Turns,
     autoscalers: FederatedHPAs,
+    manager: Manager,
 ) -> Scheduler:
     scheduler = Scheduler(
         config,
@@ -163,4 +165,5 @@ def _scheduler(
     )
     members.capacity_changed.connect(scheduler.capacity_changed)
     bindings.subscribe(lambda old, new, _: scheduler.binding_changed(old, new))
+    manager.add_job(scheduler.expire_assumptions, Start.EARLY)
     return scheduler

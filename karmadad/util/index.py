@@ -1,12 +1,13 @@
 """A map from a key to a set, for finding what a change affects without a scan."""
 
 from collections.abc import Hashable, Iterable, KeysView, Set
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V", bound=Hashable)
 
 _FEW = 4  # most keys have no more values than this, and a tuple holds them in a quarter of a set's memory
+_NONE: frozenset[Any] = frozenset()
 
 
 class Index(Generic[K, V]):
@@ -17,7 +18,7 @@ class Index(Generic[K, V]):
 
     def __getitem__(self, key: K) -> Set[V]:
         """It may be a live view: copy it before awaiting anything in a loop over it."""
-        values = self._values.get(key, ())
+        values = self._values.get(key, _NONE)
         return frozenset(values) if isinstance(values, tuple) else values
 
     def keys(self) -> KeysView[K]:

@@ -33,6 +33,7 @@ from karmadad.runtime.events import Recorder
 from karmadad.runtime.logs import get_logger
 from karmadad.runtime.metrics import Metrics
 from karmadad.runtime.queue import Priority
+from karmadad.runtime.sweep import Sweep
 from karmadad.runtime.tasks import Job
 
 _FAILED = "EvictWorkloadFromClusterFailed"
@@ -78,6 +79,7 @@ class FailoverController(Controller[Ref]):
         self._stuck: dict[Ref, set[str]] = {}  # the clusters that a workload cannot leave; each has had its event
         self._returning: set[Ref] = set()  # the workloads that have a cluster to return to
         self._trust_statuses_at = math.inf
+        self._sweep = Sweep(self._queue_if_concerned)
 
     def watches(self) -> Iterable[Watch[Ref]]:
         yield handled_by(self.bindings.subscribe, self._note_lost_clusters)
@@ -86,12 +88,13 @@ class FailoverController(Controller[Ref]):
         yield on_signal(self.tracker.reconciled, lambda key, _: self._concerned([key]))
         yield on_signal(self.tracker.reported, lambda key, _: self._returning & {key})
         yield on_signal(self.users.released, lambda key: self._concerned([key]))
-        yield on_signal(
-            self._monitor.changed, lambda name: self._concerned({*self.bindings.on_cluster(name), *self._returning})
+        yield handled_by(
+            self._monitor.changed.connect,
+            lambda name: self._sweep.add({*self.bindings.on_cluster(name), *self._returning}),
         )
 
     def background(self) -> Iterable[Job]:
-        return self._monitor.run, self._run_evictions
+        return self._monitor.run, self._run_evictions, self._sweep.run
 
     async def reconcile(self, key: Ref, priority: Priority) -> Result:
         binding, workload = self.bindings.get(key), self._workload(key)
@@ -125,6 +128,10 @@ class FailoverController(Controller[Ref]):
     def _concerned(self, keys: Iterable[Ref]) -> Iterable[Ref]:
         """The keys that failover may have to act on. Most workloads have nothing to do with it."""
         return [key for key in keys if self._evictions.holds(key) or key in self._stuck or self._may_move(key)]
+
+    def _queue_if_concerned(self, key: Ref) -> None:
+        if self._concerned([key]):
+            self.queue.add(key)
 
     def _may_move(self, key: Ref) -> bool:
         if (binding := self.bindings.get(key)) is None:

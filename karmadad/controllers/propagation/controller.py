@@ -30,6 +30,7 @@ from karmadad.runtime import tracing
 from karmadad.runtime.controller import Controller, Result, Start, Watch, handled_by
 from karmadad.runtime.metrics import Metrics, timed
 from karmadad.runtime.queue import Priority, TryAgain
+from karmadad.runtime.sweep import Sweep
 from karmadad.runtime.tasks import Job
 
 HEAD_START = 4  # templates of each kind that count as live while the Works load, in case they were just edited
@@ -65,6 +66,7 @@ class PropagationController(Controller[Ref]):
         self._newest: set[Ref] = set()
         self._running: dict[Ref, Reconciliation] = {}
         self._open_traces: dict[Ref, tracing.Parent] = {}
+        self._backlog = Sweep[Ref](lambda key: self.queue.add(key, Priority.BACKLOG, self.rank(key)))
 
     def watches(self) -> Iterable[Watch[Ref]]:
         yield handled_by(self.templates.subscribe, self._template_changed)
@@ -76,7 +78,7 @@ class PropagationController(Controller[Ref]):
         yield from self.affected.by_progress()
 
     def background(self) -> Iterable[Job]:
-        return [self._queue_backlogs]
+        return [self._queue_backlogs, self._backlog.run]
 
     def lane(self, key: Ref) -> Hashable:
         return key.group_kind  # so that a kind whose webhook is slow holds up no other
@@ -237,7 +239,10 @@ class PropagationController(Controller[Ref]):
             self._changed_at[key] = anyio.current_time()
             if run := self._running.get(key):
                 run.inputs_changed = True
-            self.queue.add(key, Priority.LIVE if len(affected) <= WIDE else Priority.BACKLOG, self.rank(key))
+            if len(affected) <= WIDE:
+                self.queue.add(key, Priority.LIVE, self.rank(key))
+        if len(affected) > WIDE:
+            self._add_to_backlog(affected)
 
     def _policy_changed(self, keys: Iterable[Ref]) -> None:
         affected = set(keys) if self._started else ()
@@ -279,8 +284,11 @@ class PropagationController(Controller[Ref]):
         self._newest.update(keys[:HEAD_START])
         bound = [key for key in self.bindings if key.group_kind == kind]
         self.guard.expect_plans(bound)
-        for key in dict.fromkeys((*keys, *bound)):
-            self.queue.add(key, Priority.BACKLOG, self.rank(key))
+        self._add_to_backlog(dict.fromkeys((*keys, *bound)))
+
+    def _add_to_backlog(self, keys: Iterable[Ref]) -> None:
+        """Many keys reach the queue in slices, so the higher ranks have to be in the first."""
+        self._backlog.add(sorted(keys, key=self.rank, reverse=True))
 
 
 def _resource_version(template: Object) -> int:

@@ -34,8 +34,10 @@ from karmadad.runtime.metrics import Metrics
 from karmadad.runtime.queue import Priority
 from karmadad.util.index import Index
 from karmadad.util.quantity import InvalidQuantity
+from karmadad.util.sharing import share
 
 _HEAD_START = 0.05  # seconds by which a retry precedes those of lower priorities
+_EXPIRY_INTERVAL = 5.0
 _ANY_CLUSTER = "*"
 
 
@@ -127,6 +129,7 @@ class Scheduler:
         self.turns = turns or Turns()
         self._decided: dict[Ref, _Decided] = {}
         self._concerned = Index[str, Ref]()  # by cluster
+        self._last_spec: BindingSpec | None = None  # the next is much like it
         self._unplaced: set[Ref] = set()
         self._waiting_for_room: dict[str, set[Ref]] = {}
         # Members that may not have reported yet, and when the wait for each ends, once it has begun.
@@ -166,6 +169,7 @@ class Scheduler:
         decision = settled(request, self._clusters) or await self._decide(key, request)
         verdict = Verdict.of(decision, request, stored)
         repeated = verdict._replace(notes=[], graceful=False)
+        self._last_spec = share(spec, self._last_spec)
         decided = _Decided(
             spec, demand, repeated, request.follows_clusters, anyio.current_time(), versions, template_version
         )
@@ -173,6 +177,12 @@ class Scheduler:
         if decision.reason != SUCCESS:
             self._wait_for_room(key, [outcome.cluster for outcome in decision.explanation if outcome.room is not None])
         return verdict
+
+    async def expire_assumptions(self) -> None:
+        """A few at a time. Otherwise the next placement would expire all those of a large delivery in one step."""
+        while True:
+            await anyio.sleep(_EXPIRY_INTERVAL)
+            self._estimates.expire()
 
     def dry_run(self, key: Ref, template: Object, spec: BindingSpec, stored: Binding) -> Decision:
         """What would be decided for the spec now. Nothing is remembered or counted."""

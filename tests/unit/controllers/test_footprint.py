@@ -1,0 +1,44 @@
+"""What the daemon keeps in memory, and what it leaves for the garbage collector."""
+
+import pytest
+
+from karmadad.controllers.caches.works import Works
+from karmadad.controllers.scheduling.scheduler import Scheduler
+from karmadad.controllers.tracker import CopyTracker
+from karmadad.runtime import sweep
+from tests.harness.builders import deployment, policy
+
+
+@pytest.fixture
+def templates(memory):
+    memory.add_members(1)
+    memory.install()
+    memory.host.create_namespace("shop")
+    templates = [deployment(name, "shop") for name in "abc"]
+    for template in templates:
+        memory.host.create(template)
+        memory.host.create(policy(template))
+    return templates
+
+
+def test_a_backlog_of_several_slices_is_delivered_and_each_work_is_held_once(memory, templates, monkeypatch):
+    monkeypatch.setattr(sweep, "SLICE", 1)
+    get = memory.start_daemon()._manager.get
+    memory.advance(5)
+
+    stored = [work for work in get(Works).informer.values() if not work.metadata.name.startswith("shop-")]
+    assert len(stored) == len(templates) == len(memory.members[0].list("apps/v1", "Deployment", "shop"))
+    for work in stored:
+        tracker, name = get(CopyTracker), work.metadata.name
+        sent = tracker.works(tracker.owner("member1", name))["member1"]
+        assert work.spec is sent.spec
+        assert work.metadata.annotations is sent.metadata.annotations
+        assert work.status is tracker.work_status("member1", name)
+
+
+def test_an_idle_daemon_drops_its_assumptions(memory, templates):
+    daemon = memory.start_daemon(scheduler={"assumeFor": "1m"})
+    expiries = daemon._manager.get(Scheduler)._estimates._expiries
+    assert expiries
+    memory.advance(70)
+    assert not expiries
