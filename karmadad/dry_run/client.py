@@ -85,7 +85,7 @@ class DryRunClient(Client):
         self, path: str, params: Params | None = None, headers: Params | None = None
     ) -> AsyncIterator[Stream]:
         """A watch hears only of our own writes. So a busy fleet stands still, and the dry run comes to an end."""
-        yield OverlayWatch(self.overlay, path, params or {}, await self.credentials.access())
+        yield OverlayWatch(self.overlay, path, params or {}, await self.rotation.access())
 
     async def create(self, resource: Resource, body: Object, *, strict: bool = False, dry_run: bool = False) -> Object:
         if await self._stored(resource, *address_of(body)):

@@ -105,7 +105,7 @@ class RenewedCredentials(ABC):
         self._failure: CredentialsError | None = None
         self._expires = -math.inf  # when `_renew` must get a new token
         self._next_look = self._last_rejection = -math.inf
-        self._renewing = anyio.Lock()
+        self._renewing = anyio.Lock(fast_acquire=True)
 
     @abstractmethod
     async def _renew(self) -> None:

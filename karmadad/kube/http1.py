@@ -100,8 +100,8 @@ class HttpConnection(asyncio.Protocol):
             return
         try:
             reply.feed(data)
-        except NotHttp as error:
-            self.close(error)
+        except NotHttp:
+            self.close(NotHttp())
             return
         if reply.is_complete:
             self._end_reply(None)

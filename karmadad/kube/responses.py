@@ -3,6 +3,7 @@
 import asyncio
 import math
 import zlib
+from copy import copy
 from typing import Protocol
 
 import anyio.lowlevel
@@ -115,7 +116,7 @@ class HttpResponse:
 
     def _wait(self) -> asyncio.Future[None]:
         if self._failure:
-            raise self._failure
+            raise copy(self._failure)  # if it were kept, its traceback would form a cycle with this response
         self._reader = self._loop.create_future()
         return self._reader
 

@@ -13,7 +13,7 @@ class SharedRead:
 
     def __init__(self, read: Callable[[], Awaitable[None]]) -> None:
         self._read = read
-        self._turn = anyio.Lock()
+        self._turn = anyio.Lock(fast_acquire=True)
         self._began = -math.inf
         self._failure: KubeError | None = None
 

@@ -14,14 +14,14 @@ from karmadad.kube.access import Access
 from karmadad.kube.connections import ConnectHook, Dropped, Hook, Pool
 from karmadad.kube.connector import Connector
 from karmadad.kube.credentials import Credentials
-from karmadad.kube.errors import ConnectionCut, CredentialsError, Unreachable, error_from_reply, one_line
+from karmadad.kube.errors import ApiError, ConnectionCut, Unreachable, error_from_reply, one_line
 from karmadad.kube.responses import HttpResponse, TooLarge
+from karmadad.kube.rotation import Rotation
 
 MAX_ATTEMPTS = 10
 MAX_RECONNECTS = 2
 MAX_RETRY_AFTER = 3600.0
 MAX_REMEMBERED_WARNINGS = 1000
-CREDENTIALS_POLL = 2.0
 
 Params = Mapping[str, str]
 
@@ -80,6 +80,7 @@ class Transport:
 
     `before_write` runs just before each attempt at a write, with the connection in hand, and stops it by raising.
     `on_connect` runs when a new connection has been made, and `on_response` with the method and code of each reply.
+    A client that makes regular requests sees new credentials by those, and can do without `polls_credentials`.
     """
 
     max_reply = math.inf  # bytes of a reply that is read whole
@@ -93,9 +94,11 @@ class Transport:
         on_response: Callable[[str, int], None] | None = None,
         before_write: Hook | None = None,
         on_connect: ConnectHook | None = None,
+        polls_credentials: bool = True,
         random: Random | None = None,
     ) -> None:
         self.credentials = credentials
+        self.rotation = Rotation(credentials, polls=polls_credentials)
         self.name = name
         self.timeout = timeout
         self.random = random or Random()  # spreads out the retries of everything that uses this connection
@@ -103,7 +106,6 @@ class Transport:
         self._on_response = on_response
         self._before_write = before_write
         self._on_connect = on_connect
-        self._polling = anyio.Lock()
         self._connector = Connector()
         self._pool: Pool | None = None  # while it is open
         self._warnings: set[str] = set()
@@ -116,6 +118,8 @@ class Transport:
         if self._pool:
             self._pool.close()
             self._pool = None
+        with anyio.move_on_after(1, shield=True):
+            await self.rotation.stop_polling()
 
     @property
     def server(self) -> str:
@@ -144,7 +148,7 @@ class Transport:
 
     async def exchange(self, request: HttpRequest) -> Reply:
         """Like `request`, for callers that need the reply's code or headers."""
-        access = await self.credentials.access()
+        access = await self.rotation.access()
         timeout = request.timeout or self.timeout
         with anyio.move_on_after(timeout) as scope:
             response, access = await self._send(access, request, scope)
@@ -157,7 +161,7 @@ class Transport:
         self, path: str, params: Params | None = None, headers: Params | None = None
     ) -> AsyncIterator[Stream]:
         """A GET whose body is read as it arrives. The timeout covers only the wait for the reply to begin."""
-        access = await self.credentials.access()
+        access = await self.rotation.access()
         response = None
         with anyio.move_on_after(self.timeout) as scope:
             response, access = await self._send(access, HttpRequest("GET", path, params, headers), scope)
@@ -169,27 +173,11 @@ class Transport:
         finally:
             response.close()
 
-    async def outdated(self, stream: Stream) -> None:
-        """Returns once there are newer credentials than those that the stream was opened with."""
-        if await self._has_newer_than(stream.access):
-            return
-        # One stream polls for all. Those that wait behind it have its credentials or newer ones.
-        async with self._polling:
-            while not await self._has_newer_than(stream.access):  # noqa: ASYNC110 - files announce no change
-                # Aligned to the clock, so that an idle process wakes once for all its servers.
-                await anyio.sleep(CREDENTIALS_POLL - anyio.current_time() % CREDENTIALS_POLL + 0.001)
-
-    async def _has_newer_than(self, access: Access) -> bool:
-        try:
-            return await self.credentials.access() is not access
-        except CredentialsError:  # a stream still works, so keep it until new credentials can be read
-            return False
-
     async def _send(
         self, access: Access, request: HttpRequest, scope: anyio.CancelScope
     ) -> tuple[HttpResponse, Access]:
         """The start of a successful reply. A write is sent again only if the server says that it did not act."""
-        method, path, params, headers, body, *_ = request
+        method, path, params, headers, body, _, _ = request
         target = wire.target(path, params)
         attempts, reauthenticated = 0, False
         while True:
@@ -213,7 +201,7 @@ class Transport:
                 self.credentials.reject(access)
                 # A login has its own time limit, and may wait for a person.
                 time_left, scope.deadline = scope.deadline - anyio.current_time(), math.inf
-                refused, access, reauthenticated = access, await self.credentials.access(), True
+                refused, access, reauthenticated = access, await self.rotation.access(), True
                 scope.deadline = anyio.current_time() + time_left
                 if access is not refused:
                     continue
@@ -221,11 +209,7 @@ class Transport:
             delay = pause * self.random.uniform(1, 1.2) if pause is not None else math.inf
             did_not_act = code in (429, 503) or method == "GET"
             if not did_not_act or attempts >= MAX_ATTEMPTS or anyio.current_time() + delay >= scope.deadline:
-                error = error_from_reply(code, response.reason, failure, secret=_carries_secret(path, body))
-                error.retry_after = pause or 0.0  # for the caller's own retries
-                if error.retry_after >= (request.timeout or self.timeout):
-                    error.args = (f"{error.message} (the server asks for a pause of {pause:g}s)",)
-                raise error
+                raise _refusal(request, response, failure, request.timeout or self.timeout)
             await anyio.sleep(delay)
 
     def _pass_on_warnings(self, request: HttpRequest, response: HttpResponse) -> None:
@@ -257,6 +241,16 @@ async def _read(response: HttpResponse, access: Access, limit: float) -> bytes:
         raise Unreachable(f"{access.server} answered with more than {limit / 2**20:g} MiB") from None
     except OSError:
         raise Unreachable(f"the connection to {access.server} broke") from None
+
+
+def _refusal(request: HttpRequest, response: HttpResponse, body: bytes, timeout: float) -> ApiError:
+    """Made apart from where it is raised. A frame that held it would form a cycle with its traceback."""
+    secret = _carries_secret(request.path, request.body)
+    error = error_from_reply(response.status, response.reason, body, secret=secret)
+    error.retry_after = _retry_after(response) or 0.0  # for the caller's own retries
+    if error.retry_after >= timeout:
+        error.args = (f"{error.message} (the server asks for a pause of {error.retry_after:g}s)",)
+    return error
 
 
 def _retry_after(response: HttpResponse) -> float | None:

@@ -8,12 +8,12 @@
 A 410 or a request for a fresh list leads to LIST from anywhere. Any other failure backs off and tries again.
 """
 
+import asyncio
 from collections.abc import AsyncIterator
 from enum import Enum, auto
 from typing import Protocol
 
 import anyio
-import anyio.lowlevel
 
 from karmadad.api.objects import Object
 from karmadad.kube import wire
@@ -193,7 +193,10 @@ class ListWatch:
             async with self._client.stream(path, params, _METADATA if metadata_only else None) as stream:
                 if stream.access.server != self._server:
                     return WatchState.LIST  # the credentials now name another server
-                await self._follow(stream)
+                with self._client.rotation.until_outdated(stream.access) as rotated:
+                    await self._follow(stream)
+                if rotated.cancelled_caught:
+                    return WatchState.VERIFY
         lasted = anyio.current_time() - began
         if self._list_wanted:
             return WatchState.LIST
@@ -204,27 +207,15 @@ class ListWatch:
         return WatchState.WATCH if lasted >= seconds * 0.9 else WatchState.VERIFY
 
     async def _follow(self, stream: Stream) -> None:
-        """Passes events on until the stream ends or its credentials are replaced."""
-
-        async def supervise(scope: anyio.CancelScope) -> None:
-            await anyio.sleep(STEADY)
-            self._working()
-            await self._client.outdated(stream)
-            scope.cancel()
-
-        failure = None
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(supervise, tasks.cancel_scope)
-            try:
-                while lines := await stream.read_lines():
-                    for line in filter(None, lines):
-                        self._deliver(wire.decode(line, self._client.name))
-                    await anyio.lowlevel.checkpoint()  # reading does not yield while there is a backlog
-            except Exception as error:
-                failure = error  # raised below, where no exception group wraps it
-            tasks.cancel_scope.cancel()
-        if failure:
-            raise failure
+        """Passes events on until the stream ends. A read takes all that has arrived, so the next lets others run."""
+        steady = asyncio.get_running_loop().call_later(STEADY, self._working)
+        try:
+            while lines := await stream.read_lines():
+                for line in filter(None, lines):
+                    self._deliver(wire.decode(line, self._client.name))
+                lines.clear()  # or a quiet watch would hold its last events
+        finally:
+            steady.cancel()
 
     def _deliver(self, event: Object) -> None:
         obj = event["object"]

@@ -83,6 +83,7 @@ class RunningMember:
             on_response=self._answered,
             before_write=self._before_write,
             on_connect=lambda after_loss: self.identity.reconnected(after_loss),
+            polls_credentials=False,  # each probe asks for them
             random=self._environment.random,
         )
         self.identity: Identity = Identity(self.client, lambda found: hooks.objection(name, found), namespace)

@@ -1,6 +1,5 @@
 """Savings for karmadad on a fleet in memory. None changes what it decides, or the order in which it acts."""
 
-import asyncio
 import inspect
 from functools import cache, lru_cache
 from types import SimpleNamespace
@@ -8,9 +7,9 @@ from types import SimpleNamespace
 from karmadad import plugins
 from karmadad.api import crds
 from karmadad.controllers import installer
+from karmadad.kube.rotation import Rotation
 from karmadad.runtime import manager
 from tests.memory.kinds import with_only_defaults
-from tests.memory.process import MemoryClient
 
 
 @cache
@@ -29,8 +28,8 @@ def take_shortcuts(replace):
     replace(installer, "crds", _small_crds)
     replace(manager, "inspect", _inspect)  # each term would read the signature of every controller
     replace(plugins, "entry_points", _entry_points)  # each start would read the metadata of every installed package
-    replace(MemoryClient, "outdated", _never)  # tokens are not checked here, and each watch would poll for a new one
+    replace(Rotation, "_poll", _no_poll)  # requests notice new tokens soon enough
 
 
-async def _never(*_):
-    await asyncio.Future()
+async def _no_poll(_rotation):
+    """Ends at once."""

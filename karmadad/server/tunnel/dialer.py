@@ -27,7 +27,7 @@ from karmadad.kube.errors import KubeError, Unauthorized, Unreachable, error_fro
 from karmadad.kube.failures import unreachable
 from karmadad.kube.files import Files
 from karmadad.kube.http1 import NotHttp, keep_unread_data
-from karmadad.kube.transport import CREDENTIALS_POLL
+from karmadad.kube.rotation import CREDENTIALS_POLL
 from karmadad.member.member import RunningMember
 from karmadad.runtime.controller import Cache
 from karmadad.runtime.environment import Environment

@@ -1,19 +1,24 @@
 """Which connection a request takes, and when one is closed."""
 
 import asyncio
+import gc
 import socket
+from contextlib import suppress
 from dataclasses import replace
 
 import anyio
 import pytest
 from aiohttp import web
 
-from karmadad.kube import connections
+from karmadad.api.resources import SECRET
+from karmadad.kube import connections, rotation
 from karmadad.kube.access import Login
 from karmadad.kube.client import Client
 from karmadad.kube.credentials import TokenCredentials
-from karmadad.kube.errors import ConnectionCut
-from tests.unit.kube.scripted import events, hang, running, scripted, serving, until
+from karmadad.kube.errors import ConnectionCut, KubeError
+from karmadad.kube.responses import HttpResponse
+from karmadad.runtime.informer import Informer, as_object
+from tests.unit.kube.scripted import drop, events, failure, hang, item, page, running, scripted, serving, until
 
 pytestmark = pytest.mark.anyio
 
@@ -43,6 +48,39 @@ async def test_rule_07_a_new_token_keeps_a_connection_and_a_new_address_does_not
             await client.request("GET", "/")
     assert [request.headers["Authorization"] for request in first.requests] == ["Bearer t", "Bearer new"]
     assert (len(second.requests), losses) == (1, [False, True])
+
+
+@pytest.mark.parametrize("polls", [True, False])
+async def test_a_watch_moves_to_new_credentials_that_a_poll_or_a_request_has_seen(monkeypatch, caplog, polls):
+    monkeypatch.setattr(rotation, "CREDENTIALS_POLL", 0.01)
+    steps = page(5), events(), *[page(5)] * (1 if polls else 2), events(("ADDED", item("a", 6)))
+    async with scripted(*steps, polls_credentials=polls) as (client, script):
+        informer = Informer(client, SECRET, as_object)
+        async with running(informer.run):
+            await until(lambda: len(script.requests) == 2)
+            client.credentials.login = replace(client.credentials.login, token="new")
+            if not polls:
+                await client.request("GET", "/readyz")
+            await until(lambda: informer.get("ns", "a"))
+    watches = [request.headers["Authorization"] for request in script.requests if "watch" in request.query]
+    assert (watches, informer.error, caplog.messages) == (["Bearer t", "Bearer new"], "", [])
+
+
+async def test_a_failed_request_leaves_nothing_for_the_garbage_collector():
+    async with scripted(failure(409), drop, hang, events(), timeout=0.05) as (client, _):
+        gc.collect(1)
+        gc.disable()
+        try:
+            for _ in range(3):
+                with suppress(KubeError):
+                    await client.request("PUT", "/")
+            client.timeout = 30
+            async with client.stream("/"):
+                pass
+            await anyio.wait_all_tasks_blocked()
+            assert [each for each in gc.get_objects(0) if isinstance(each, HttpResponse)] == []
+        finally:
+            gc.enable()
 
 
 async def test_the_reply_to_a_cancelled_request_reaches_no_other():

@@ -1,7 +1,6 @@
 """Which failures are tried again, and what reaches the wire."""
 
 from contextlib import suppress
-from types import SimpleNamespace
 
 import anyio
 import orjson
@@ -12,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from karmadad.api.resources import CONFIG_MAP, NAMESPACE, SECRET
-from karmadad.kube import terminal, transport, wire
+from karmadad.kube import terminal, wire
 from karmadad.kube.access import Login
 from karmadad.kube.client import Client
 from karmadad.kube.credentials import TokenCredentials
@@ -29,31 +28,6 @@ WRITES = {
     "apply": lambda client: client.apply(CONFIG_MAP, OBJECT),
     "delete": lambda client: client.delete(CONFIG_MAP, "ns", "a", uid="u"),
 }
-
-
-async def test_new_credentials_outdate_every_older_stream_and_no_newer_one(monkeypatch):
-    monkeypatch.setattr(transport, "CREDENTIALS_POLL", 0.01)
-    credentials = TokenCredentials(Login("http://127.0.0.1:1", token="old"))
-    client, ended = Client(credentials, name="test"), []
-
-    async def follow(access):
-        await client.outdated(SimpleNamespace(access=access))
-        ended.append(access.login.token)
-
-    old = await credentials.access()
-    async with anyio.create_task_group() as tasks:
-        for _ in range(3):
-            tasks.start_soon(follow, old)
-        await anyio.wait_all_tasks_blocked()
-        assert ended == []
-        credentials.login = Login("http://127.0.0.1:1", token="new")
-        tasks.start_soon(follow, await credentials.access())
-        with anyio.fail_after(10):
-            while len(ended) < 3:
-                await anyio.wait_all_tasks_blocked()
-            await follow(old)  # one that was slow to open does not wait behind the newer one
-        tasks.cancel_scope.cancel()
-    assert ended == ["old"] * 4
 
 
 async def test_a_throttled_write_is_sent_again_and_checked_each_time():
