@@ -1,5 +1,7 @@
 """What the daemon keeps in memory, and what it leaves for the garbage collector."""
 
+import gc
+
 import pytest
 
 from karmadad.controllers.caches.works import Works
@@ -36,9 +38,12 @@ def test_a_backlog_of_several_slices_is_delivered_and_each_work_is_held_once(mem
         assert work.status is tracker.work_status("member1", name)
 
 
-def test_an_idle_daemon_drops_its_assumptions(memory, templates):
-    daemon = memory.start_daemon(scheduler={"assumeFor": "1m"})
+def test_an_idle_daemon_drops_its_assumptions_and_leaves_no_reference_cycles(memory, templates):
+    daemon = memory.start_daemon(scheduler={"assumeFor": "1m"}, timers={"resync": "2m"})
     expiries = daemon._manager.get(Scheduler)._estimates._expiries
     assert expiries
-    memory.advance(70)
-    assert not expiries
+    memory.advance(5)
+    gc.collect()
+    memory.advance(250)  # every watch ends, and every cache is listed again
+
+    assert (expiries, gc.collect()) == ([], 0)
