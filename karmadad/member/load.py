@@ -19,7 +19,6 @@ from karmadad.api.hpa_reports import MetricReading, MetricsQuery, ReadingTimes, 
 from karmadad.api.meta import LabelSelector, decode
 from karmadad.api.objects import Ref, Resource, dig
 from karmadad.api.resources import POD
-from karmadad.api.work import unpack
 from karmadad.core.apply.normal_forms import is_built_in
 from karmadad.core.autoscaling.samples import PodIndex, PodMetric, PodSample, ScaledPod, bounded, reading_of
 from karmadad.core.matching.label_query import parse_label_query
@@ -124,7 +123,7 @@ class LoadReader:
             if found is None:
                 target.error = "its copy is not there yet"
                 continue
-            resource, obj = found[0], unpack(found[1].packed)
+            resource, obj = found[0], found[1].unpacked()
             served = self._member.discovery.details(resource)
             if is_built_in(obj) or served is None or "scale" not in served.subresources:
                 _set_selector(target, dig(obj, "spec", "selector"))

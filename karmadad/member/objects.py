@@ -2,14 +2,15 @@
 
 import sys
 from collections.abc import Awaitable, Callable, Iterable, Iterator
+from functools import lru_cache
 
 import anyio
 import msgspec
 
 from karmadad.api import wellknown
-from karmadad.api.objects import Object, Ref, Resource, annotations_of, shared_ref_of
+from karmadad.api.objects import Object, Ref, Resource, annotations_of, shared_ref_of, with_value
 from karmadad.api.work import pack, unpack
-from karmadad.core.apply.managers import is_shared
+from karmadad.core.apply.managers import WRITTEN_FIELDS, is_shared
 from karmadad.core.apply.ownership import is_managed
 from karmadad.core.completion import ending_of, may_complete
 from karmadad.kube.client import Client
@@ -46,6 +47,7 @@ class DeletedJobs:
 
 
 _PATIENCE = 0.5  # between looks at a first list that has not finished
+_FIELD_LISTS = (WRITTEN_FIELDS, wellknown.MANAGED_ANNOTATIONS, wellknown.MANAGED_LABELS)  # over a kilobyte together
 
 
 class Cached(msgspec.Struct, frozen=True, gc=False):
@@ -56,12 +58,26 @@ class Cached(msgspec.Struct, frozen=True, gc=False):
 
     ref: Ref
     fleet: str
-    packed: msgspec.Raw
+    packed: msgspec.Raw  # without the lists of fields
+    field_lists: dict[str, str]  # those annotations, which are often the same on every object of the kind
 
     @classmethod
     def of(cls, obj: Object) -> "Cached":
-        fleet = sys.intern(annotations_of(obj).get(wellknown.FLEET) or "")
-        return cls(shared_ref_of(obj), fleet, pack(obj if is_shared(obj) else as_object(obj)))
+        obj, others = obj if is_shared(obj) else as_object(obj), dict(annotations_of(obj))
+        field_lists = _field_lists(*[others.pop(key, None) for key in _FIELD_LISTS])
+        packed = pack(with_value(obj, ("metadata", "annotations"), others) if field_lists else obj)
+        return cls(shared_ref_of(obj), sys.intern(others.get(wellknown.FLEET) or ""), packed, field_lists)
+
+    def unpacked(self) -> Object:
+        obj = unpack(self.packed)
+        if self.field_lists:
+            obj["metadata"]["annotations"].update(self.field_lists)
+        return obj
+
+
+@lru_cache(maxsize=256)
+def _field_lists(*texts: str | None) -> dict[str, str]:
+    return {key: text for key, text in zip(_FIELD_LISTS, texts, strict=True) if text is not None}
 
 
 class ManagedObjects:
@@ -113,7 +129,7 @@ class ManagedObjects:
         if ref in self._leaving:
             await self._read_again(resource, ref)
         cached = self.watch(resource).get(ref.namespace, ref.name)
-        return unpack(cached.packed) if cached else None
+        return cached.unpacked() if cached else None
 
     def expect_removal(self, refs: Iterable[Ref]) -> None:
         """If one is wanted again before the watch has told of its end, it must not pass for applied."""
@@ -172,7 +188,7 @@ class ManagedObjects:
         elif found:  # it was released, and under the same UID it may be adopted again
             await informer.catch_up(anyio.current_time())
         elif cached := informer.get(ref.namespace, ref.name):
-            informer.forget(ref.namespace, ref.name, unpack(cached.packed)["metadata"]["uid"])
+            informer.forget(ref.namespace, ref.name, cached.unpacked()["metadata"]["uid"])
         self._leaving.discard(ref)
 
     async def _explain(self, resource: Resource) -> None:
