@@ -11,9 +11,9 @@ from karmadad.core import bindings
 from karmadad.core.apply.ownership import NAMESPACE
 from karmadad.core.member_autoscaling import scaling_of
 from karmadad.core.quota.grants import QUOTA_EXCEEDED
-from karmadad.core.quota.ledger import amounts_of
 from karmadad.core.rollout.progress import Progress
 from karmadad.core.rollout.projection import without_copy
+from karmadad.util.quantity import amounts_of
 
 # A thousand silent members with a thousand namespaces each must not make a scrape of a million lines.
 MAX_SERIES = 1000

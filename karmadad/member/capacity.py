@@ -18,14 +18,14 @@ from karmadad.core.matching.selectors import labels_match
 from karmadad.core.scheduling.demand import Demand, Shape
 from karmadad.core.scheduling.division import Headroom
 from karmadad.core.scheduling.nodes import Node, Quota
-from karmadad.core.scheduling.summary import amounts, headroom_of
+from karmadad.core.scheduling.summary import headroom_of
 from karmadad.kube.client import Client
 from karmadad.kube.errors import KubeError
 from karmadad.member.occupancy import Occupancy, Pod, Trouble
 from karmadad.runtime.informer import Informer
 from karmadad.runtime.logs import get_logger
 from karmadad.runtime.queue import Priority
-from karmadad.util.quantity import resource_list
+from karmadad.util.quantity import amounts_of, resource_list
 from karmadad.util.signal import Signal
 
 _NODE_METRICS = "/apis/metrics.k8s.io/v1beta1/nodes"
@@ -60,7 +60,7 @@ class Usage:
         while True:
             try:
                 items = orjson.loads(await self._client.request("GET", _NODE_METRICS))["items"]
-                self.by_node = {item["metadata"]["name"]: amounts(item["usage"]) for item in items}
+                self.by_node = {item["metadata"]["name"]: amounts_of(item["usage"]) for item in items}
             except (KubeError, ValueError, KeyError, TypeError, AttributeError) as error:
                 if self.by_node or not self._polled.is_set():
                     self._log.info("no live usage; going by requests", error=str(error))

@@ -12,7 +12,8 @@ from karmadad.api.quota import (
     FederatedResourceQuota,
 )
 from karmadad.core.quota import grants
-from karmadad.core.quota.ledger import amounts_of, charged_as, quantity_of
+from karmadad.core.quota.ledger import charged_as, quantity_of
+from karmadad.util.quantity import amounts_of
 
 
 class QuotaUsage(Model, frozen=True, kw_only=True):

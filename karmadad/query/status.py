@@ -26,6 +26,7 @@ from karmadad.query.schedules import ScheduleState
 from karmadad.query.services import SharedServiceState
 from karmadad.query.unpropagated import HostSearch
 from karmadad.query.workloads import WorkloadState, has_own_problem, workload_state
+from karmadad.util.quantity import amounts_of
 
 _MEASURED = ("cpu", "memory", "pods")
 
@@ -143,7 +144,7 @@ def _is_namespace(binding: Binding) -> bool:
 
 def _member_state(cluster: Cluster, activity: FleetActivity, objects: int) -> MemberState:
     name, status = cluster.metadata.name, cluster.status
-    allocatable = summary.amounts(status.resource_summary.allocatable if status.resource_summary else {})
+    allocatable = amounts_of(status.resource_summary.allocatable if status.resource_summary else {})
     requested = summary.requested(cluster)
     return MemberState(
         name=name,

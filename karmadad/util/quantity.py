@@ -2,6 +2,8 @@
 
 import math
 import re
+from collections import Counter
+from collections.abc import Mapping
 from fractions import Fraction
 from functools import lru_cache
 
@@ -55,6 +57,17 @@ def canonical(value: Fraction, *, binary: bool = False) -> str:
     nanos = math.ceil(value * 10**9)
     suffix, unit = next((s, 10 ** (power + 9)) for s, power in _DECIMAL.items() if nanos % 10 ** (power + 9) == 0)
     return f"{nanos // unit}{suffix}"
+
+
+def amounts_of(quantities: Mapping[str, str | int]) -> Counter[str]:
+    """Thousandths per resource. One that cannot be read is left out, so that it spoils no other."""
+    amounts: Counter[str] = Counter()
+    for name, quantity in quantities.items():
+        try:
+            amounts[name] = milli(quantity)
+        except InvalidQuantity:
+            continue
+    return amounts
 
 
 def resource_list(amounts: dict[str, int]) -> dict[str, str | int]:

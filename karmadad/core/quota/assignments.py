@@ -20,7 +20,8 @@ from karmadad.api.quota import (
 from karmadad.api.resources import RESOURCE_QUOTA
 from karmadad.api.work import Work, Workload, WorkSpec, pack
 from karmadad.core import works
-from karmadad.core.quota.ledger import amounts_of, charged_as, quantities_of, quantity_of
+from karmadad.core.quota.ledger import charged_as, quantities_of, quantity_of
+from karmadad.util.quantity import amounts_of
 from karmadad.util.text import first_few
 
 PENDING = "Pending"  # the reason of `Assigned` while members are only yet to answer

@@ -2,14 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from typing import NamedTuple, Self
 
 from karmadad.api.meta import ResourceList
 from karmadad.api.objects import Ref
 from karmadad.api.quota import FederatedResourceQuota
 from karmadad.core.quota.grants import Charge
-from karmadad.util.quantity import InvalidQuantity, milli, resource_list
+from karmadad.util.quantity import amounts_of, resource_list
 
 _REQUESTED = ("cpu", "memory", "ephemeral-storage")
 _COUNTS = ("count/", "limits.")
@@ -22,15 +21,6 @@ def charged_as(name: str) -> str | None:
     request = name.removeprefix("requests.")
     is_extended = "/" in request and not request.startswith(_COUNTS) and ".storage.k8s.io/" not in request
     return request if request in _REQUESTED or request.startswith("hugepages-") or is_extended else None
-
-
-def amounts_of(quantities: ResourceList) -> dict[str, int]:
-    """In thousandths, without those that cannot be read."""
-    amounts = {}
-    for name, quantity in quantities.items():
-        with suppress(InvalidQuantity):
-            amounts[name] = milli(quantity)
-    return amounts
 
 
 def quantities_of(amounts: Mapping[str, int]) -> ResourceList:

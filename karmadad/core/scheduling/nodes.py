@@ -15,7 +15,7 @@ from karmadad.api.meta import Requirement, Taint
 from karmadad.api.objects import Object, dig, labels_of
 from karmadad.core.matching.selectors import label_meets, node_matches, tolerates
 from karmadad.core.scheduling.demand import UNLIMITED, Demand, Requests, Shape, times_within, total_requests
-from karmadad.core.scheduling.summary import amounts
+from karmadad.util.quantity import amounts_of
 
 _REMEMBERED_SHAPES = 256  # about 50 KiB each on 2,000 nodes
 _CORDON = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")
@@ -45,7 +45,7 @@ class Node(NamedTuple):
             taints.append(_CORDON)
         conditions = dig(node, "status", "conditions", default=())
         ready = next((c["status"] == "True" for c in conditions if c["type"] == "Ready"), None)
-        allocatable = dict(amounts(dig(node, "status", "allocatable", default={})))
+        allocatable = dict(amounts_of(dig(node, "status", "allocatable", default={})))
         ranges = tuple(dig(node, "spec", "podCIDRs", default=()))
         return cls(node["metadata"]["name"], labels_of(node), tuple(taints), allocatable, ready, ranges)
 
@@ -190,8 +190,8 @@ class Quota(NamedTuple):
 
     @classmethod
     def of(cls, quota: Object) -> Self:
-        hard = amounts(dig(quota, "status", "hard") or dig(quota, "spec", "hard", default={}))
-        used = amounts(dig(quota, "status", "used", default={}))
+        hard = amounts_of(dig(quota, "status", "hard") or dig(quota, "spec", "hard", default={}))
+        used = amounts_of(dig(quota, "status", "used", default={}))
         left: dict[str, int] = {}
         for key, limit in hard.items():
             # A limit is never below its request, so a quota on limits caps requests too.

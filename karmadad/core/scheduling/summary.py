@@ -6,28 +6,17 @@ from collections.abc import Mapping, Sequence
 from karmadad.api.cluster import Cluster
 from karmadad.core.scheduling.demand import Demand, Shape, times_within, total_requests
 from karmadad.core.scheduling.division import Headroom
-from karmadad.util.quantity import InvalidQuantity, milli
-
-
-def amounts(quantities: Mapping[str, str | int]) -> Counter[str]:
-    """Thousandths per resource. One that cannot be read counts as none, so it spoils no other estimate."""
-    readable: Counter[str] = Counter()
-    for name, quantity in quantities.items():
-        try:
-            readable[name] = milli(quantity)
-        except InvalidQuantity:
-            continue
-    return readable
+from karmadad.util.quantity import amounts_of
 
 
 def requested(cluster: Cluster) -> Counter[str]:
     summary = cluster.status.resource_summary
-    return amounts(summary.allocated) + amounts(summary.allocating) if summary else Counter()
+    return amounts_of(summary.allocated) + amounts_of(summary.allocating) if summary else Counter()
 
 
 def spare(cluster: Cluster) -> Counter[str]:
     summary = cluster.status.resource_summary
-    return amounts(summary.allocatable) - requested(cluster) if summary else Counter()
+    return amounts_of(summary.allocatable) - requested(cluster) if summary else Counter()
 
 
 def headroom_of(unused: Mapping[str, int]) -> Headroom:
@@ -38,7 +27,7 @@ def summary_room(cluster: Cluster, unused: Counter[str], demand: Demand, replaci
     """How many units fit in what is unused, plus what the pods being replaced give back."""
     summary = cluster.status.resource_summary
     if replacing and summary:
-        unused = (unused + total_requests([replacing])) & amounts(summary.allocatable)
+        unused = (unused + total_requests([replacing])) & amounts_of(summary.allocatable)
     if demand.head:
         if not times_within(unused, demand.head.requests):
             return 0
