@@ -44,10 +44,6 @@ class Worker:
         self._turn = anyio.Lock()
         self._process: Process | None = None
 
-    @property
-    def pid(self) -> int | None:
-        return self._process.pid if self._process else None
-
     async def call(self, call: LuaCall) -> CallResult:
         async with self._turn:
             outcome = None
@@ -114,10 +110,6 @@ class Supervisor:
 
     def __init__(self) -> None:
         self._quick, self._slow = Worker(), Worker()
-
-    @property
-    def pids(self) -> list[int]:
-        return [worker.pid for worker in (self._quick, self._slow) if worker.pid is not None]
 
     async def call(self, call: LuaCall, history: ScriptHistory) -> CallResult:
         async with history.turn:

@@ -29,6 +29,10 @@ async def lua():
     await source.aclose()
 
 
+def worker_pids(lua):
+    return [worker._process.pid for worker in (lua.supervisor._quick, lua.supervisor._slow) if worker._process]
+
+
 def widget(kind="Widget", **spec):
     return {"apiVersion": "v1", "kind": kind, "metadata": {"name": "w", "namespace": "shop"}, "spec": spec}
 
@@ -239,7 +243,7 @@ async def test_updates_report_only_real_changes_and_start_no_process():
     assert lua.update([other, first, customization("shadowed", healthInterpretation=MAY_SPIN)]) == set()
     assert lua.update([first]) == {("v1", "Gadget")}
     assert lua.interpreter_for("v1", "Gadget") is None
-    assert lua.supervisor.pids == []
+    assert worker_pids(lua) == []
 
 
 @pytest.mark.parametrize(
@@ -287,13 +291,13 @@ async def test_a_worker_that_stops_answering_is_replaced(monkeypatch):
     lua = LuaSource()
     try:
         await run(lua, "return {}")
-        (pid,) = lua.supervisor.pids
+        (pid,) = worker_pids(lua)
         os.kill(pid, signal.SIGSTOP)
         with monkeypatch.context() as patch, pytest.raises(InterpreterError, match="no answer"):
             patch.setattr(supervisor, "SILENCE_SECONDS", 0.1)
             await run(lua, "return {}")
         assert await run(lua, "return {}") == {}
-        (replacement,) = lua.supervisor.pids
+        (replacement,) = worker_pids(lua)
     finally:
         await lua.aclose()
     for ended in (pid, replacement):
@@ -307,7 +311,7 @@ async def test_the_worker_has_no_environment_and_cannot_open_files(monkeypatch):
     lua = LuaSource()
     try:
         await run(lua, "return {}")
-        process = anyio.Path(f"/proc/{lua.supervisor.pids[0]}")
+        process = anyio.Path(f"/proc/{worker_pids(lua)[0]}")
         assert b"hunter2" not in await (process / "environ").read_bytes()
         assert "Max open files 0 0" in " ".join((await (process / "limits").read_text()).split())
     finally:
