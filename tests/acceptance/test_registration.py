@@ -15,11 +15,10 @@ from tests.harness.builders import config_map, manifest, policy
 from tests.harness.command_line import as_process, table
 from tests.harness.fleet import Fleet, started_fleet
 from tests.harness.gateway import gateway_settings
-from tests.harness.records import CLUSTER
+from tests.harness.records import CLUSTER, WORK
 from tests.harness.waiting import eventually
 
 MANIFESTS = Path(__file__).parents[2] / "config/kubernetes"
-WORK = "work.karmada.io/v1alpha1", "Work"
 ROLE = "rbac.authorization.k8s.io/v1", "ClusterRole", "karmadad:agent:edge"
 ACCOUNT = "v1", "ServiceAccount", "karmadad-agent-edge", "karmada-cluster"
 

@@ -3,7 +3,7 @@
 import os
 import re
 import secrets
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
 
@@ -11,6 +11,7 @@ from karmadad.local.sandbox.spec import numbered_members
 from tests.harness.daemon import DaemonProcess
 from tests.harness.fleet import borrowed_fleet, existing_fleet, started_fleet
 from tests.harness.gateway import Gateway, gateway_settings
+from tests.harness.policies import Tenant
 from tests.harness.proxy import Proxy
 
 _LOG_TAIL = 60
@@ -58,6 +59,12 @@ def namespace(request):
     """A name that no other test uses. The namespace is not created."""
     words = re.sub("[^a-z0-9]+", "-", request.node.name.lower().removeprefix("test_"))
     return f"{words[:30].strip('-')}-{secrets.token_hex(3)}"
+
+
+@pytest.fixture
+def tenant(fleet, namespace):
+    with closing(Tenant(fleet, namespace)) as tenant:
+        yield tenant
 
 
 @pytest.fixture(scope="session")

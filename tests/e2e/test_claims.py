@@ -1,15 +1,8 @@
 """A claim passes from one policy to another on a real host. The other cases run in memory."""
 
-import pytest
-
 from tests.harness.builders import config_map, policy
-from tests.harness.policies import cluster_wide, tenant_of
+from tests.harness.policies import cluster_wide
 from tests.harness.waiting import eventually
-
-
-@pytest.fixture
-def tenant(fleet, namespace):
-    yield from tenant_of(fleet, namespace)
 
 
 def test_a_policy_preempts_another(tenant, daemon, namespace):

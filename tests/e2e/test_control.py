@@ -4,17 +4,11 @@ import pytest
 
 from tests.harness.api import ApiFailure, key_of
 from tests.harness.builders import config_map, deployment, manifest, policy
-from tests.harness.policies import tenant_of
 from tests.harness.records import condition
 from tests.harness.scenarios import check_preserved_objects
 from tests.harness.waiting import consistently, eventually
 
 RETAIN = {"resourcetemplate.karmada.io/retain-replicas": "true"}
-
-
-@pytest.fixture
-def tenant(fleet, namespace):
-    yield from tenant_of(fleet, namespace)
 
 
 def test_preserved_objects_stay_with_no_mark_of_ours(tenant, daemon):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import pytest
 
 from karmadad.local.pki import Authority
+from karmadad.pusher.results import PushError
 from tests.harness.api import key_of
 from tests.harness.builders import config_map, definition, deployment, manifest, service
 from tests.harness.convergence import ByHost, ByPush, assert_converged
@@ -236,7 +237,7 @@ def test_rule_16_a_copy_that_cannot_converge_says_why(push, namespace):
     member.create({**frozen, "data": {"key": "value", "old": "1"}, "immutable": True}, fieldManager="kubectl-create")
     repeated = web("repeated", namespace, env=[{"name": "A"}, {"name": "A"}], colour="red")
 
-    with pytest.raises(Exception, match="immutable") as refusal:
+    with pytest.raises(PushError, match="immutable") as refusal:
         push.deliver([{**widget, "spec": {"size": 1, "novel": 1}}, {**frozen, "immutable": True}, repeated])
 
     for cause in ("data: Forbidden: field is immutable", 'unknown field "spec.novel"', "colour"):

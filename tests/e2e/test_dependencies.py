@@ -5,15 +5,10 @@ from pathlib import Path
 import pytest
 
 from tests.harness.builders import deployment, manifest, policy
-from tests.harness.policies import override, put, rule, tenant_of
+from tests.harness.policies import override, put, rule
 from tests.harness.waiting import eventually
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "dependencies"
-
-
-@pytest.fixture
-def tenant(fleet, namespace):
-    yield from tenant_of(fleet, namespace)
 
 
 @pytest.mark.portable

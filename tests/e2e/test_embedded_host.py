@@ -24,11 +24,9 @@ from tests.harness.api import ApiFailure, key_of
 from tests.harness.bastion import PROGRAMS, Bastion, Systemd, api_for, children, is_alive
 from tests.harness.builders import config_map, deployment, manifest, policy
 from tests.harness.command_line import as_process, karmadad
-from tests.harness.records import fully_applied
+from tests.harness.records import BINDING, WORK, fully_applied
 from tests.harness.waiting import consistently, eventually
 
-WORK = ("work.karmada.io/v1alpha1", "Work")
-BINDING = ("work.karmada.io/v1alpha2", "ResourceBinding")
 EXAMPLE = Path(__file__).parents[2] / "examples/bastion"
 ALERTS = Path(__file__).parents[2] / "config/grafana/alerts.yaml"
 

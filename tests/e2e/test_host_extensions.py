@@ -2,18 +2,16 @@
 
 import base64
 import json
-import os
-import subprocess
 
 import pytest
 
 from karmadad.api.objects import dig, with_value, without
 from karmadad.core.render.extensions import restored
-from karmadad.local.binaries import locate_helm
 from karmadad.local.pki import Authority
 from tests.harness.api import key_of
 from tests.harness.builders import config_map, manifest, policy
 from tests.harness.command_line import karmadad
+from tests.harness.helm import Helm
 from tests.harness.waiting import eventually
 
 ADMISSION = "admissionregistration.k8s.io/v1"
@@ -136,11 +134,7 @@ def test_rule_18_kubectl_edits_reach_what_members_get(host, group, ca_bundle, op
 @pytest.mark.parametrize(("server_side", "wait"), [("true", "watcher"), ("false", "legacy")])
 def test_rule_18_helm_installs_upgrades_rolls_back_and_uninstalls(host, namespace, group, tmp_path, server_side, wait):
     def helm(*args):
-        argv = [locate_helm(), *args, "--kubeconfig", host.kubeconfig, "-n", namespace, f"--wait={wait}"]
-        home = {f"HELM_{each}_HOME": str(tmp_path / "home") for each in ("CACHE", "CONFIG", "DATA")}
-        env = os.environ | home | {"KUBECACHEDIR": str(tmp_path / "cache")}
-        result = subprocess.run([*argv, "--timeout=60s"], capture_output=True, text=True, env=env)
-        assert (result.returncode, result.stderr) == (0, "")
+        assert Helm(host, tmp_path)(*args, "-n", namespace, f"--wait={wait}", "--timeout=60s").stderr == ""
 
     def release(*objects):
         (chart / "templates" / "all.yaml").write_text("\n---\n".join(map(json.dumps, [*objects, webhooks(namespace)])))

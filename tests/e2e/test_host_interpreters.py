@@ -1,7 +1,5 @@
 """The interpreter chain follows what a real host says."""
 
-from pathlib import Path
-
 import anyio
 import pytest
 
@@ -14,17 +12,11 @@ from karmadad.plugins import Plugins
 from karmadad.runtime.clock import Clock
 from karmadad.runtime.events import Recorder
 from karmadad.runtime.metrics import Metrics
-from karmadad.util.documents import load_yaml
 from tests.harness.api import key_of
+from tests.harness.interpreters import example
 from tests.harness.waiting import eventually
 
 pytestmark = pytest.mark.anyio
-
-EXAMPLE = Path(__file__).parents[2] / "examples" / "interpreter"
-
-
-def example(name):
-    return load_yaml((EXAMPLE / name).read_text(), name)
 
 
 @pytest.fixture

@@ -6,15 +6,9 @@ import pytest
 import yaml
 
 from tests.harness.builders import config_map, deployment
-from tests.harness.policies import tenant_of
 from tests.harness.waiting import eventually
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "overrides"
-
-
-@pytest.fixture
-def tenant(fleet, namespace):
-    yield from tenant_of(fleet, namespace)
 
 
 def container(obj):

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from tests.harness.command_line import karmadad
-from tests.harness.outages import BINDING, DEPLOYMENT, image_of
-from tests.harness.records import is_true, members_ready
+from tests.harness.outages import DEPLOYMENT, image_of
+from tests.harness.records import BINDING, is_true, members_ready
 from tests.harness.waiting import eventually
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "rollout"

@@ -3,12 +3,7 @@
 import pytest
 
 from tests.harness.api import key_of
-from tests.harness.builders import (
-    config_map,
-    deployment,
-    manifest,
-    policy,
-)
+from tests.harness.builders import config_map, deployment, manifest, policy
 from tests.harness.records import (
     CLUSTER,
     WORK,

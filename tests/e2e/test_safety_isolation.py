@@ -8,14 +8,7 @@ import pytest
 
 from tests.harness.admission import admission_webhook
 from tests.harness.api import ApiFailure, key_of
-from tests.harness.builders import (
-    config_map,
-    deployment,
-    manifest,
-    policy,
-    service,
-    volume_claim,
-)
+from tests.harness.builders import config_map, deployment, manifest, policy, service, volume_claim
 from tests.harness.records import (
     BINDING_API,
     CLUSTER,
@@ -27,13 +20,7 @@ from tests.harness.records import (
     uids,
     works_of,
 )
-from tests.harness.safety import (
-    events,
-    holders,
-    item,
-    listing,
-    remove_cluster,
-)
+from tests.harness.safety import events, holders, item, listing, remove_cluster
 from tests.harness.waiting import consistently, eventually, steady
 
 portable = pytest.mark.portable
@@ -158,7 +145,7 @@ def test_rule_13_secrets_stay_out_of_logs_events_and_metrics(
         host.kubectl("apply", "-f", "-", stdin=json.dumps(secret))
         host.apply(policy(secret))
         eventually(lambda: events(host, namespace, "SyncFailed"))
-        eventually(lambda: all("status" in work for work in works_of(host, secret).values()))
+        eventually(lambda: sum("status" in work for work in works_of(host, secret).values()) == 3)
         statuses = [work["status"] for work in works_of(host, secret).values()]
         seen = [statuses, binding_of(host, secret), host.list("v1", "Event"), daemon.logs(), daemon.get("/metrics")]
     fully_applied(host, secret)

@@ -3,17 +3,8 @@
 import signal
 
 from tests.harness.api import key_of
-from tests.harness.builders import (
-    config_map,
-    deployment,
-    policy,
-)
-from tests.harness.records import (
-    CLUSTER,
-    binding_of,
-    members_ready,
-    propagate,
-)
+from tests.harness.builders import config_map, deployment, policy
+from tests.harness.records import CLUSTER, binding_of, members_ready, propagate
 from tests.harness.safety import listing, ready_reason, remove_cluster
 from tests.harness.waiting import consistently, eventually
 

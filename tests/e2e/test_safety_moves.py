@@ -3,21 +3,8 @@
 import pytest
 
 from tests.harness.api import key_of
-from tests.harness.builders import (
-    config_map,
-    definition,
-    deployment,
-    manifest,
-    policy,
-    volume_claim,
-)
-from tests.harness.records import (
-    binding_of,
-    condition,
-    is_true,
-    propagate,
-    works_of,
-)
+from tests.harness.builders import config_map, definition, deployment, manifest, policy, volume_claim
+from tests.harness.records import binding_of, condition, is_true, propagate, works_of
 from tests.harness.safety import EVERYWHERE, holders, images, item
 from tests.harness.waiting import consistently, eventually
 

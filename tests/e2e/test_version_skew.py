@@ -9,7 +9,7 @@ from tests.harness.api import key_of
 from tests.harness.builders import POLICY_API, manifest, policy
 from tests.harness.faults import fault
 from tests.harness.placement import await_apis
-from tests.harness.policies import override, put, rule, tenant_of
+from tests.harness.policies import override, put, rule
 from tests.harness.pushing import Pusher
 from tests.harness.records import condition
 from tests.harness.waiting import eventually
@@ -18,8 +18,8 @@ OMITTED = "karmadad.io/omitted-defaults"
 
 
 @pytest.fixture
-def tenant(fleet, daemon, namespace):
-    yield from tenant_of(fleet, namespace)
+def tenant(daemon, tenant):
+    return tenant
 
 
 @pytest.fixture

@@ -12,7 +12,8 @@ from karmadad.core.matching.skipping import Skips
 from tests.harness.api import key_of
 from tests.harness.builders import POLICY_API, config_map, definition, deployment, manifest, policy, service
 from tests.harness.commands import Commands
-from tests.harness.policies import BINDING, EVERY_KIND, put, rule, tenant_of, wildcard
+from tests.harness.policies import EVERY_KIND, put, rule, wildcard
+from tests.harness.records import BINDING
 from tests.harness.waiting import eventually
 
 RBAC = "rbac.authorization.k8s.io/v1"
@@ -20,8 +21,8 @@ BOTH = {"member1", "member2"}
 
 
 @pytest.fixture
-def tenant(fleet, daemon, namespace):
-    yield from tenant_of(fleet, namespace)
+def tenant(daemon, tenant):
+    return tenant
 
 
 def test_one_policy_carries_a_namespace_and_nothing_else(tenant, daemon, namespace):

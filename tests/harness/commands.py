@@ -3,9 +3,6 @@
 import json
 
 from tests.harness.command_line import karmadad
-from tests.harness.waiting import eventually
-
-_BINDINGS = "work.karmada.io/v1alpha2", "ResourceBinding"
 
 
 class Commands:
@@ -34,16 +31,3 @@ class Commands:
         works = self._daemon.fleet.host.list("work.karmada.io/v1alpha1", "Work", f"karmada-es-{member}")
         key = "resourcebinding.karmada.io/namespace"
         return [work for work in works if work["metadata"].get("annotations", {}).get(key) == self._namespace]
-
-
-def propagate(fleet, template, *others):
-    """Applies the objects, and waits until the template is on all of its clusters."""
-    for obj in (template, *others):
-        fleet.host.apply(obj)
-    metadata = template["metadata"]
-
-    def conditions():
-        binding = fleet.host.get(*_BINDINGS, f"{metadata['name']}-{template['kind'].lower()}", metadata["namespace"])
-        return {(each["type"], each["status"]) for each in binding.get("status", {}).get("conditions", ())}
-
-    eventually(lambda: ("FullyApplied", "True") in conditions(), timeout=90)

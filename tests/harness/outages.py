@@ -2,12 +2,9 @@
 
 from tests.harness.api import key_of
 from tests.harness.builders import POLICY_API, manifest, policy
-from tests.harness.records import works_of
+from tests.harness.records import BINDING, CLUSTER, condition, works_of
 from tests.harness.waiting import eventually
 
-CLUSTER = ("cluster.karmada.io/v1alpha1", "Cluster")
-BINDING = ("work.karmada.io/v1alpha2", "ResourceBinding")
-WORK = ("work.karmada.io/v1alpha1", "Work")
 LEASE = ("coordination.k8s.io/v1", "Lease")
 DEPLOYMENT = ("apps/v1", "Deployment")
 
@@ -20,10 +17,6 @@ QUICK = {
 def preferring(*clusters):
     """A placement on the first of the clusters that will do."""
     return {"clusterAffinities": [{"affinityName": name, "clusterNames": [name]} for name in clusters]}
-
-
-def condition(obj, kind):
-    return next((each for each in obj.get("status", {}).get("conditions", []) if each["type"] == kind), {})
 
 
 def image_of(workload):

@@ -1,16 +1,13 @@
 """For tests of where workloads land: members with a known amount of room, and what the bindings say."""
 
-import os
-from pathlib import Path
-
 import pytest
 
 from karmadad.local.sandbox.spec import Nodes
 from tests.harness.api import key_of
 from tests.harness.builders import deployment, manifest, policy
+from tests.harness.records import CLUSTER
 from tests.harness.waiting import eventually
 
-CLUSTER = "cluster.karmada.io/v1alpha1", "Cluster"
 DYNAMIC = {"replicaSchedulingType": "Divided", "weightPreference": {"dynamicWeight": "AvailableReplicas"}}
 AGGREGATED = {"replicaSchedulingType": "Divided", "replicaDivisionPreference": "Aggregated"}
 TIMEOUT = 60
@@ -161,8 +158,3 @@ def await_apis(host, member, *kinds):
         return {(group["groupVersion"], each["kind"]) for group in groups for each in group["resources"]}
 
     eventually(lambda: served() >= set(kinds), TIMEOUT)
-
-
-def importing_from(*directories):
-    """The environment of a daemon that finds plugins in these directories."""
-    return {"PYTHONPATH": os.pathsep.join(map(str, [Path(__file__).parents[2], *directories]))}

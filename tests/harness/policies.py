@@ -2,9 +2,8 @@
 
 from tests.harness.api import key_of
 from tests.harness.builders import POLICY_API, manifest
+from tests.harness.records import BINDING, WORK
 
-BINDING = "work.karmada.io/v1alpha2", "ResourceBinding"
-WORK = "work.karmada.io/v1alpha1", "Work"
 EVERY_KIND = {"apiVersion": "*", "kind": "*"}
 EVERYWHERE = {"member1", "member2", "member3"}
 
@@ -97,10 +96,3 @@ class Tenant:
 
     def messages(self, reason):
         return [event["message"] for event in self.host.events(self.namespace, reason=reason)]
-
-
-def tenant_of(fleet, namespace):
-    """The body of a fixture."""
-    tenant = Tenant(fleet, namespace)
-    yield tenant
-    tenant.close()

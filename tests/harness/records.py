@@ -5,6 +5,7 @@ from tests.harness.builders import manifest
 from tests.harness.waiting import eventually
 
 BINDING_API = "work.karmada.io/v1alpha2"
+BINDING = (BINDING_API, "ResourceBinding")
 WORK = ("work.karmada.io/v1alpha1", "Work")
 CLUSTER = ("cluster.karmada.io/v1alpha1", "Cluster")
 
@@ -56,6 +57,13 @@ def propagate(host, *objects):
         host.apply(obj)
     for template in objects[:-1]:
         fully_applied(host, template)
+
+
+def apply_and_wait(host, template, *others):
+    """As `propagate`, in a namespace that exists, but waits only for the first object."""
+    for obj in (template, *others):
+        host.apply(obj)
+    fully_applied(host, template)
 
 
 def members_ready(fleet):

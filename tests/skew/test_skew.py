@@ -7,6 +7,7 @@ from karmadad.api.objects import dig, with_value
 from tests.harness.api import key_of
 from tests.harness.builders import definition, deployment, job, manifest, policy, service
 from tests.harness.fleet import Fleet
+from tests.harness.outages import image_of
 from tests.harness.pushing import Pusher, by_member
 from tests.harness.records import binding_of, condition, is_true, members_ready, propagate, works_of
 from tests.harness.waiting import consistently, eventually, steady
@@ -33,10 +34,6 @@ def widget(namespace, size=1):
 
 def gated(namespace):
     return with_value(deployment("gated", namespace), GATES, [{"name": "example.com/quota"}])
-
-
-def image_of(obj):
-    return obj["spec"]["template"]["spec"]["containers"][0]["image"]
 
 
 def send(host, member, *templates):

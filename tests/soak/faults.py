@@ -7,8 +7,8 @@ from contextlib import ExitStack, contextmanager
 from aiohttp import web
 
 from tests.harness.daemon import DaemonProcess
-from tests.harness.outages import CLUSTER, condition
 from tests.harness.proxy import Proxy
+from tests.harness.records import CLUSTER, condition
 from tests.harness.waiting import eventually
 
 PATIENCE = 120

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from tests.harness.api import key_of
 from tests.harness.builders import config_map, deployment, policy
-from tests.harness.outages import BINDING, DEPLOYMENT, WORK, condition, image_of
+from tests.harness.outages import DEPLOYMENT, image_of
+from tests.harness.records import BINDING, WORK, condition
 
 KINDS = (DEPLOYMENT, ("v1", "ConfigMap"))
 NAMES = [f"app{number}" for number in range(8)]

@@ -4,7 +4,7 @@ import json
 
 from tests.harness.api import key_of
 from tests.harness.builders import POLICY_API, config_map, deployment, manifest, policy, service
-from tests.harness.outages import CLUSTER, condition
+from tests.harness.records import CLUSTER, condition
 from tests.harness.waiting import eventually
 
 MEMBERS = {"canary": "eu", "eu-central": "eu", "eu-west": "eu", "us-east": "us", "us-west": "us"}

@@ -8,7 +8,8 @@ import pytest
 from tests.harness.api import key_of
 from tests.harness.builders import POLICY_API, deployment, manifest, policy
 from tests.harness.command_line import karmadad
-from tests.harness.commands import Commands, propagate
+from tests.harness.commands import Commands
+from tests.harness.records import apply_and_wait
 from tests.harness.waiting import eventually
 
 
@@ -27,7 +28,7 @@ def test_status_and_why_explain_a_divided_workload(fleet, run, namespace):
     }
     fleet.host.apply(manifest(POLICY_API, "OverridePolicy", "token", namespace, spec={"overrideRules": [rule]}))
     fleet.host.apply(policy(web, weights={"member1": 1, "member2": 2}))
-    propagate(fleet, web)
+    apply_and_wait(fleet.host, web)
     fleet.host.apply(policy(web, name="broad", resourceSelectors=selectors))
     eventually(lambda: run.data("status", "deploy/web")["workload"]["summary"] == "2/2 clusters ready", timeout=90)
 
@@ -75,8 +76,8 @@ def test_diff_shows_drift_and_waiting_changes_but_no_secret(fleet, run, namespac
         "overrideRules": [{"overriders": {"plaintext": patches}}],
     }
     fleet.host.apply(manifest(POLICY_API, "OverridePolicy", "normalised", namespace, spec=spec))
-    propagate(fleet, web, policy(web, secret, clusters=["member1", "member2"]))
-    propagate(fleet, secret)
+    apply_and_wait(fleet.host, web, policy(web, secret, clusters=["member1", "member2"]))
+    apply_and_wait(fleet.host, secret)
     assert run("diff", "deploy/web").stdout == "member1: in sync\nmember2: in sync\n"
 
     fleet.host.apply(policy(web, secret, clusters=["member1", "member2"], suspension={"dispatching": True}))
@@ -111,7 +112,7 @@ def test_a_stage_says_that_a_quota_refuses_its_pods(fleet, run, namespace):
     quota = member.create(manifest("v1", "ResourceQuota", "none", namespace, spec={"hard": {"pods": "0"}}))
     eventually(lambda: member.get(*key_of(quota))["status"].get("used"))
     rollout = {"stages": [{"name": "canary"}]}
-    propagate(fleet, web, db, policy(web, db, clusters=["member1"], rollout=rollout))
+    apply_and_wait(fleet.host, web, db, policy(web, db, clusters=["member1"], rollout=rollout))
 
     for name in ("deploy/web", "sts/db"):
         reason = "member1: Unhealthy FailedCreate: exceeded quota: none, requested: pods=1"

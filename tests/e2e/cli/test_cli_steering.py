@@ -11,11 +11,11 @@ from karmadad.api.objects import Resource
 from karmadad.query import permissions
 from tests.harness.builders import config_map, manifest, policy
 from tests.harness.command_line import karmadad
-from tests.harness.commands import Commands, propagate
+from tests.harness.commands import Commands
+from tests.harness.records import BINDING, apply_and_wait
 from tests.harness.waiting import eventually
 
 GRAFANA = Path(__file__).parents[3] / "config" / "grafana"
-BINDINGS = "work.karmada.io/v1alpha2", "ResourceBinding"
 RBAC = "rbac.authorization.k8s.io/v1"
 
 
@@ -27,7 +27,7 @@ def run(fleet, daemon, namespace):
 
 def test_a_paused_member_gets_no_edit_and_keeps_its_orphans_until_it_is_resumed(fleet, daemon, run, namespace):
     member, settings = fleet["member1"], config_map("settings", namespace)
-    propagate(fleet, settings, policy(settings, clusters=["member1", "member2"]))
+    apply_and_wait(fleet.host, settings, policy(settings, clusters=["member1", "member2"]))
     marks = {"labels": {"karmada.io/managed": "true"}, "annotations": {"karmadad.io/fleet": "default"}}
     member.apply(config_map("stray", namespace, **marks), manager="karmadad")
     member.apply(config_map("mirrored", namespace, **marks), manager="reflector")
@@ -62,7 +62,7 @@ def values(fleet, name, namespace):
 
 def test_dashboard_and_alerts_use_only_what_is_served(fleet, daemon, run, namespace):
     settings = config_map("settings", namespace)
-    propagate(fleet, settings, policy(settings, clusters=["member1"]))
+    apply_and_wait(fleet.host, settings, policy(settings, clusters=["member1"]))
     fleet.host.apply(config_map("settings", namespace, {"key": "new"}))
     eventually(lambda: values(fleet, "settings", namespace) == {"member1": "new"})
     fleet.host.delete("v1", "ConfigMap", "settings", namespace)
@@ -113,9 +113,9 @@ def test_a_daemon_works_with_just_the_permissions_that_check_asks_for(bare_fleet
     daemon = start_daemon(bare_fleet, host={"kubeconfig": host.kubeconfig_for(namespace)}, members=members)
     settings = config_map("settings", namespace)
     host.create_namespace(namespace)
-    propagate(bare_fleet, settings, policy(settings))
+    apply_and_wait(bare_fleet.host, settings, policy(settings))
     host.delete("v1", "ConfigMap", "settings", namespace)
-    eventually(lambda: not host.find(*BINDINGS, "settings-configmap", namespace))
+    eventually(lambda: not host.find(*BINDING, "settings-configmap", namespace))
     assert values(bare_fleet, "settings", namespace) == {}
     daemon.stop()
 

@@ -11,8 +11,7 @@ from karmadad.local.pki import write_kubeconfig
 from tests.harness.api import Api, ApiFailure, key_of
 from tests.harness.builders import config_map, deployment, manifest, policy
 from tests.harness.faults import fault
-from tests.harness.outages import BINDING, CLUSTER, WORK
-from tests.harness.records import await_garbage_collector, binding_of
+from tests.harness.records import BINDING, CLUSTER, WORK, await_garbage_collector, binding_of
 from tests.harness.rivals import insisting
 from tests.harness.waiting import consistently, eventually
 

@@ -6,7 +6,8 @@ from karmadad.kube.errors import error_from_status
 from karmadad.member.writer import ObjectWriter
 from tests.harness.api import key_of
 from tests.harness.builders import POLICY_API, config_map, deployment, policy
-from tests.harness.commands import Commands, propagate
+from tests.harness.commands import Commands
+from tests.harness.records import apply_and_wait
 from tests.harness.waiting import eventually
 
 
@@ -18,7 +19,7 @@ def run(fleet, daemon, namespace):
 
 def test_status_lists_only_what_needs_attention(fleet, run, namespace):
     fine, homeless = config_map("fine", namespace), deployment("homeless", namespace)
-    propagate(fleet, fine, policy(fine))
+    apply_and_wait(fleet.host, fine, policy(fine))
     fleet.host.apply(homeless)
     fleet.host.apply(policy(homeless, clusters=["nowhere"]))
 
@@ -36,7 +37,7 @@ def test_status_lists_only_what_needs_attention(fleet, run, namespace):
 
 def test_status_watches_until_the_object_is_gone(fleet, run, namespace):
     settings = config_map("settings", namespace)
-    propagate(fleet, settings, policy(settings, clusters=["member1"]))
+    apply_and_wait(fleet.host, settings, policy(settings, clusters=["member1"]))
     fleet.memory.loop.call_later(5, fleet.host.apply, policy(settings, clusters=["member1", "member2"]))
     fleet.memory.loop.call_later(10, fleet.host.delete, "v1", "ConfigMap", "settings", namespace)
 
@@ -67,7 +68,7 @@ def test_why_explains_a_dependency_and_a_held_binding(fleet, run, namespace):
     settings, web = config_map("settings", namespace), deployment("web", namespace)
     web["spec"]["template"]["spec"]["volumes"] = [{"name": "settings", "configMap": {"name": "settings"}}]
     fleet.host.apply(settings)
-    propagate(fleet, web, policy(web, clusters=["member1"], propagateDeps=True))
+    apply_and_wait(fleet.host, web, policy(web, clusters=["member1"], propagateDeps=True))
 
     assert [each["reason"] for each in run.data("why", "cm/settings")["clusters"]] == ["needed by web-deployment"]
     fleet.host.delete(POLICY_API, "PropagationPolicy", "web", namespace)
@@ -76,7 +77,7 @@ def test_why_explains_a_dependency_and_a_held_binding(fleet, run, namespace):
 
 def test_diff_tells_drift_from_normalising_while_the_member_writes_the_object(fleet, run, namespace, monkeypatch):
     settings = config_map("settings", namespace) | {"data": {"edited": "ours", "normalised": "1000m"}}
-    propagate(fleet, settings, policy(settings, clusters=["member1"]))
+    apply_and_wait(fleet.host, settings, policy(settings, clusters=["member1"]))
     fleet.host.apply(policy(settings, clusters=["member1"], suspension={"dispatching": True}))
     eventually(lambda: any(work["spec"].get("suspendDispatching") for work in run.works("member1")))
     fleet["member1"].patch(*key_of(settings), {"data": {"edited": "theirs", "normalised": "1"}})
@@ -97,8 +98,8 @@ def test_why_says_to_keep_the_copies_of_a_terminating_namespace(fleet, start_dae
     run = Commands(start_daemon(fleet, deletionGuard={"threshold": 1, "hold": "forever"}), namespace)
     fleet.host.create_namespace(namespace)
     one, other = config_map("one", namespace), config_map("other", namespace)
-    propagate(fleet, one, policy(one, other))
-    propagate(fleet, other)
+    apply_and_wait(fleet.host, one, policy(one, other))
+    apply_and_wait(fleet.host, other)
 
     fleet.host.delete("v1", "Namespace", namespace)
 

@@ -8,7 +8,8 @@ from karmadad.cli.views import resumption
 from tests.harness.api import key_of
 from tests.harness.builders import POLICY_API, config_map, deployment, manifest, policy
 from tests.harness.command_line import karmadad, table
-from tests.harness.commands import Commands, propagate
+from tests.harness.commands import Commands
+from tests.harness.records import apply_and_wait
 from tests.harness.waiting import eventually
 
 RBAC = "rbac.authorization.k8s.io/v1"
@@ -41,8 +42,8 @@ def listed(result):
 def test_status_groups_by_policy_with_dependencies(fleet, run, namespace):
     settings = config_map("settings", namespace)
     web, api = using(settings, "web", replicas=2), using(settings, "api", image="broken")
-    propagate(fleet, web, settings, policy(web, clusters=["member1", "member2"], propagateDeps=True))
-    propagate(fleet, api, policy(api, clusters=["member3"], propagateDeps=True))
+    apply_and_wait(fleet.host, web, settings, policy(web, clusters=["member1", "member2"], propagateDeps=True))
+    apply_and_wait(fleet.host, api, policy(api, clusters=["member3"], propagateDeps=True))
     fleet.memory.advance(5)
 
     _, _, applications, troubled = run("status").stdout.split("\n\n")
@@ -58,7 +59,7 @@ def test_status_groups_by_policy_with_dependencies(fleet, run, namespace):
 def test_status_lists_what_users_made_and_goes_nowhere(fleet, run, namespace):
     host, settings = fleet.host, config_map("needed", namespace)
     web, role = using(settings, "web"), manifest(RBAC, "Role", "reader", "kube-system", rules=[])
-    propagate(fleet, web, settings, policy(web, propagateDeps=True))
+    apply_and_wait(fleet.host, web, settings, policy(web, propagateDeps=True))
     roles = {"resourceSelectors": [{"apiVersion": RBAC, "kind": "Role"}]}
     release = manifest("v1", "Secret", "sh.helm.release.v1.shop.v1", namespace, type="helm.sh/release.v1")
     for obj in (config_map("stray", namespace), role, release, config_map("kube-root-ca.crt", namespace)):
@@ -82,7 +83,7 @@ def test_diff_shows_every_difference_in_the_fleet(fleet, daemon, run, namespace)
     secret = manifest("v1", "Secret", "token", namespace, data={"key": "b2xk"})
     fleet.host.apply(policy(edited, deleted, same, secret, clusters=["member1", "member2"]))
     for obj in (edited, deleted, same, secret):
-        propagate(fleet, obj)
+        apply_and_wait(fleet.host, obj)
     work = {"workload": {"manifests": [config_map("written", namespace)]}}
     fleet.host.apply(manifest("work.karmada.io/v1alpha1", "Work", "own", "karmada-es-member3", spec=work))
     fleet.memory.advance(5)
@@ -118,10 +119,10 @@ def test_diff_shows_every_difference_in_the_fleet(fleet, daemon, run, namespace)
 def test_resume_lists_what_it_then_does_and_asks_before_deleting(fleet, daemon, run, namespace, terminal):
     settings, edited, new, spared, frozen = (config_map(n, namespace) for n in ("a", "edited", "new", "spared", "off"))
     web, one = using(settings, "web"), {"clusters": ["member1"]}
-    propagate(fleet, web, settings, policy(web, propagateDeps=True, **one))
-    propagate(fleet, edited, policy(edited, new, **one))
-    propagate(fleet, spared, policy(spared, preserveResourcesOnDeletion=True, **one))
-    propagate(fleet, frozen, policy(frozen, **one))
+    apply_and_wait(fleet.host, web, settings, policy(web, propagateDeps=True, **one))
+    apply_and_wait(fleet.host, edited, policy(edited, new, **one))
+    apply_and_wait(fleet.host, spared, policy(spared, preserveResourcesOnDeletion=True, **one))
+    apply_and_wait(fleet.host, frozen, policy(frozen, **one))
     fleet.host.apply(policy(frozen, suspension={"dispatching": True}, **one))
     run("pause")
     fleet.memory.advance(2)
@@ -156,7 +157,7 @@ def test_resume_lists_what_it_then_does_and_asks_before_deleting(fleet, daemon, 
 
 def test_resume_asks_before_a_restored_host_takes_members_back(fleet, daemon, run, namespace, terminal):
     web = deployment("web", namespace, image="v1")
-    propagate(fleet, web, policy(web, clusters=["member1"]))
+    apply_and_wait(fleet.host, web, policy(web, clusters=["member1"]))
     fleet.memory.advance(5)
     backup = fleet.host.snapshot()
     fleet.host.apply(deployment("web", namespace, image="v2"))
@@ -179,7 +180,7 @@ def test_resume_asks_before_a_restored_host_takes_members_back(fleet, daemon, ru
 
 def test_resume_does_not_ask_about_an_edit_alone(fleet, run, namespace, terminal):
     settings = config_map("settings", namespace)
-    propagate(fleet, settings, policy(settings, clusters=["member1", "member2"]))
+    apply_and_wait(fleet.host, settings, policy(settings, clusters=["member1", "member2"]))
     run("pause", "member1", "member2")
     fleet.memory.advance(2)
     fleet.host.apply(config_map("settings", namespace, {"key": "new"}))

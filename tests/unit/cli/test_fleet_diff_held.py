@@ -4,15 +4,15 @@ import json
 
 from tests.harness.builders import POLICY_API, config_map, deployment, manifest, policy
 from tests.harness.command_line import karmadad
-from tests.harness.commands import propagate
+from tests.harness.records import apply_and_wait
 
 
 def test_a_rolled_back_copy_and_a_held_one_differ_from_the_host(fleet, daemon, namespace):
     host, web, settings = fleet.host, deployment("web", namespace), config_map("settings", namespace)
     rollout = {"stages": [{"name": "all"}], "progressDeadlineSeconds": 5, "onFailure": "Rollback"}
     host.create_namespace(namespace)
-    propagate(fleet, web, policy(web, clusters=["member1"], rollout=rollout))
-    propagate(fleet, settings, policy(settings, clusters=["member1"]))
+    apply_and_wait(fleet.host, web, policy(web, clusters=["member1"], rollout=rollout))
+    apply_and_wait(fleet.host, settings, policy(settings, clusters=["member1"]))
     fleet.memory.advance(10)
     karmadad("diff", "-A", "--config", daemon.config_path)
 

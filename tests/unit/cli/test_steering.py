@@ -3,10 +3,9 @@
 import pytest
 
 from tests.harness.builders import config_map, manifest, policy
-from tests.harness.commands import Commands, propagate
+from tests.harness.commands import Commands
+from tests.harness.records import BINDING, apply_and_wait
 from tests.harness.waiting import eventually
-
-BINDINGS = "work.karmada.io/v1alpha2", "ResourceBinding"
 
 
 @pytest.fixture
@@ -35,8 +34,8 @@ def stamped(obj, fleet_name="default"):
 
 def test_a_paused_fleet_gets_no_write_until_it_is_resumed(fleet, daemon, run, pausing, namespace):
     edited, deleted, created = (config_map(name, namespace) for name in ("edited", "deleted", "created"))
-    propagate(fleet, edited, policy(edited, deleted, created, clusters=["member1"]))
-    propagate(fleet, deleted)
+    apply_and_wait(fleet.host, edited, policy(edited, deleted, created, clusters=["member1"]))
+    apply_and_wait(fleet.host, deleted)
     assert pausing("pause", "--dry-run").stdout == "fleet paused (dry run)\n"
     assert pausing("pause").stdout == "fleet paused\n"
     eventually(lambda: daemon.metric("karmadad_paused") == 3)
@@ -62,7 +61,7 @@ def test_a_paused_fleet_gets_no_write_until_it_is_resumed(fleet, daemon, run, pa
 
 def test_one_member_is_paused_alone(fleet, daemon, run, pausing, namespace):
     settings = config_map("settings", namespace)
-    propagate(fleet, settings, policy(settings, clusters=["member1", "member2"]))
+    apply_and_wait(fleet.host, settings, policy(settings, clusters=["member1", "member2"]))
     assert 'did you mean "member1"' in run("pause", "membr1", namespaced=False, code=1).stderr
     pausing("pause", "member1")
     eventually(lambda: daemon.metric("karmadad_paused") == 1)
@@ -84,7 +83,7 @@ def test_orphans_are_listed_and_removed_only_on_request(fleet, daemon, run, name
     wanted, doomed, freed, claimed = (config_map(name, namespace) for name in ("wanted", "doomed", "freed", "claimed"))
     fleet.host.apply(policy(wanted, doomed, freed, claimed, clusters=["member1"]))
     for obj in (wanted, doomed, freed, claimed):
-        propagate(fleet, obj)
+        apply_and_wait(fleet.host, obj)
     work = {"workload": {"manifests": [config_map("written", namespace)]}}
     fleet.host.apply(manifest("work.karmada.io/v1alpha1", "Work", namespace, "karmada-es-member1", spec=work))
     eventually(lambda: member.find("v1", "ConfigMap", "written", namespace))
@@ -94,8 +93,8 @@ def test_orphans_are_listed_and_removed_only_on_request(fleet, daemon, run, name
     member.apply(stamped(config_map("mirrored", namespace)), manager="reflector")
     daemon.stop()
     for name in ("doomed", "freed", "claimed"):  # the host loses them without our finalizer having its say
-        fleet.host.patch(*BINDINGS, f"{name}-configmap", namespace, {"metadata": {"finalizers": None}})
-        fleet.host.delete(*BINDINGS, f"{name}-configmap", namespace)
+        fleet.host.patch(*BINDING, f"{name}-configmap", namespace, {"metadata": {"finalizers": None}})
+        fleet.host.delete(*BINDING, f"{name}-configmap", namespace)
         if name != "claimed":
             fleet.host.delete("v1", "ConfigMap", name, namespace)
     audit = fleet.audit()

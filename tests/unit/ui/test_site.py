@@ -12,7 +12,8 @@ from karmadad.server.ui import visit
 from karmadad.server.ui.site import SCREENS
 from tests.harness.browser import MARKUP
 from tests.harness.builders import POLICY_API, config_map, deployment, manifest, policy
-from tests.harness.outages import CLUSTER, image_of
+from tests.harness.outages import image_of
+from tests.harness.records import CLUSTER
 from tests.harness.scaling import cron_for
 from tests.harness.waiting import eventually
 from tests.memory.site import MemorySite, text_of

@@ -3,7 +3,8 @@
 import json
 
 from tests.harness.builders import deployment
-from tests.harness.outages import BINDING, DEPLOYMENT, preferring
+from tests.harness.outages import DEPLOYMENT, preferring
+from tests.harness.records import BINDING
 from tests.harness.waiting import consistently, eventually
 
 TIMERS = "karmadad.io/unhealthy-since"

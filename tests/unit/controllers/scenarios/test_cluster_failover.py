@@ -4,7 +4,8 @@ from itertools import combinations
 
 from tests.harness.api import key_of
 from tests.harness.builders import POLICY_API, config_map, deployment, job, policy
-from tests.harness.outages import BINDING, CLUSTER, DEPLOYMENT, condition, image_of, preferring
+from tests.harness.outages import DEPLOYMENT, image_of, preferring
+from tests.harness.records import BINDING, CLUSTER, condition
 from tests.harness.waiting import consistently, eventually
 
 EVEN = {"member1": 1, "member2": 1}

@@ -4,8 +4,8 @@ import pytest
 
 from tests.harness.api import key_of
 from tests.harness.builders import config_map, deployment, manifest, policy
-from tests.harness.policies import EVERYWHERE, WORK, Tenant
-from tests.harness.records import condition
+from tests.harness.policies import EVERYWHERE, Tenant
+from tests.harness.records import WORK, condition
 from tests.harness.scenarios import check_preserved_objects
 from tests.harness.waiting import consistently, eventually
 

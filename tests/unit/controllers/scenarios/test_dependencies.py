@@ -4,7 +4,8 @@ import pytest
 
 from tests.harness.api import key_of
 from tests.harness.builders import POLICY_API, config_map, deployment, manifest, policy
-from tests.harness.policies import BINDING, EVERYWHERE
+from tests.harness.policies import EVERYWHERE
+from tests.harness.records import BINDING
 from tests.harness.waiting import consistently, eventually
 
 
@@ -168,7 +169,7 @@ def test_a_workload_may_go_while_its_dependencys_binding_is_being_written(tenant
     def is_bound():
         return bool(tenant.host.find(*BINDING, "settings-configmap", namespace))
 
-    process = daemon._run.process
+    process = daemon.process
     with process.delay("(patch|delete) deployments", 1, on=memory.members[0]), process.delay("create resourceb", 3):
         if end == "preserved":
             tenant.apply(carrying(web, "member1", preserveResourcesOnDeletion=True))
@@ -194,7 +195,7 @@ def test_a_dependency_stays_when_a_failing_override_is_mended_during_a_reconcile
     memory.advance(3)
     audit = tenant.fleet.audit()
 
-    with daemon._run.process.delay("update resourcebindings .*/web", 1, times=1):
+    with daemon.process.delay("update resourcebindings .*/web", 1, times=1):
         tenant.apply(carrying(web, "member1", "nowhere"))
         memory.advance(0.5)
         tenant.apply(manifest(POLICY_API, "OverridePolicy", "web", namespace, spec=spec | {"overrideRules": []}))

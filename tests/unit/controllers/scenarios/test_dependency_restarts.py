@@ -103,9 +103,9 @@ def test_it_needs_no_propagate_deps_and_works_on_a_cluster_wide_policy(app, daem
 
 def test_a_crash_at_a_restart_neither_repeats_nor_loses_it(app, fleet, daemon):
     app.deploy()
-    daemon._run.process.crash_after("(apply|patch) deployments", on=fleet["member2"])
+    daemon.process.crash_after("(apply|patch) deployments", on=fleet["member2"])
     app.host.apply(app.settings("second"))
-    eventually(lambda: not daemon._run.process.alive)
+    eventually(lambda: not daemon.process.alive)
     daemon.kill()
     daemon.start()
     eventually(lambda: app.restarted() == EVERYWHERE, 60)
@@ -185,7 +185,7 @@ def test_a_policys_rollout_stages_content_and_restart_and_takes_both_back(app, f
     monkeypatch.setattr(pods, "_is_broken", lambda _: story(fleet["member1"])[-2:] == ["bad", "restart"])
 
     # Even if the restart is slow to go out, the canary does not pass on its old pods.
-    with daemon._run.process.delay("update works .*/web", 1.5):
+    with daemon.process.delay("update works .*/web", 1.5):
         app.host.apply(app.settings("bad"))
         eventually(lambda: stories(fleet) == [["bad", "restart", "first", "restart"], [], []])
     assert not app.restarted()

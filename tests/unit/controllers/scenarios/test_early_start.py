@@ -4,9 +4,9 @@ import pytest
 
 from tests.harness.builders import config_map, manifest, policy
 from tests.harness.daemon import member_entries
+from tests.harness.records import WORK
 from tests.harness.waiting import consistently, eventually
 
-WORK = ("work.karmada.io/v1alpha1", "Work")
 ALL_WORKS = "/apis/work.karmada.io/v1alpha1/works"
 
 

@@ -3,7 +3,8 @@
 from tests.harness.api import key_of
 from tests.harness.builders import deployment
 from tests.harness.command_line import karmadad
-from tests.harness.outages import condition, image_of, preferring
+from tests.harness.outages import image_of, preferring
+from tests.harness.records import condition
 from tests.harness.waiting import consistently, eventually
 
 

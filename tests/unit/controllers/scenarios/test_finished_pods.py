@@ -5,8 +5,8 @@ import signal
 from karmadad.core.completion import FINISHED
 from tests.harness.api import key_of
 from tests.harness.builders import manifest, pod_template, policy
-from tests.harness.outages import CLUSTER, preferring
-from tests.harness.records import binding_of, fully_applied
+from tests.harness.outages import preferring
+from tests.harness.records import CLUSTER, binding_of, fully_applied
 from tests.harness.waiting import consistently, eventually
 
 

@@ -1,7 +1,7 @@
 """Probes, heartbeats, and what the host shows of a member that is unwell."""
 
 from tests.harness.builders import deployment
-from tests.harness.outages import CLUSTER, condition
+from tests.harness.records import CLUSTER, condition
 from tests.harness.waiting import eventually
 
 NO_FAILOVER = {"after": "1h"}

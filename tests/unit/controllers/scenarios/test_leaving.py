@@ -3,7 +3,7 @@
 import signal
 
 from tests.harness.builders import deployment
-from tests.harness.outages import CLUSTER
+from tests.harness.records import CLUSTER
 from tests.harness.waiting import consistently, eventually
 
 EVEN = {"member1": 1, "member3": 1}

@@ -4,10 +4,8 @@ import pytest
 
 from tests.harness.api import key_of
 from tests.harness.builders import POLICY_API, config_map, deployment, job, policy
-from tests.harness.records import fully_applied
+from tests.harness.records import BINDING, fully_applied
 from tests.harness.waiting import consistently, eventually
-
-BINDING = "work.karmada.io/v1alpha2", "ResourceBinding"
 
 
 @pytest.fixture

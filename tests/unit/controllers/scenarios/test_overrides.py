@@ -8,9 +8,8 @@ import pytest
 from tests.harness.api import key_of
 from tests.harness.builders import config_map, deployment, policy
 from tests.harness.policies import EVERYWHERE, cluster_wide, override, put, rule
+from tests.harness.records import CLUSTER
 from tests.harness.waiting import consistently, eventually
-
-CLUSTER = "cluster.karmada.io/v1alpha1", "Cluster"
 
 
 def container(obj):

@@ -110,7 +110,7 @@ def test_status_calls_a_cluster_that_has_yet_to_get_its_first_revision_pending(a
     app.until("Progressing", [], canary=v1, message="waits for approval")
     eventually(lambda: len(binding_of(app.host, v1[0])["status"]["aggregatedStatus"]) == 3)
     assert "member2: Pending its stage has not come" in app.steer("status").stdout
-    with daemon._run.process.fail("(patch|update) resourcebindings/status .*", 500):
+    with daemon.process.fail("(patch|update) resourcebindings/status .*", 500):
         app.steer("approve")
         app.until("Complete", v1)
         shown = app.steer("status").stdout

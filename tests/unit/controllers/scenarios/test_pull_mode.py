@@ -6,7 +6,8 @@ import pytest
 
 from tests.harness.api import key_of
 from tests.harness.builders import deployment
-from tests.harness.outages import CLUSTER, WORK, condition, image_of
+from tests.harness.outages import image_of
+from tests.harness.records import CLUSTER, WORK, condition
 from tests.harness.waiting import consistently, eventually
 
 PULLED = ("member2", "member3")

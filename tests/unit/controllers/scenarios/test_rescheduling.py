@@ -5,8 +5,8 @@ from datetime import datetime
 import pytest
 
 from tests.harness.api import key_of
-from tests.harness.placement import AGGREGATED, CLUSTER, DYNAMIC, TIMEOUT, one_to_a_node
-from tests.harness.records import members_ready
+from tests.harness.placement import AGGREGATED, DYNAMIC, TIMEOUT, one_to_a_node
+from tests.harness.records import CLUSTER, members_ready
 from tests.harness.scenarios import await_rebalancer, check_a_rebalancer, workload_reference
 from tests.harness.waiting import consistently, eventually
 

@@ -5,15 +5,7 @@ import signal
 import pytest
 
 from tests.harness.api import key_of
-from tests.harness.builders import (
-    POLICY_API,
-    config_map,
-    definition,
-    deployment,
-    job,
-    manifest,
-    policy,
-)
+from tests.harness.builders import POLICY_API, config_map, definition, deployment, job, manifest, policy
 from tests.harness.records import (
     CLUSTER,
     binding_of,
@@ -47,7 +39,7 @@ def test_rule_01_a_binding_that_was_deleted_before_its_policy_deletes_nothing(fl
     propagate(fleet.host, settings, policy(settings))
     before, binding = uids(fleet.copies(*key_of(settings))), binding_of(fleet.host, settings)
 
-    with daemon._run.process.hold_watches("resourcebindings"):
+    with daemon.process.hold_watches("resourcebindings"):
         fleet.host.delete(*key_of(binding))
         fleet.host.delete(*key_of(policy(settings)))
         fleet.memory.advance(1)
@@ -198,7 +190,7 @@ def test_rule_07_a_member_is_the_cluster_it_was_at_first_contact(fleet, start_da
 
 
 def test_rule_07_another_cluster_cannot_confirm_a_removal(fleet, daemon, namespace):
-    memory, member, process = fleet.memory, fleet["member1"], daemon._run.process
+    memory, member, process = fleet.memory, fleet["member1"], daemon.process
     settings = config_map("settings", namespace)
     propagate(fleet.host, settings, policy(settings, clusters=["member1"]))
 

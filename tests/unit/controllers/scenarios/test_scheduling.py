@@ -6,11 +6,12 @@ from pathlib import Path
 import pytest
 import yaml
 
+from karmadad.core.scheduling.filters import NODE_AUTOSCALING
 from tests.harness.api import key_of
 from tests.harness.builders import deployment, manifest
 from tests.harness.daemon import member_entries
-from tests.harness.placement import AGGREGATED, CLUSTER, DYNAMIC, TIMEOUT, open_crd
-from tests.harness.records import members_ready
+from tests.harness.placement import AGGREGATED, DYNAMIC, TIMEOUT, open_crd
+from tests.harness.records import CLUSTER, members_ready
 from tests.harness.waiting import eventually
 
 EXAMPLE = Path(__file__).parents[4] / "examples" / "strategy"
@@ -54,6 +55,14 @@ def test_overflow_takes_what_the_primary_cannot_hold_and_is_emptied_first(daemon
     pool.wait_for("web", member1=4, member2=3)
     pool.scale("web", 5)
     pool.wait_for("web", member1=4, member2=1)
+
+
+def test_replicas_that_fit_nowhere_go_to_a_member_that_adds_nodes(fleet, daemon, pool):
+    pool.add_nodes(member1=2)
+    pool.place(pool.deployment("web", 5), scheduling=DYNAMIC)
+    pool.refusal("web")
+    fleet.host.patch(*CLUSTER, "member2", "", {"metadata": {"labels": {NODE_AUTOSCALING: "true"}}})
+    pool.wait_for("web", member1=2, member2=3)
 
 
 def test_the_first_group_with_room_is_used(daemon, pool):

@@ -2,10 +2,7 @@
 
 from tests.harness.api import key_of
 from tests.harness.builders import POLICY_API, config_map, manifest, policy
-from tests.harness.records import (
-    fully_applied,
-    propagate,
-)
+from tests.harness.records import fully_applied, propagate
 from tests.harness.waiting import consistently, eventually
 
 

@@ -5,7 +5,8 @@ import pytest
 from tests.harness.api import key_of
 from tests.harness.builders import config_map, manifest
 from tests.harness.commands import Commands
-from tests.harness.policies import BINDING, tenant_of, wildcard
+from tests.harness.policies import wildcard
+from tests.harness.records import BINDING
 from tests.harness.waiting import eventually
 
 RBAC = "rbac.authorization.k8s.io/v1"
@@ -13,8 +14,8 @@ BOTH = {"member1", "member2"}
 
 
 @pytest.fixture
-def tenant(fleet, daemon, namespace):
-    yield from tenant_of(fleet, namespace)
+def tenant(daemon, tenant):
+    return tenant
 
 
 def test_a_cluster_policy_carries_a_chart_and_can_ask_for_kube_system(tenant, daemon, namespace):

@@ -1,31 +1,15 @@
-"""Jobs that members clean up, members that add nodes, and dependencies that overrides change."""
+"""Safety rule 10 for jobs of any kind that a member deletes once they have ended."""
 
-import pytest
-
-from karmadad.core.scheduling.filters import NODE_AUTOSCALING
 from tests.harness.api import key_of
-from tests.harness.builders import config_map, deployment, manifest, pod_template, policy
-from tests.harness.placement import CLUSTER, DYNAMIC, TIMEOUT, Pool, await_apis, open_crd
-from tests.harness.policies import override, put, rule
+from tests.harness.builders import manifest, pod_template, policy
+from tests.harness.placement import TIMEOUT, await_apis, open_crd
 from tests.harness.pushing import Pusher
 from tests.harness.records import binding_of, condition, fully_applied
 from tests.harness.waiting import eventually
 
 TRAINING = "kubeflow.org/v1", "PyTorchJob"
-CLAIM_TEMPLATE = "resource.k8s.io/v1", "ResourceClaimTemplate"
 BOTH = "member1", "member2"
-PULL_SECRETS = "/spec/template/spec/imagePullSecrets"
 SUCCEEDED = {"conditions": [{"type": "Succeeded", "status": "True", "lastTransitionTime": "2024-01-01T00:00:00Z"}]}
-
-
-@pytest.fixture
-def pool(fleet, namespace):
-    return Pool(fleet, namespace)
-
-
-@pytest.fixture
-def pusher(fleet, namespace, tmp_path):
-    return Pusher(fleet, namespace, tmp_path)
 
 
 def training(name, namespace):
@@ -91,8 +75,8 @@ def test_rule_10_a_job_of_any_kind_runs_once(fleet, daemon, pool, namespace):
     assert condition(fully_applied(host, done), "Ready")["status"] == "True"
 
 
-def test_rule_10_a_push_does_not_run_a_job_that_was_cleaned_up(fleet, pusher, namespace):
-    member = fleet["member1"]
+def test_rule_10_a_push_does_not_run_a_job_that_was_cleaned_up(fleet, namespace, tmp_path):
+    member, pusher = fleet["member1"], Pusher(fleet, namespace, tmp_path)
     for name in BOTH:
         fleet[name].install_crds(open_crd(*TRAINING))
     done, unseen = training("done", namespace), training("unseen", namespace)
@@ -114,61 +98,3 @@ def test_rule_10_a_push_does_not_run_a_job_that_was_cleaned_up(fleet, pusher, na
     assert ["has vanished" in result.errors[0], "it has failed" in result.errors[1]] == [True, True]
     assert where(fleet, *jobs) == [[], [], [], []]
     pusher.push(done, pod, clusters=["member2"], wait=True, prune=True)
-
-
-def test_replicas_that_fit_nowhere_go_to_a_member_that_adds_nodes(fleet, daemon, pool):
-    pool.add_nodes(member1=2)
-    pool.place(pool.deployment("web", 5), scheduling=DYNAMIC)
-    pool.refusal("web")
-    fleet.host.patch(*CLUSTER, "member2", "", {"metadata": {"labels": {NODE_AUTOSCALING: "true"}}})
-    pool.wait_for("web", member1=2, member2=3)
-
-
-def pulling(name, namespace):
-    """A Deployment, the Secret that it names, and two more for overrides to name."""
-    web = deployment(name, namespace)
-    web["spec"]["template"]["spec"]["imagePullSecrets"] = [{"name": f"{name}-usual"}]
-    return web, [manifest("v1", "Secret", f"{name}-{each}", namespace) for each in ("usual", "eu", "next")]
-
-
-def pull_with(web, secret):
-    return override(web, rule("member2", plaintext=put(PULL_SECRETS, [{"name": secret["metadata"]["name"]}])))
-
-
-def test_dependencies_follow_overrides(fleet, daemon, pool, namespace):
-    host, audit = fleet.host, fleet.audit()
-    for cluster in fleet.clusters:  # the servers in memory lack this built-in kind
-        cluster.install_crds(open_crd(*CLAIM_TEMPLATE))
-    for name in BOTH:
-        await_apis(host, name, CLAIM_TEMPLATE)
-    (web, secrets), (staged, staged_secrets) = pulling("web", namespace), pulling("staged", namespace)
-    gpu = manifest(*CLAIM_TEMPLATE, "gpu", namespace, spec={"spec": {"devices": {}}})
-    claiming = deployment("claiming", namespace, 0)
-    claiming["spec"]["template"]["spec"]["resourceClaims"] = [{"name": "gpu", "resourceClaimTemplateName": "gpu"}]
-    for each in (*secrets, *staged_secrets, gpu, pull_with(web, secrets[1]), pull_with(staged, staged_secrets[1])):
-        host.apply(each)
-    stages = [{"name": name, "clusters": {"clusterNames": [name]}} for name in BOTH]
-    pool.place(web, claiming, clusters=BOTH, propagateDeps=True)
-    pool.place(staged, clusters=BOTH, propagateDeps=True, rollout={"stages": stages})
-    until(lambda: where(fleet, web, staged, gpu), [list(BOTH)] * 3)
-    assert where(fleet, *secrets) == where(fleet, *staged_secrets) == [["member1"], ["member2"], []]
-
-    host.apply(pull_with(web, secrets[2]))
-    host.apply(pull_with(staged, staged_secrets[2]))
-    until(lambda: where(fleet, *secrets, *staged_secrets), [["member1"], [], ["member2"]] * 2)
-
-    def written(member, name):
-        writes = audit.writes(cluster=member, namespace=namespace)
-        return [each.name for each in writes if each.name.startswith(name)]
-
-    for name in ("web", "staged"):
-        assert written("member2", name) == [f"{name}-eu", name, f"{name}-next", name, f"{name}-eu"]
-        assert written("member1", name) == [f"{name}-usual", name]
-
-
-def test_dependencies_follow_overrides_in_a_push(fleet, pusher, namespace):
-    web, (usual, eu, _) = pulling("web", namespace)
-    settings = config_map("settings", namespace)
-    web["spec"]["template"]["spec"]["volumes"] = [{"name": "settings", "configMap": {"name": "settings"}}]
-    pusher.push(web, usual, eu, settings, policy(web, clusters=BOTH, propagateDeps=True), pull_with(web, eu))
-    assert where(fleet, usual, eu, settings) == [["member1"], ["member2"], list(BOTH)]
