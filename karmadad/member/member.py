@@ -37,7 +37,7 @@ _log = get_logger(__name__)
 
 @dataclass(frozen=True, slots=True)
 class Hooks:
-    """How a member reaches whoever runs it. Each hook is given the member's name first."""
+    """How a member reaches whoever runs it. Each hook but `before_write` is given the member's name first."""
 
     objection: Callable[[str, str], str]  # why a cluster with this id must not be the member, if there is a reason
     probed: Callable[[str], None]

@@ -17,13 +17,12 @@ from tests.harness.daemon import DaemonProcess
 from tests.harness.endpoint import Endpoint
 from tests.harness.fleet import Fleet, started_fleet
 from tests.harness.proxy import Proxy
-from tests.harness.records import fully_applied
+from tests.harness.records import BINDING, WORK, fully_applied
 from tests.harness.waiting import consistently, eventually
 
 CASE = (Path(__file__).parents[1] / "cases/takeover.json").read_text()
 KARMADA = "karmada-controller-manager"
 NGINX = "apps/v1", "Deployment", "nginx", "shop"
-BINDING, WORK = ("work.karmada.io/v1alpha2", "ResourceBinding"), ("work.karmada.io/v1alpha1", "Work")
 PASSWORD = "correct-horse-battery"
 
 

@@ -171,7 +171,7 @@ def test_rule_07_another_cluster_at_a_providers_address_is_neither_copied_nor_a_
     daemon = start_daemon(fleet, **SETTINGS)
     share(fleet, received)
     memory.clusters[provider.url] = stranger
-    daemon._run.process.drop_connections(provider)
+    daemon.process.drop_connections(provider)
 
     consistently(lambda: received() == {A, B}, 5)
     assert any("cannot watch" in line and "at first contact" in line for line in caplog.messages)
