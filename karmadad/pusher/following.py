@@ -13,7 +13,7 @@ from karmadad.pusher.bundle import defined_by
 from karmadad.pusher.hooks import PushStopped
 from karmadad.pusher.orders import Order
 from karmadad.pusher.preview import SUSPENDED
-from karmadad.pusher.progress import StagedRollout, needs_stages, progress_of
+from karmadad.pusher.progress import CopyProgress, StagedRollout, needs_stages, progress_of
 from karmadad.pusher.report import CopyKey, PushReport
 from karmadad.pusher.results import Plan, State
 from karmadad.pusher.session import PushSession
@@ -24,7 +24,7 @@ REFUSAL_TIMEOUT = 5.0
 # A job's copies start together and tend to end together, and it matters whether a test fails on one member or on all.
 PEER_GRACE = 10.0
 _LOOK_EVERY = 0.25
-_PAUSE_PER_COPY = 0.0002  # between looks, or looking at many copies would starve the executors
+_PAUSE_PER_COPY = 0.0001  # between looks, or looking at many copies would starve the executors
 
 
 class OrderFollower:
@@ -37,6 +37,7 @@ class OrderFollower:
         self._revised = {each.ref for each in plan.copies if needs_stages(each)}
         self._awaited: Sequence[Order] = ()
         self._refused_at: dict[CopyKey, float] = {}
+        self._last_seen: dict[CopyKey, tuple[Order, WorkStatus, CopyProgress]] = {}
 
     def status(self, order: Order) -> WorkStatus:
         return self._session.status(order.member, order.work)
@@ -125,7 +126,7 @@ class OrderFollower:
 
     def _look_at(self, order: Order) -> State:
         key, now = order.key, anyio.current_time()
-        state, reason, refused = progress_of(order, self.status(order))
+        state, reason, refused = self._progress_of(order)
         if state == "failed" and not order.step.waits:
             state = "applied"  # how it ends is no concern of the push
         if not refused:
@@ -136,6 +137,13 @@ class OrderFollower:
             state, reason = "failed", f"the member is {unready_reason}"
         self._report.set(key, state, reason)
         return state
+
+    def _progress_of(self, order: Order) -> CopyProgress:
+        """Each look is at every copy of a stage, and few of them have changed since the last."""
+        status, last = self.status(order), self._last_seen.get(order.key)
+        if last is None or last[0] is not order or last[1] is not status:
+            last = self._last_seen[order.key] = order, status, progress_of(order, status)
+        return last[2]
 
     def _is_served(self, order: Order) -> bool:
         """Whether the member has come to serve the kind, if the order is for a CRD."""

@@ -6,8 +6,7 @@ The executor's own applier says whether a write is due. Only then is the member 
 from collections.abc import Container, Sequence
 from contextlib import suppress
 from dataclasses import replace
-
-import anyio
+from functools import partial
 
 from karmadad.api.objects import GroupKind, Object, Ref, Resource, with_value
 from karmadad.api.resources import POD
@@ -30,6 +29,7 @@ from karmadad.pusher.results import FieldChange, Plan, PlannedCopy
 from karmadad.pusher.session import PushSession, without_lock
 from karmadad.pusher.steps import HOW_TO_RERUN, job_spec
 from karmadad.runtime.informer import as_object
+from karmadad.runtime.tasks import for_each, run_all
 
 HAS_RUN = "it has succeeded, and its member has deleted it"
 HAS_FAILED = "it has failed, and its member has deleted it; it is not run again"
@@ -53,19 +53,21 @@ async def preview(session: PushSession, bundle: Bundle, orders: Sequence[Order])
     copies: dict[int, PlannedCopy | None] = {}
     errors: dict[int, str] = {}
 
-    async def look(index: int, order: Order) -> None:
+    async def look(index: int) -> None:
+        order = orders[index]
         member = members[order.member]
         try:
-            async with member.limiter:
-                copies[index] = await (member.removal(order) if order.removal else member.write(order))
+            copies[index] = await (member.removal(order) if order.removal else member.write(order))
         except KarmadadError as error:
             errors[index] = f"{bundle.about(order.ref)} on {order.member}: {error}"
 
     for definitions in (True, False):
-        async with anyio.create_task_group() as tasks:
-            for index, order in enumerate(orders):
-                if (order.ref.group_kind == ownership.DEFINITION) == definitions:
-                    tasks.start_soon(look, index, order)
+        due: dict[str, list[int]] = {name: [] for name in members}
+        for index, order in enumerate(orders):
+            if (order.ref.group_kind == ownership.DEFINITION) == definitions:
+                due[order.member].append(index)
+        at_once = session.config.concurrency.member
+        await run_all(*(partial(for_each, indexes, look, at_once=at_once) for indexes in due.values()))
     planned = (copy for index in sorted(copies) if (copy := copies[index]))
     return bundle.plan(planned, (errors[index] for index in sorted(errors)))
 
@@ -75,7 +77,6 @@ class _Preview:
 
     def __init__(self, session: PushSession, name: str, skipped: Container[Ref]) -> None:
         self._skipped = skipped
-        self.limiter = anyio.CapacityLimiter(session.config.concurrency.member)
         self._member = member = session.members[name]
         self._entries = session.inventories[name].entries
         self._fleet = session.fleet
@@ -108,6 +109,8 @@ class _Preview:
 
         if (order.again or (order.hook and order.is_run)) and await self._replaces_earlier_run(order, resource):
             return held_back or copy
+        if not held_back and await self._proves_new(order, resource):
+            return copy
         step = Step(order.work, order.work.spec.workload.manifests[0], manifest, resource, order.remembered, False)
         try:
             synced = await self._member.executor.applier.sync(step, may_write=False)
@@ -139,6 +142,25 @@ class _Preview:
                 raise (KubeError(_IN_THE_WAY) if adoptable else _changed_job(order, live)) from None
             raise
         return replace(copy, action="update", changes=changes, reason="it is adopted" if adoptable else "")
+
+    async def _proves_new(self, order: Order, resource: Resource) -> bool:
+        """Saves a new object a read, as a dry run that creates shows that nothing is in its way.
+
+        Whatever else comes of it is left to the full comparison, which can tell the cause.
+        """
+        kind = order.ref.group_kind
+        if order.ref in self._entries or kind in (ownership.NAMESPACE, ownership.DEFINITION) or kind in self._redefined:
+            return False
+        if await self._member.executor.objects.get(resource, order.ref):
+            return False
+        desired = self._interpreters.first_apply(order.manifest)
+        try:
+            await self._dry_run(resource, desired)
+        except ApiError as error:
+            if not _lacks_namespace(error):
+                return False
+            await self._dry_run_elsewhere(resource, desired)
+        return True
 
     def _vanished(self, order: Order, copy: PlannedCopy, error: Lost) -> PlannedCopy:
         """For a job that has run, and is no longer on the member."""
@@ -202,7 +224,7 @@ class _Preview:
         try:
             return await self._dry_run(resource, desired, live)
         except NotFound as error:
-            if error.details.get("kind") == "namespaces":
+            if _lacks_namespace(error):
                 await self._dry_run_elsewhere(resource, desired)
         except Forbidden as error:
             # Admission looks up what a bare pod refers to, such as its ServiceAccount.
@@ -224,6 +246,10 @@ class _Preview:
 
     async def _dry_run(self, resource: Resource, body: Object, live: Object | None = None) -> Object:
         return await without_lock(self._member, lambda: self._writer.write(resource, body, live))
+
+
+def _lacks_namespace(error: ApiError) -> bool:
+    return isinstance(error, NotFound) and error.details.get("kind") == "namespaces"
 
 
 def _changed_job(order: Order, live: Object | None) -> KubeError:

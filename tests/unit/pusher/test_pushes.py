@@ -211,3 +211,13 @@ def test_a_live_plan_lists_what_the_daemon_would_move_or_change(fleet, daemon, p
     assert ["stuck: cannot be placed" in each for each in pusher.plan(nowhere, live=True).errors] == [True]
     spec["overrideRules"] = [{"overriders": {"plaintext": [{"path": "/no/such", "operator": "remove"}]}}]
     assert ["api on member1" in each for each in pusher.plan(override, live=True).errors] == [True]
+
+
+def test_a_new_object_costs_one_dry_run_and_one_write_and_no_read(fleet, pusher, namespace):
+    member = fleet["member1"]
+    member.create_namespace(namespace)
+
+    pusher.push(config_map("new", namespace), **ONE)
+
+    asked = [(each.verb, each.dry_run) for each in member.requests if each.name == "new"]
+    assert asked == [("apply", True), ("apply", False)]
