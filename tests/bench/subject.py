@@ -1,5 +1,6 @@
 """The daemon, as a process with default settings, on the same scenario as the floor."""
 
+import compileall
 import subprocess
 import tempfile
 import time
@@ -10,6 +11,7 @@ from statistics import median
 import anyio
 from anyio import to_thread
 
+import karmadad
 from karmadad.api.binding import RESOURCE_BINDING
 from karmadad.kube import wire
 from karmadad.kube.client import Query
@@ -20,8 +22,14 @@ from tests.harness.daemon import SHORT_TIMERS, DaemonProcess
 POLL = 0.2
 
 
+def compile_karmadad():
+    """As pip does when it installs. In a checkout, the first start would otherwise spend half a second on that."""
+    compileall.compile_dir(Path(karmadad.__file__).parent, quiet=1)
+
+
 @contextmanager
 def default_daemon(scenario, command="run", **config):
+    compile_karmadad()
     directory = Path(tempfile.mkdtemp(dir=scenario.directory))
     daemon = DaemonProcess(scenario.fleet, directory, {**dict.fromkeys(SHORT_TIMERS), **config}, command=command)
     try:

@@ -90,7 +90,7 @@ class Api:
 
     def kubectl(self, *args, stdin=None, check=True):
         """What kubectl prints. With `check=False`, its CompletedProcess, however it ended."""
-        argv = [self._kubectl, "--kubeconfig", self.kubeconfig, *self._kubectl_cache(), *map(str, args)]
+        argv = [*self.kubectl_command(), *map(str, args)]
         result = subprocess.run(argv, input=stdin, capture_output=True, text=True, timeout=150)
         if not check:
             return result
@@ -100,7 +100,7 @@ class Api:
     @contextmanager
     def kubectl_running(self, *args):
         """The process of a kubectl that goes on until the block ends. Its `stdout` has both its outputs, as text."""
-        argv = [self._kubectl, "--kubeconfig", self.kubeconfig, *self._kubectl_cache(), *map(str, args)]
+        argv = [*self.kubectl_command(), *map(str, args)]
         with subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
             watchdog = threading.Timer(60, process.kill)  # so that a test which waits for a line fails, and never hangs
             watchdog.start()
@@ -110,8 +110,10 @@ class Api:
                 watchdog.cancel()
                 process.kill()
 
-    def _kubectl_cache(self):
-        return ["--cache-dir", self._kubectl.parent / "state" / ".kubectl"] if self._cluster else []
+    def kubectl_command(self, kubeconfig=None):
+        """kubectl and its first arguments, as the administrator unless another kubeconfig is given."""
+        cache = ["--cache-dir", self._kubectl.parent / "state" / ".kubectl"] if self._cluster else []
+        return [self._kubectl, "--kubeconfig", kubeconfig or self.kubeconfig, *cache]
 
     def create_namespace(self, name):
         return self.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})

@@ -3,7 +3,7 @@
 import argparse
 import inspect
 
-from tests.bench.large import churn, growth, members, workloads
+from tests.bench.large import churn, growth, members, push, workloads
 
 PARTS = {
     "backlog": workloads.backlog,
@@ -13,6 +13,7 @@ PARTS = {
     "big-member": members.big,
     "slow": members.slow,
     "churn": churn.churn,
+    "push": push.push,
 }
 
 parser = argparse.ArgumentParser(prog="make bench-large ARGS=", description=__doc__)
