@@ -12,7 +12,7 @@ from karmadad.controllers.host import HostApi
 from karmadad.core.scheduling import rescheduling
 from karmadad.kube.errors import ApiError, Conflict
 from karmadad.runtime.clock import Clock
-from karmadad.runtime.controller import Cache, Controller, Result, Watch, on_change
+from karmadad.runtime.controller import Cache, Controller, Result, Start, Watch, on_change
 from karmadad.runtime.events import Recorder, Subject
 from karmadad.runtime.informer import Informer
 from karmadad.runtime.queue import Priority
@@ -22,6 +22,8 @@ _FAILED = "RebalanceWorkloadFailed"
 
 class RebalanceRequests(Cache):
     """The WorkloadRebalancers."""
+
+    needed_by = Start.SYNCED
 
     def __init__(self, host: HostApi) -> None:
         self.informer = host.informer(WORKLOAD_REBALANCER, WorkloadRebalancer)

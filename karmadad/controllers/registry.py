@@ -12,6 +12,7 @@ from karmadad.controllers.caches.bindings import Bindings
 from karmadad.controllers.caches.clusters import Clusters
 from karmadad.controllers.caches.interpreters import HostInterpreters, InterpreterChanges
 from karmadad.controllers.caches.kinds import WatchedKinds
+from karmadad.controllers.caches.policies import Propagations
 from karmadad.controllers.census import Census
 from karmadad.controllers.cluster.lifecycle import ClusterLifecycle
 from karmadad.controllers.cluster.registration import Registration
@@ -59,6 +60,9 @@ from karmadad.runtime.metrics import Metrics
 _SHARED = (Registration, HeartbeatController, ClusterStatusController, EventWriter, EndpointWriter, LeftoverFinder)
 
 DAEMON = (
+    # Caches load in this order. These two lists are long, so they get the connections that are open already.
+    Bindings,
+    Propagations,
     *_SHARED,
     HostDiscovery,
     Installer,

@@ -1,8 +1,9 @@
 """The managed objects on one member, cached for just the kinds that are in use there."""
 
+import math
 import sys
 from collections.abc import Awaitable, Callable, Iterable, Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import anyio
 import msgspec
@@ -99,13 +100,14 @@ class ManagedObjects:
     async def run(self) -> None:
         await self._tasks.run()
 
-    def watch(self, resource: Resource) -> Informer[Cached]:
+    def watch(self, resource: Resource, *, not_before: float = -math.inf) -> Informer[Cached]:
+        """If the kind is not watched yet, its first list waits until `not_before`, an `anyio.current_time()`."""
         if resource not in self._informers:
             managed = f"{wellknown.MANAGED}=true"
             informer = Informer(self._client, resource, Cached.of, namespace=self._namespace, labels=managed)
             informer.subscribe(self._changed)
             self._informers[resource] = informer
-            self._tasks.start(resource, informer.run)
+            self._tasks.start(resource, partial(_run_from, not_before, informer))
         return self._informers[resource]
 
     def knows(self, resource: Resource, ref: Ref) -> bool:
@@ -211,3 +213,9 @@ class ManagedObjects:
             self._applying[cached.ref] = True
         else:
             self._on_change(cached.ref)
+
+
+async def _run_from(time: float, informer: Informer[Cached]) -> None:
+    if time > anyio.current_time():
+        await anyio.sleep_until(time)
+    await informer.run()

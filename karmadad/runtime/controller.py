@@ -119,7 +119,7 @@ class Start(Enum):
 
     AT_ONCE = auto()  # before any cache has loaded
     INSTALLED = auto()  # once the host serves karmadad's CRDs
-    EARLY = auto()  # once every cache but the Works has loaded; those are by far the largest list
+    EARLY = auto()  # once the caches that an edit needs have loaded. The Works, the largest list, come later.
     SYNCED = auto()  # once every cache has loaded
 
 

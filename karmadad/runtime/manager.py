@@ -49,6 +49,8 @@ class Manager:
         """A factory builds the type that it returns, for a class whose own constructor takes more than types."""
         self.ready = {start: anyio.Event() for start in Start}  # each is set once its caches have loaded
         self.resynced = Signal[[]]()  # only on the leader, as keys queued on a standby would go ahead of its backlog
+        # Gives the seconds for which the EARLY controllers have the process to themselves, before the rest is listed.
+        self.head_start: Callable[[], float] = lambda: 0.0
         self.queues: dict[str, WorkQueue[Any]] = {}
         self._new_queue = partial(
             WorkQueue,
@@ -98,6 +100,8 @@ class Manager:
                 for cache in self._caches[start]:
                     await cache.wait_until_synced()
                 self.ready[start].set()
+                if start is Start.EARLY and (seconds := self.head_start()):
+                    await anyio.sleep(seconds)
             while True:
                 await anyio.sleep(self._resync_delay())
                 for caches in self._caches.values():

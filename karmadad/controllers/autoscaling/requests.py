@@ -20,7 +20,7 @@ from karmadad.controllers.host import HostApi
 from karmadad.core.autoscaling.queries import STALE_PERIODS, clusters_to_ask, query_of, shares_of
 from karmadad.kube.errors import Forbidden, NotFound, one_line
 from karmadad.runtime.clock import Clock
-from karmadad.runtime.controller import Controller, Result, Watch, handled_by, on_change
+from karmadad.runtime.controller import Controller, Result, Start, Watch, handled_by, on_change
 from karmadad.runtime.queue import Priority
 from karmadad.util.index import Index
 
@@ -30,6 +30,8 @@ _SETTLE = 0.2  # seconds in which a burst of changes becomes one write
 
 class MetricsReports(OptionalKind[MetricsReport]):
     """Every Pull member's reports. One counts only for the member in whose namespace it is."""
+
+    needed_by = Start.SYNCED
 
     def __init__(self, host: HostApi, heartbeats: Heartbeats, config: Config, clock: Clock) -> None:
         super().__init__(host, METRICS_REPORT, MetricsReport)

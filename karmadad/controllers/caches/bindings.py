@@ -1,6 +1,6 @@
 """Bindings of both scopes, by their template and by their clusters, and the writes that change them."""
 
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Collection, Iterable, Iterator, Set
 from typing import Any
 
 from karmadad.api import names
@@ -49,7 +49,7 @@ class Bindings(Cache):
     def subscribe(self, handler: Handler[Binding]) -> None:
         self._changed.connect(handler)
 
-    def values(self) -> Iterable[Binding]:
+    def values(self) -> Collection[Binding]:
         return self._by_template.values()
 
     def __iter__(self) -> Iterator[Ref]:

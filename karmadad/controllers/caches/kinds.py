@@ -1,7 +1,10 @@
 """Decides which kinds are watched, so that a kind which nothing uses costs nothing."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+
+import anyio
 
 from karmadad.api.binding import Binding
 from karmadad.api.objects import GroupKind, group_of
@@ -22,6 +25,9 @@ from karmadad.runtime.controller import Cache, Start
 from karmadad.runtime.manager import Manager
 from karmadad.runtime.queue import Priority
 
+HEAD_START_SECONDS = 0.2  # enough for an edit's three round trips to servers nearby
+MANY_BINDINGS = 100  # with fewer, the lists are too short to get in its way
+
 
 @dataclass
 class WatchedKinds(Cache):
@@ -41,6 +47,8 @@ class WatchedKinds(Cache):
         self.policies.subscribe(self._watch_selected)
         self.bindings.subscribe(self._watch_bound)
         self.members.discovered.connect(self._watch_copies_on)
+        self.manager.head_start = self._begin_head_start
+        self._head_start_ends = -math.inf
 
     async def run(self) -> None:
         self.templates.watch(NAMESPACE)
@@ -53,6 +61,12 @@ class WatchedKinds(Cache):
         for kind, api_version in (*self._kinds_of(self.policies.index), *self.bindings.kinds()):
             in_use.setdefault(kind, set()).add(api_version)
         self.templates.keep_only(in_use)
+
+    def _begin_head_start(self) -> float:
+        """Long lists of Works and copies would slow the few reads and writes that the newest edits need."""
+        seconds = HEAD_START_SECONDS if len(self.bindings.values()) >= MANY_BINDINGS else 0.0
+        self._head_start_ends = anyio.current_time() + seconds
+        return seconds
 
     def _watch_selected(self, _old: PropagationPolicy | None, new: PropagationPolicy | None, _: Priority) -> None:
         self._watch_kinds_of([new] if new else [])
@@ -72,7 +86,7 @@ class WatchedKinds(Cache):
         if self.manager.ready[Start.EARLY].is_set():
             for api_version, kind in {(each.spec.resource.api_version, each.spec.resource.kind) for each in bindings}:
                 if resource := member.discovery.resource(api_version, kind):
-                    member.executor.objects.watch(resource)
+                    member.executor.objects.watch(resource, not_before=self._head_start_ends)
 
     def _watch_kinds_of(self, policies: Iterable[PropagationPolicy]) -> None:
         for kind, api_version in self._kinds_of(policies):

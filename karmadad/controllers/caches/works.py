@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+import anyio
 from msgspec.structs import replace
 
 from karmadad.api import conditions, names, wellknown
@@ -26,6 +27,8 @@ from karmadad.runtime.tasks import run_all
 from karmadad.util.index import Index
 from karmadad.util.sharing import SharingDecoder, share
 
+_FETCHES_AT_ONCE = 4  # each more would open a connection, which takes longer than several reads
+
 
 class Works(Cache):
     """Every Work on the host, or for an agent those in one namespace."""
@@ -36,6 +39,7 @@ class Works(Cache):
         self.informer: HostInformer[Work] = host.informer_with(WORK, self._decode_sharing, namespace=namespace)
         self._host = host
         self._recorder = recorder
+        self._fetching = anyio.Semaphore(_FETCHES_AT_ONCE)
         self._by_binding = Index[tuple[str, str], tuple[str, str]]()
         self._handwritten = Index[str, str]()
         self._unanswered: set[tuple[str, str]] = set()  # the host may have a write of these that the cache lacks
@@ -83,7 +87,8 @@ class Works(Cache):
 
         async def read(cluster: str) -> None:
             with suppress(KarmadadError):
-                self.informer.record(await self._host.client.get(WORK, names.execution_namespace(cluster), name))
+                async with self._fetching:
+                    self.informer.record(await self._host.client.get(WORK, names.execution_namespace(cluster), name))
 
         if not self.covers(binding):
             name, unknown = names.work_name(binding.spec.resource.ref), footprint(binding.spec)

@@ -25,7 +25,7 @@ from karmadad.core.failover import taints
 from karmadad.core.failover.outages import failover_problem
 from karmadad.kube.errors import ApiError, Conflict
 from karmadad.runtime.clock import Clock
-from karmadad.runtime.controller import Cache, Controller, Result, Watch, on_change, on_signal
+from karmadad.runtime.controller import Cache, Controller, Result, Start, Watch, on_change, on_signal
 from karmadad.runtime.events import Recorder, Subject
 from karmadad.runtime.informer import Informer, as_object
 from karmadad.runtime.logs import get_logger
@@ -38,6 +38,8 @@ _log = get_logger(__name__)
 
 class LifecycleInputs(Cache):
     """The ClusterTaintPolicies, and the host's namespaces."""
+
+    needed_by = Start.SYNCED
 
     def __init__(self, host: HostApi) -> None:
         self.taint_policies = host.informer(CLUSTER_TAINT_POLICY, ClusterTaintPolicy)

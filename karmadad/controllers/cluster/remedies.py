@@ -10,12 +10,14 @@ from karmadad.controllers.caches.clusters import Clusters
 from karmadad.controllers.caches.optional import OptionalKind
 from karmadad.controllers.host import HostApi
 from karmadad.core.services.remedies import remedy_actions
-from karmadad.runtime.controller import Controller, Result, Watch, on_change
+from karmadad.runtime.controller import Controller, Result, Start, Watch, on_change
 from karmadad.runtime.queue import Priority
 
 
 class Remedies(OptionalKind[Remedy]):
     """The Remedies."""
+
+    needed_by = Start.SYNCED
 
     def __init__(self, host: HostApi) -> None:
         super().__init__(host, REMEDY, Remedy)

@@ -18,7 +18,7 @@ from karmadad.core.cron.firings import Firing
 from karmadad.errors import KarmadadError
 from karmadad.member.applier import is_transient
 from karmadad.runtime.clock import Clock
-from karmadad.runtime.controller import Controller, Result, Watch, on_change, on_signal
+from karmadad.runtime.controller import Controller, Result, Start, Watch, on_change, on_signal
 from karmadad.runtime.events import Recorder, Subject
 from karmadad.runtime.metrics import Metrics
 from karmadad.runtime.queue import Priority
@@ -30,6 +30,8 @@ _LONGEST_WAIT = 60.0  # seconds. A timer does not follow a clock that is set, or
 
 class CronFederatedHPAs(OptionalKind[CronFederatedHPA]):
     """The CronFederatedHPAs, by name and by their target."""
+
+    needed_by = Start.SYNCED
 
     def __init__(self, host: HostApi) -> None:
         super().__init__(host, CRON_FEDERATED_HPA, CronFederatedHPA)

@@ -7,13 +7,15 @@ from karmadad.api.ingress import MULTI_CLUSTER_INGRESS, MultiClusterIngress
 from karmadad.api.services import NEEDS_CONTROLLER
 from karmadad.controllers.caches.optional import OptionalKind
 from karmadad.controllers.host import HostApi
-from karmadad.runtime.controller import Controller, Result, Watch, on_change
+from karmadad.runtime.controller import Controller, Result, Start, Watch, on_change
 from karmadad.runtime.events import Recorder, Subject
 from karmadad.runtime.queue import Priority
 
 
 class MultiClusterIngresses(OptionalKind[MultiClusterIngress]):
     """The MultiClusterIngresses."""
+
+    needed_by = Start.SYNCED
 
     def __init__(self, host: HostApi) -> None:
         super().__init__(host, MULTI_CLUSTER_INGRESS, MultiClusterIngress)

@@ -20,7 +20,7 @@ from karmadad.interpret.chain import Interpreters
 from karmadad.interpret.hooks import InterpreterError
 from karmadad.kube import wire
 from karmadad.kube.errors import Forbidden, Invalid, NotFound
-from karmadad.runtime.controller import Cache
+from karmadad.runtime.controller import Cache, Start
 from karmadad.runtime.events import Recorder
 from karmadad.runtime.logs import get_logger
 
@@ -33,6 +33,8 @@ _log = get_logger(__name__)
 @dataclass
 class TemplateStatuses(Cache):
     """Writes each template's status, when it differs from what is stored."""
+
+    needed_by = Start.SYNCED
 
     templates: Templates
     interpreters: Interpreters

@@ -1,5 +1,7 @@
 """Every controller together, in memory."""
 
+from karmadad.controllers.caches import kinds
+from karmadad.daemon import Daemon
 from tests.harness.api import key_of
 from tests.harness.builders import deployment, policy
 
@@ -30,6 +32,32 @@ def test_an_edit_is_one_write_on_each_member_and_a_restart_is_none(memory):
     memory.start_daemon()
     memory.advance(30)
     assert [cluster.take_writes() for cluster in (host, *members)] == [[], [], []]
+
+
+def test_at_a_restart_an_edit_goes_out_before_the_long_lists_begin(memory, monkeypatch):
+    def has_listed(cluster, plural):
+        return any(each.plural == plural and not each.name for each in cluster.requests)
+
+    monkeypatch.setattr(kinds, "MANY_BINDINGS", 1)
+    (member,), host = memory.add_members(1), memory.host
+    daemon = memory.start_daemon()
+    web = host.create(deployment("web", "default"))
+    host.create(policy(web))
+    memory.advance(10)
+    memory.stop(daemon)
+    host.patch(*key_of(web), {"spec": {"replicas": 8}})
+    host.requests.clear()
+    member.requests.clear()
+
+    memory.launch(Daemon(memory.config(), environment=memory.environment))
+    memory.advance(kinds.HEAD_START_SECONDS / 2)
+    assert member.get(*key_of(web))["spec"]["replicas"] == 8
+    assert not has_listed(host, "works")
+    assert not has_listed(member, "deployments")
+
+    memory.advance(kinds.HEAD_START_SECONDS)
+    assert has_listed(host, "works")
+    assert has_listed(member, "deployments")
 
 
 def test_a_standby_does_nothing_and_a_leader_that_cannot_renew_stops_writing(memory):
