@@ -8,7 +8,7 @@ it from there. A copy that is wanted again returns to one of the upper four, fro
                     └────────────┴─────────────┴──> REMOVING ──> DELETING_WORK ──> REMOVED
 """
 
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Callable, Iterator, Mapping, Set
 from contextlib import contextmanager
 from dataclasses import replace
 from enum import Enum, auto
@@ -63,6 +63,22 @@ class _TrackedTemplate(msgspec.Struct, gc=False):
     awaits_reports: bool = False  # the next step depends on how the copies are doing
     deleted_binding: str = ""  # the UID of a binding whose deletion a live read has confirmed
     updated_at: float = 0.0
+
+
+class _LazyStates(Mapping[str, CopyState]):
+    """Works out only the states that are read, as each of a thousand copies may ask for its own."""
+
+    def __init__(self, copies: Mapping[str, TrackedCopy], state: Callable[[str, TrackedCopy], CopyState]) -> None:
+        self._copies, self._state = copies, state
+
+    def __getitem__(self, cluster: str) -> CopyState:
+        return self._state(cluster, self._copies[cluster])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._copies)
+
+    def __len__(self) -> int:
+        return len(self._copies)
 
 
 class CopyTracker:
@@ -197,14 +213,9 @@ class CopyTracker:
     def states(self, key: Ref) -> dict[str, CopyState]:
         return {cluster: self.state(cluster, copy) for cluster, copy in self.copies(key).items()}
 
-    def confirmed_states(self, key: Ref) -> dict[str, CopyState]:
+    def confirmed_states(self, key: Ref) -> Mapping[str, CopyState]:
         """As `states`, but a Push copy is pending until this process has seen it. The last one may have removed it."""
-        states = self.states(key)
-        for cluster, copy in self.copies(key).items():
-            member = self._members.get(cluster)
-            if member and copy.work and not member.executor.has_tried(copy.work.metadata.name):
-                states[cluster] = replace(states[cluster], outcome=Outcome.PENDING)
-        return states
+        return _LazyStates(self.copies(key), self._confirmed_state)
 
     def state(self, cluster: str, copy: TrackedCopy) -> CopyState:
         status = self.work_status(cluster, copy.work.metadata.name) if copy.work else WorkStatus()
@@ -223,6 +234,11 @@ class CopyTracker:
         """Whether the member's executor is about to say something new about the copy."""
         member, copy = self._members.get(cluster), self.copies(key).get(cluster)
         return bool(member and copy and copy.work and member.executor.will_report(copy.work.metadata.name))
+
+    def _confirmed_state(self, cluster: str, copy: TrackedCopy) -> CopyState:
+        state, member = self.state(cluster, copy), self._members.get(cluster)
+        is_unseen = member and copy.work and not member.executor.has_tried(copy.work.metadata.name)
+        return replace(state, outcome=Outcome.PENDING) if is_unseen else state
 
     def _get(self, key: Ref) -> _TrackedTemplate:
         return self._templates.get(key) or _TrackedTemplate()

@@ -7,11 +7,14 @@ from contextlib import asynccontextmanager
 from typing import Any, Generic, TypeVar
 
 import anyio
+import anyio.lowlevel
 from anyio.abc import TaskGroup
 
 K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
 Job = Callable[[], Coroutine[Any, Any, object]]
+
+_IN_ONE_TURN = 32
 
 
 class Tasks(Generic[K]):
@@ -67,6 +70,12 @@ async def for_each(items: Iterable[T], act: Callable[[T], Awaitable[None]], *, a
         await run_all(*[work] * at_once)
     except ExceptionGroup as group:
         raise group.exceptions[0] from group.exceptions[0].__cause__
+
+
+async def give_way(done: int) -> None:
+    """Lets other tasks run now and then in a long loop, such as one over every member. `done` counts its rounds."""
+    if done and done % _IN_ONE_TURN == 0:
+        await anyio.lowlevel.checkpoint()
 
 
 @asynccontextmanager

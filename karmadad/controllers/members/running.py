@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import anyio
-import anyio.lowlevel
 
 from karmadad.api import wellknown
 from karmadad.api.cluster import Cluster, SecretReference
@@ -24,14 +23,14 @@ from karmadad.kube.credentials import Credentials
 from karmadad.member.capacity import Capacity
 from karmadad.member.identity import cluster_id
 from karmadad.member.member import Hooks, RunningMember
-from karmadad.member.stagger import BATCH, Stagger
+from karmadad.member.stagger import Stagger
 from karmadad.runtime.controller import Cache
 from karmadad.runtime.environment import Environment
 from karmadad.runtime.logs import get_logger
 from karmadad.runtime.metrics import Metrics
 from karmadad.runtime.queue import Priority
 from karmadad.runtime.stalls import Stalls
-from karmadad.runtime.tasks import Job, Tasks, run_all
+from karmadad.runtime.tasks import Job, Tasks, give_way, run_all
 from karmadad.util.signal import Signal
 
 _log = get_logger(__name__)
@@ -124,10 +123,9 @@ class Members(Cache):
         self._identities.host_id = await self.host.retry(lambda: cluster_id(self.host.client))
         await self.clusters.wait_until_synced()
         self._may_start = True
-        for count, name in enumerate(sorted(self.clusters.names()), 1):
+        for done, name in enumerate(sorted(self.clusters.names())):
+            await give_way(done)
             self._refresh(name)
-            if count % BATCH == 0:
-                await anyio.lowlevel.checkpoint()
         self.synced.set()
 
     def _cluster_changed(self, old: Cluster | None, new: Cluster | None, _: Priority) -> None:

@@ -39,7 +39,7 @@ from karmadad.runtime.queue import Priority
 _Queue = Callable[[Iterable[Ref]], None]
 
 _MANY_MEMBERS = 50  # with fewer, a namespace is quick to plan again
-_PAUSE_PER_MEMBER = 0.005  # seconds
+_PAUSE_PER_MEMBER = 0.01  # seconds
 
 
 @dataclass

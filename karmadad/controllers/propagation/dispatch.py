@@ -37,6 +37,7 @@ from karmadad.planner.plan import BindingPlan
 from karmadad.runtime.clock import Clock
 from karmadad.runtime.events import Recorder
 from karmadad.runtime.queue import Priority, TryAgain
+from karmadad.runtime.tasks import give_way
 from karmadad.util.signal import Signal
 
 
@@ -94,7 +95,8 @@ class Dispatcher:
             self.tracker.expect_reports(run.key)  # one may come while a Work is being stored below
         failures: list[KarmadadError] = []
         wanted, before = set(targets), dict(self.tracker.copies(run.key))
-        for cluster in (*targets, *(bindings.footprint(spec) - wanted)):
+        for done, cluster in enumerate((*targets, *(bindings.footprint(spec) - wanted))):
+            await give_way(done)
             previous = known.get(cluster)
             try:
                 if cluster in wanted:

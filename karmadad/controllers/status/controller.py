@@ -33,7 +33,7 @@ from karmadad.runtime.controller import Controller, Result, Watch, handled_by
 from karmadad.runtime.events import Recorder
 from karmadad.runtime.metrics import Metrics
 from karmadad.runtime.queue import Priority
-from karmadad.runtime.tasks import Job
+from karmadad.runtime.tasks import Job, give_way
 
 
 @dataclass
@@ -84,7 +84,10 @@ class StatusController(Controller[Ref]):
         self._backlog.discard(key)
         # Taken before any write, so that the statuses speak of exactly the Works that have been stored.
         snapshot = [(copy, self.tracker.state(name, copy)) for name, copy in sorted(self.tracker.copies(key).items())]
-        states = [await self._store_work(key, binding, copy, state) for copy, state in snapshot]
+        states: list[CopyState] = []
+        for copy, state in snapshot:
+            await give_way(len(states))
+            states.append(await self._store_work(key, binding, copy, state))
         if not binding.metadata.deletion_timestamp:
             await self._store_statuses(key, binding, states)
         return Result.done()
