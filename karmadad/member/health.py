@@ -1,5 +1,6 @@
 """Probes one member, and keeps the verdict on whether it is ready. A failed probe says whose fault it was."""
 
+import asyncio
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -84,8 +85,11 @@ class Health:
             failure = await self._log_in()
             began = self.stalls.running_time()
             self._take(failure or await self._probe(), began)
-            with anyio.CancelScope(deadline=due):
+            timer = asyncio.get_running_loop().call_at(due, self._hurried.set)  # a cancellation would cost far more
+            try:
                 await self._hurried.wait()
+            finally:
+                timer.cancel()
             await self.stagger.before_probe()
 
     def _take(self, probe: Probe, time: float) -> None:

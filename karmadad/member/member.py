@@ -4,7 +4,7 @@ import math
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import anyio
@@ -69,7 +69,7 @@ class RunningMember:
         self.name = name
         self._config = config
         self._hooks = hooks
-        self._metrics = metrics
+        self._requests = cache(partial(metrics.api_requests.labels, name))  # by verb and code; `labels` is slow
         self._cuts, self._cut_at = 0, -math.inf  # the client's count, and the probe at which it was last seen to grow
         self.loses_connections = False
         self._was_answering = False
@@ -125,7 +125,7 @@ class RunningMember:
             )
 
     def _answered(self, verb: str, code: int) -> None:
-        self._metrics.api_requests.labels(self.name, verb, code).inc()
+        self._requests(verb, code).inc()
         self.health.note_reply(code)
 
     def _before_write(self) -> None:

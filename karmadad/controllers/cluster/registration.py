@@ -71,8 +71,8 @@ class Registration(Controller[str]):
 
     def _if_moved(self, name: str) -> list[str]:
         """The kubeconfig may name another endpoint by now."""
-        cluster = self.clusters.get(name)
-        return [] if cluster and cluster.spec.api_endpoint == self._endpoint(name) else [name]
+        member, cluster = self.members.get(name), self.clusters.get(name)
+        return [] if member and cluster and cluster.spec.api_endpoint == member.client.server else [name]
 
     async def _create(self, listed: Member) -> None:
         metadata = {
@@ -131,13 +131,10 @@ class Registration(Controller[str]):
         }
 
     def _spec(self, listed: Member) -> Object:
-        endpoint = self._endpoint(listed.name)
-        return {"syncMode": self.members.mode, **_topology(listed), **({"apiEndpoint": endpoint} if endpoint else {})}
-
-    def _endpoint(self, name: str) -> str:
-        member = self.members.get(name)
+        member = self.members.get(listed.name)
         server = urlsplit(member.client.server if member else "")
-        return server._replace(netloc=server.netloc.rpartition("@")[2], query="", fragment="").geturl()
+        endpoint = server._replace(netloc=server.netloc.rpartition("@")[2], query="", fragment="").geturl()
+        return {"syncMode": self.members.mode, **_topology(listed), **({"apiEndpoint": endpoint} if endpoint else {})}
 
 
 def _topology(listed: Member) -> Object:
