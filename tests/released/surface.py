@@ -10,6 +10,7 @@ import dis
 import enum
 import gc
 import inspect
+import itertools
 import json
 import socket
 import sys
@@ -18,7 +19,7 @@ import types
 import typing
 from pathlib import Path
 
-import aiohttp.web
+import aiohttp
 import click
 import msgspec
 import yaml
@@ -203,15 +204,17 @@ async def routes_and_metrics(directory):
             while not daemon.address:  # noqa: ASYNC110
                 await asyncio.sleep(0.01)
             async with session.get(f"http://{daemon.address}/metrics") as reply:
-                found = [*_routes(), *_metrics(await reply.text())]
+                found = list(_metrics(await reply.text()))
+            found += [each async for each in _routes(session, daemon.address)]
             running.cancel()
         return found
 
 
-def _routes():
-    for application in _instances(aiohttp.web.Application):
-        for route in application.router.routes():
-            yield f"route/{route.method} {route.resource.canonical}", {}
+async def _routes(session, address):
+    for method, path in itertools.product(("GET", "HEAD"), ("/healthz", "/metrics", "/readyz")):
+        async with session.request(method, f"http://{address}{path}") as reply:
+            if reply.status not in (404, 405):
+                yield f"route/{method} {path}", {}
 
 
 def _metrics(page):
