@@ -35,6 +35,7 @@ def beside_the_floors(options):
             figures["  the floor with apply and watches, as a multiple"] = watched[end] / least[end]
             cpu[f"Floor with apply and watches, {end}"] = watched[f"cpu_{end}"]
         cpu[f"karmadad, {end}"] = ours[f"cpu_{end}"]
+    cpu["karmadad, quiet"] = ours["cpu_quiet"]
     figures |= {
         "The daemon's CPU until settled, s": ours["cpu_settled"]["the client"],
         "  as a share of the floor's settling time": ours["cpu_settled"]["the client"] / least["settled"],
@@ -59,7 +60,7 @@ def alone(options):
         "Writes per Deployment, events included": ours["writes"],
         "Peak memory, MiB": ours["memory"],
     }
-    return figures, {f"karmadad, {end}": ours[f"cpu_{end}"] for end in ("delivered", "settled")}
+    return figures, {f"karmadad, {end}": ours[f"cpu_{end}"] for end in ("delivered", "settled", "quiet")}
 
 
 def help_ratio(runs=15):

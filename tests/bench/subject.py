@@ -130,6 +130,7 @@ async def measure(scenario, profile=None, *, edits=True):
             await until_settled(scenario)
             result |= {"settled": time.perf_counter() - began, "cpu_settled": cpu()}
         await until_quiet(daemon)
+        result["cpu_quiet"] = cpu()  # events and the policies' labels follow the statuses
         result["writes"] = (len(audit.all()) - len(audit.leases())) / len(scenario.templates)
         result["memory"] = memory(daemon)
         if not edits:
