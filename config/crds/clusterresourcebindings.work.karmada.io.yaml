@@ -4,7 +4,7 @@ kind: CustomResourceDefinition
 metadata:
   name: clusterresourcebindings.work.karmada.io
   annotations:
-    karmadad.io/hash: 44fdb1cb6aeabc413c9e88c5
+    karmadad.io/hash: ebf5546991f238d6bd3d3f96
     karmadad.io/definitions-version: '2'
 spec:
   group: work.karmada.io
@@ -79,6 +79,7 @@ spec:
                   resourceVersion:
                     type: string
                     description: Its resourceVersion when this reference was written.
+                x-kubernetes-map-type: atomic
               replicas:
                 type: integer
                 format: int32
@@ -188,6 +189,7 @@ spec:
                   priorityClassName:
                     type: string
                     description: Its priority class.
+                x-kubernetes-map-type: atomic
               components:
                 type: array
                 items:
@@ -901,6 +903,7 @@ spec:
                           groupByLabelKey:
                             type: string
                             description: Templates with the same value for this label form a group.
+                x-kubernetes-map-type: atomic
               failover:
                 description: The policy's failover.
                 type: object
@@ -1315,7 +1318,7 @@ spec:
                       type: integer
                       format: int64
                       description: The generation that the condition is about.
-                description: Scheduled, FullyApplied, Ready and RolledOut.
+                description: Scheduled, FullyApplied, Ready, RolledOut, Contested and AutoscalerConflict.
               aggregatedStatus:
                 type: array
                 items:

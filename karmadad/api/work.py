@@ -7,6 +7,7 @@ import orjson
 
 from karmadad.api import conditions
 from karmadad.api.binding import Health
+from karmadad.api.constraints import ATOMIC
 from karmadad.api.kinds import MANAGE, Kind, PrinterColumn, Verbs
 from karmadad.api.meta import Condition, Model, ObjectMeta
 from karmadad.api.objects import Object, Resource, dig, with_value
@@ -90,6 +91,7 @@ KINDS = [
     Kind(
         WORK,
         Work,
+        {"status": ATOMIC},
         short_name="wk",
         columns=[
             PrinterColumn("Workload-Kind", ".spec.workload.manifests[*].kind"),
