@@ -15,6 +15,7 @@ from yarl import URL
 from karmadad.kube.access import Access, Destination
 from karmadad.kube.failures import ProxyRefusal, ProxyUnreachable, unreachable
 from karmadad.kube.http1 import HttpConnection, request_head
+from karmadad.kube.tls import TlsLayer
 
 ADDRESS_LIFETIME = 10.0
 NEXT_ADDRESS_DELAY = 0.25  # as RFC 8305 recommends
@@ -96,7 +97,12 @@ async def _attach(sock: socket.socket, protocol: asyncio.Protocol, context: ssl.
             if hasattr(socket, option):
                 sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
     loop = asyncio.get_running_loop()
-    await loop.create_connection(lambda: protocol, sock=sock, ssl=context, server_hostname=name if context else None)
+    if context is None:
+        await loop.create_connection(lambda: protocol, sock=sock)
+        return
+    layer = TlsLayer(protocol, context, name)
+    await loop.create_connection(lambda: layer, sock=sock)
+    await layer.handshake()
 
 
 async def _tunnel(proxy: HttpConnection, to: Destination, context: ssl.SSLContext, protocol: asyncio.Protocol) -> None:
@@ -107,13 +113,8 @@ async def _tunnel(proxy: HttpConnection, to: Destination, context: ssl.SSLContex
         await reply.wait_for_head()
         if reply.status != 200:
             raise ProxyRefusal(reply.status, reply.reason)
-        start_tls = asyncio.get_running_loop().start_tls
-        transport = proxy.transport and await start_tls(
-            proxy.transport, protocol, context, server_hostname=to.server_name
-        )
-        if transport is None:
-            raise ConnectionResetError
+        proxy.hand_over(layer := TlsLayer(protocol, context, to.server_name))
+        await layer.handshake()
     except BaseException:
         proxy.close()
         raise
-    protocol.connection_made(transport)  # start_tls leaves that to its caller

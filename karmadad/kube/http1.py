@@ -72,8 +72,16 @@ class HttpConnection(asyncio.Protocol):
             self._is_paused = False
             self.transport.resume_reading()
 
+    def hand_over(self, protocol: asyncio.Protocol) -> None:
+        """Gives the connection to another protocol, once a proxy has made a tunnel of it."""
+        if not (self.transport and self.is_open):
+            raise ConnectionResetError
+        self._end_reply(None)
+        self.transport.set_protocol(protocol)
+        protocol.connection_made(self.transport)
+
     def close(self, cause: Exception | None = None) -> None:
-        """Cuts it at once. An orderly TLS close would wait for a server that may be gone."""
+        """Cuts it at once, and drops what is still to be written."""
         self._failure = self._failure or (cause if isinstance(cause, OSError) else ConnectionResetError())
         if transport := self.transport:
             self.transport = None
@@ -90,9 +98,6 @@ class HttpConnection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
-        keep_unread_data(transport)
-        if self._failure:  # inside a proxy's tunnel, the other calls can come first
-            self.close()
 
     def data_received(self, data: bytes) -> None:
         if (reply := self._reply) is None:
@@ -197,12 +202,3 @@ class _ReplyParser:
     def on_message_complete(self) -> None:
         if self._response.status and not self._has_switched:
             self.is_complete, self.keeps_alive = True, self._parser.should_keep_alive()
-
-
-def keep_unread_data(transport: object) -> None:
-    """While reading is paused, uvloop's TLS layer reads on, and drops what it has read if the server then closes.
-
-    With this it stops after the first read, and so comes to the end of the stream only after all the data.
-    """
-    if limit := getattr(transport, "set_read_buffer_limits", None):
-        limit(high=1, low=0)

@@ -26,7 +26,7 @@ from karmadad.kube.credentials import Credentials
 from karmadad.kube.errors import KubeError, Unauthorized, Unreachable, error_from_reply
 from karmadad.kube.failures import unreachable
 from karmadad.kube.files import Files
-from karmadad.kube.http1 import NotHttp, keep_unread_data
+from karmadad.kube.http1 import NotHttp
 from karmadad.kube.rotation import CREDENTIALS_POLL
 from karmadad.member.member import RunningMember
 from karmadad.runtime.controller import Cache
@@ -90,7 +90,6 @@ class _GatewayConnector(aiohttp.BaseConnector):
     async def _create_connection(self, *_: Any, **__: Any) -> ResponseHandler:
         protocol = ResponseHandler(asyncio.get_running_loop())
         await Connector().connect(self._access, protocol)
-        keep_unread_data(protocol.transport)
         return protocol
 
 
