@@ -36,6 +36,13 @@ async def _empty(scenario):
         return memory(daemon)
 
 
+async def _until_idle(daemon):
+    """By its CPU first. Lists are in no queue, and each look at the queues is a scrape, which costs more at scale."""
+    while await share_of_a_core(daemon, 1) > 0.05:
+        pass
+    await until_quiet(daemon)
+
+
 async def _measure(scenario, empty):
     """A first delivery, a restart, a resync and a full garbage collection. The peak memory is over all of them."""
     size = len(scenario.templates)
@@ -46,7 +53,7 @@ async def _measure(scenario, empty):
         each = {"delivered": (time.perf_counter() - began) / size * 1000}
         await until_settled(scenario)
         each["settled"] = (time.perf_counter() - began) / size * 1000
-        await until_quiet(daemon)
+        await _until_idle(daemon)
         each["cpu"], first_peak = cpu_seconds(daemon) / size * 1000, memory(daemon)
         stalls = {"the first delivery": await read_stalls(daemon)}
 
@@ -59,8 +66,7 @@ async def _measure(scenario, empty):
 
         meter_again(daemon)
         await anyio.sleep(LATEST_RESYNC * resync)
-        while await share_of_a_core(daemon, 1) > 0.05:  # lists are in no queue
-            pass
+        await _until_idle(daemon)
         stalls["a resync"] = await read_stalls(daemon)
 
         meter_again(daemon)
