@@ -1,4 +1,4 @@
-"""When a process that serves collects garbage.
+"""When a process that serves collects garbage, and gives free memory back.
 
 Reference counts free nearly everything, and the young generations catch the cycles that exceptions leave. A full
 collection walks every cache while the event loop stands still, so it waits for a sign that there is something to find.
@@ -14,6 +14,7 @@ WARM_UP = 3600.0  # seconds, in which the caches fill
 INTERVAL = 86400.0
 GROWTH = 1.1
 LITTLE = 10_000  # objects
+TRIM_INTERVAL = 60.0
 
 
 def collect_only_young_objects() -> None:
@@ -29,6 +30,20 @@ async def collect_when_grown() -> None:
         # If it was garbage, the mark stays, so that a leak is collected daily and cannot raise it step by step.
         if (peak := _peak_memory()) > needed * GROWTH and gc.collect() < LITTLE:
             needed = peak
+
+
+async def return_free_memory() -> None:
+    """glibc keeps the pages that a list's buffers have used, so memory would step up at each of the first resyncs."""
+    await anyio.sleep(TRIM_INTERVAL)
+    try:
+        import ctypes  # only now, to keep it out of the start
+
+        trim = ctypes.CDLL(None).malloc_trim
+    except (ImportError, OSError, AttributeError):  # another C library, or a Python that is built without ctypes
+        return
+    while True:
+        trim(ctypes.c_size_t(0))
+        await anyio.sleep(TRIM_INTERVAL)
 
 
 def _peak_memory() -> int:

@@ -39,6 +39,7 @@ async def _main(service: Service, path: Path) -> None:
             serving = anyio.Event()
             tasks.start_soon(systemd.watchdog)
             tasks.start_soon(garbage.collect_when_grown)
+            tasks.start_soon(garbage.return_free_memory)
             tasks.start_soon(_serve, service, serving, systemd)
             async for received in signals:
                 if received != signal.SIGHUP:

@@ -1,5 +1,8 @@
 """A full garbage collection waits for a sign of garbage."""
 
+import ctypes
+from types import SimpleNamespace
+
 import pytest
 
 from karmadad.runtime import garbage
@@ -27,3 +30,13 @@ def test_a_full_collection_follows_growth_until_one_finds_little(memory, monkeyp
         memory.spawn(garbage.collect_when_grown)
         memory.advance(3.5 * garbage.INTERVAL)
     assert collected == days
+
+
+@pytest.mark.parametrize("is_glibc", [True, False])
+def test_free_memory_is_given_back_where_the_c_library_can(memory, monkeypatch, is_glibc):
+    calls = []
+    library = SimpleNamespace(malloc_trim=calls.append) if is_glibc else SimpleNamespace()
+    monkeypatch.setattr(ctypes, "CDLL", lambda _: library)
+    memory.spawn(garbage.return_free_memory)
+    memory.advance(2.5 * garbage.TRIM_INTERVAL)
+    assert len(calls) == (2 if is_glibc else 0)
