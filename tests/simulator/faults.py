@@ -63,6 +63,11 @@ def on_each(sim, replicas, begin):
         yield
 
 
+def refuse(sim, process, cluster, pattern, code, retry_after):
+    sim.history.refusals.append(process.fail(pattern, code, retry_after=retry_after, on=cluster))
+    return sim.history.refusals[-1]
+
+
 @fault(6)
 def crash_at_a_write(sim):
     process, pattern, skip = some_leader(sim).process, sim.pick(_SOME_WRITES), sim.random.randint(0, 6)
@@ -172,7 +177,7 @@ def errors(sim):
     cluster, code = sim.pick((sim.host, *sim.members)), sim.pick((429, 500))
     pattern, retry_after = sim.pick(("", WRITES, "get ")), 1 if code == 429 else None
     sim.note(f"{cluster.name} answers {code} to {pattern or 'everything'!r}")
-    with on_each(sim, sim.replicas, lambda process: process.fail(pattern, code, retry_after=retry_after, on=cluster)):
+    with on_each(sim, sim.replicas, lambda process: refuse(sim, process, cluster, pattern, code, retry_after)):
         yield
         linger(sim)
 

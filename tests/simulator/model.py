@@ -161,5 +161,6 @@ class RoundHistory:
     may_remain: set = field(default_factory=set)  # pairs that may end as orphans, which the user then deletes
     late_works: dict = field(default_factory=dict)  # by pair, a Work that a late write has created
     faults: set = field(default_factory=set)  # the names of those that have begun
+    refusals: list = field(default_factory=list)  # the faults that answer with errors, each with its `hits`
     terms: int = 0  # how often a daemon has begun to lead. The Lease does not show one that wins it back.
     restored: bool = False

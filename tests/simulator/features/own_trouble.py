@@ -2,7 +2,7 @@
 
 from karmadad.core import own_trouble
 from karmadad.kube.errors import LocalFailure
-from tests.simulator.faults import leader_of, linger, on_each, serving
+from tests.simulator.faults import leader_of, linger, on_each, refuse, serving
 from tests.simulator.registry import fault, invariant
 
 # With any other fault in the round, a member may really have been silent.
@@ -42,7 +42,7 @@ def fail_before_connecting(sim):
 def throttle_or_refuse(sim):
     code, wait = sim.pick(((429, 1), (429, 30), (429, None), (401, None)))
     yield from _on_a_member(
-        sim, f"every answer is {code}", lambda process, on: process.fail("", code, retry_after=wait, on=on)
+        sim, f"every answer is {code}", lambda process, on: refuse(sim, process, on, "", code, wait)
     )
 
 

@@ -271,9 +271,17 @@ def a_member_takes_a_release_in_order(sim, step):
         return
     objects = _objects(sim, step.cluster)
     if step.name == "app-web" and step.new and not (step.old and _version(step.old) == _version(step.new)):
-        assert f"app-files-{_version(step.new)}" in objects, "its files are not there yet"
+        has_files = f"app-files-{_version(step.new)}" in objects
+        assert has_files or _goes_back_past_a_refusal(sim, step), "its files are not there yet"
     elif step.deletes and "app-web" in objects:
         assert step.name != f"app-files-{_version(objects['app-web'])}", "the Deployment there uses it"
+
+
+def _goes_back_past_a_refusal(sim, step):
+    """docs/guides/application-rollouts.md: an object that a member refuses does not hold up a rollback there."""
+    is_older = step.old and _version(step.new) < _version(step.old)
+    refused = {hit.plural for each in sim.history.refusals if each.on is step.cluster for hit in each.hits}
+    return "configmaps" in refused and (is_older or _record(sim)["progress"].get("phase") != "Progressing")
 
 
 @invariant
