@@ -96,7 +96,7 @@ async def measure(scenario, options):
         for root in ("api", "apis"):
             served = await scenario.host.request("GET", f"/{root}", headers=AGGREGATED_DISCOVERY)
             simulated.post("all", "discovery", {root: orjson.loads(served)})
-        members = [simulated.member(name, tls=True, healthy=True) for name in names]
+        members = [simulated.member(name, tls=True, healthy=True, delay=options.latency / 1000) for name in names]
         clients = {
             each["name"]: await connect(each["name"], KubeconfigCredentials(each["kubeconfig"])) for each in members
         }
@@ -222,12 +222,13 @@ def main():
     parser.add_argument("--members", type=int, default=1000, help="a tenth of them get one workload, and a tenth fail")
     parser.add_argument("--workloads", type=int, help=f"of {COPIES} copies each; by default as many as members")
     parser.add_argument("--idle", type=float, default=30, help="seconds to measure the idle daemon for")
+    parser.add_argument("--latency", type=float, default=0, help="milliseconds that members take to answer")
     parser.add_argument("--restart", action="store_true", help="also restart the daemon, before members fail")
     parser.add_argument("--profile", help="py-spy's samples go to PROFILE.STEP, such as PROFILE.idle")
     options = parser.parse_args()
     options.workloads = options.members if options.workloads is None else options.workloads
-    if options.members < COPIES or options.workloads < 0 or options.idle <= 0:
-        parser.error(f"it takes at least {COPIES} members, 0 workloads, and some time to be idle")
+    if options.members < COPIES or min(options.workloads, options.latency) < 0 or options.idle <= 0:
+        parser.error(f"it takes at least {COPIES} members, 0 workloads, 0 ms of latency, and some time to be idle")
     allow_more_files()
     for shapes in (1, 10):
         rate = scheduling.rate(options.members, 10, replicas=COPIES, shapes=shapes)
