@@ -14,7 +14,7 @@ from karmadad.core.matching.precedence import wildcard_reaches
 from karmadad.core.matching.skipping import Skips
 from karmadad.kube import wire
 from karmadad.kube.client import Client, Page, Query
-from karmadad.kube.errors import KubeError, pause_asked_by
+from karmadad.kube.errors import KubeError, Unreachable, pause_asked_by
 from karmadad.kube.shared_read import SharedRead
 from karmadad.kube.transport import HttpRequest
 from karmadad.kube.watch import ListWatch
@@ -128,6 +128,9 @@ class Discovery:
                     await self.refresh()
                 except KubeError as error:
                     pauses = [max(min(_RETRY, interval), pause_asked_by(error))]
+                    if isinstance(error, Unreachable) and self._client.retry_turns:
+                        await self._client.retry_turns.wait(pauses.pop())
+                        continue
                 if await changes.within(pauses.pop(0) if pauses else interval):
                     pauses = list(_REREAD_AFTER)
 

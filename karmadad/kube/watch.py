@@ -143,7 +143,7 @@ class ListWatch:
                 if isinstance(failure, ApiError) and failure.retry_after:
                     await self._pause(failure)
                 elif failure:
-                    await self._back_off()
+                    await self._back_off(failure)
         finally:
             self.state = WatchState.LIST
             self._next_list.failure = self._stopped()
@@ -253,11 +253,12 @@ class ListWatch:
             self._sink.outage(error)
         self.error = str(error) if isinstance(error, KubeError) else f"unexpected {type(error).__name__}"
 
-    async def _back_off(self) -> None:
+    async def _back_off(self, failure: Exception) -> None:
         self._backoff = min(2 * self._backoff, MAX_BACKOFF) or FIRST_BACKOFF
         with anyio.CancelScope() as self._waiting:
             if not self._list_wanted:
-                await anyio.sleep(self._backoff * self._client.random.uniform(0.7, 1))
+                turns = self._client.retry_turns if isinstance(failure, Unreachable) else None
+                await (turns.wait if turns else anyio.sleep)(self._backoff * self._client.random.uniform(0.7, 1))
 
     async def _pause(self, refusal: ApiError) -> None:
         """Unlike a back-off, `relist` does not cut this short. So those who wait for a list get the refusal."""

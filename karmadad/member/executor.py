@@ -29,6 +29,7 @@ from karmadad.member.identity import Identity
 from karmadad.member.objects import ManagedObjects
 from karmadad.member.pruner import Pruner
 from karmadad.member.remover import OtherUsers, Remover
+from karmadad.member.stagger import Stagger
 from karmadad.runtime import tracing
 from karmadad.runtime.clock import Clock
 from karmadad.runtime.metrics import Metrics
@@ -72,11 +73,12 @@ class Executor:
         *,
         fleet: str,
         pods: Capacity,
+        stagger: Stagger,
         on_status: Callable[[Work], None],
         namespace: str = "",
         other_users: OtherUsers | None = None,
     ) -> None:
-        self.objects = ManagedObjects(client, self._object_changed, namespace)
+        self.objects = ManagedObjects(client, stagger, self._object_changed, namespace)
         self.queue = WorkQueue[str](
             f"member-{client.name}",
             metrics,

@@ -17,6 +17,7 @@ from karmadad.interpret.chain import Interpreters
 from karmadad.kube.credentials import Credentials
 from karmadad.kube.discovery import Discovery
 from karmadad.kube.errors import Unreachable
+from karmadad.kube.retries import RetryTurns
 from karmadad.member.capacity import Capacity
 from karmadad.member.executor import Executor
 from karmadad.member.health import Health
@@ -86,6 +87,7 @@ class RunningMember:
             polls_credentials=False,  # each probe asks for them
             random=self._environment.random,
         )
+        self._retry_turns = self.client.retry_turns = RetryTurns()
         self.identity: Identity = Identity(self.client, lambda found: hooks.objection(name, found), namespace)
         self.discovery = Discovery(self.client)
         stalls, stagger = stalls or Stalls(metrics), stagger or Stagger()
@@ -109,6 +111,7 @@ class RunningMember:
             self._environment.clock,
             fleet=fleet or config.fleet,
             pods=self.capacity,
+            stagger=stagger,
             other_users=hooks.other_users and partial(hooks.other_users, name),
             on_status=lambda work: hooks.reported(name, work),
             namespace=namespace,
@@ -127,6 +130,7 @@ class RunningMember:
     def _answered(self, verb: str, code: int) -> None:
         self._requests(verb, code).inc()
         self.health.note_reply(code)
+        self._retry_turns.note_reply()
 
     def _before_write(self) -> None:
         self._hooks.before_write()

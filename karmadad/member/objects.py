@@ -16,6 +16,7 @@ from karmadad.core.apply.ownership import is_managed
 from karmadad.core.completion import ending_of, may_complete
 from karmadad.kube.client import Client
 from karmadad.kube.errors import KubeError, Unreachable
+from karmadad.member.stagger import Stagger
 from karmadad.runtime.informer import Informer, as_object
 from karmadad.runtime.queue import Priority
 from karmadad.runtime.tasks import Tasks
@@ -84,8 +85,9 @@ def _field_lists(*texts: str | None) -> dict[str, str]:
 class ManagedObjects:
     """A cache of the member's objects that carry karmadad's label."""
 
-    def __init__(self, client: Client, on_change: Callable[[Ref], None], namespace: str = "") -> None:
+    def __init__(self, client: Client, stagger: Stagger, on_change: Callable[[Ref], None], namespace: str = "") -> None:
         self._client = client
+        self._stagger = stagger
         self._namespace = namespace  # the only one that is watched, if there is one
         self._on_change = on_change
         self._informers: dict[Resource, Informer[Cached]] = {}
@@ -107,7 +109,7 @@ class ManagedObjects:
             informer = Informer(self._client, resource, Cached.of, namespace=self._namespace, labels=managed)
             informer.subscribe(self._changed)
             self._informers[resource] = informer
-            self._tasks.start(resource, partial(_run_from, not_before, informer))
+            self._tasks.start(resource, partial(_run_from, not_before, self._stagger, informer))
         return self._informers[resource]
 
     def knows(self, resource: Resource, ref: Ref) -> bool:
@@ -215,7 +217,8 @@ class ManagedObjects:
             self._on_change(cached.ref)
 
 
-async def _run_from(time: float, informer: Informer[Cached]) -> None:
+async def _run_from(time: float, stagger: Stagger, informer: Informer[Cached]) -> None:
     if time > anyio.current_time():
         await anyio.sleep_until(time)
+    await stagger.before_watch()
     await informer.run()

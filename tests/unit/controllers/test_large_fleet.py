@@ -4,9 +4,11 @@ from collections import Counter
 
 import anyio
 
+from karmadad.controllers.cluster.registration import Registration
 from karmadad.controllers.propagation import affected
 from karmadad.member.stagger import BATCH, Stagger
 from karmadad.runtime.tasks import run_all
+from tests.memory.process import MemoryClient
 
 
 def test_probes_that_fall_due_together_begin_in_batches(memory):
@@ -37,3 +39,27 @@ def test_a_namespace_is_not_planned_again_for_each_member_that_joins(memory, mon
     memory.until(lambda: all(member.find("v1", "Namespace", "shop") for member in members))
 
     assert memory.host.take_writes().count("update clusterresourcebindings shop-namespace") == 2
+
+
+def test_a_dead_members_watches_take_turns_and_all_return_with_it(memory, monkeypatch):
+    (member,), tries, attempt = memory.add_members(1), [], MemoryClient._attempt
+
+    async def counted(client, access, method, target, *rest):
+        if client.name == member.name:
+            tries.append(target)
+        return await attempt(client, access, method, target, *rest)
+
+    monkeypatch.setattr(MemoryClient, "_attempt", counted)
+    memory.start_controllers(Registration)
+    memory.advance(5)
+    watches = sum("watch=true" in target for target in tries)
+    member.stop()
+    memory.advance(30)
+    tries.clear()
+    memory.advance(35)
+    assert 9 <= len([target for target in tries if target != "/readyz"]) <= 11  # one in 3.5 s
+
+    tries.clear()
+    member.start()
+    memory.advance(5.5)
+    assert sum("watch=true" in target for target in tries) == watches >= 5
