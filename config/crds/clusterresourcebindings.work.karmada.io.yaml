@@ -4,7 +4,7 @@ kind: CustomResourceDefinition
 metadata:
   name: clusterresourcebindings.work.karmada.io
   annotations:
-    karmadad.io/hash: ebf5546991f238d6bd3d3f96
+    karmadad.io/hash: 44fdb1cb6aeabc413c9e88c5
     karmadad.io/definitions-version: '2'
 spec:
   group: work.karmada.io
@@ -79,7 +79,6 @@ spec:
                   resourceVersion:
                     type: string
                     description: Its resourceVersion when this reference was written.
-                x-kubernetes-map-type: atomic
               replicas:
                 type: integer
                 format: int32
@@ -189,7 +188,6 @@ spec:
                   priorityClassName:
                     type: string
                     description: Its priority class.
-                x-kubernetes-map-type: atomic
               components:
                 type: array
                 items:
@@ -903,7 +901,6 @@ spec:
                           groupByLabelKey:
                             type: string
                             description: Templates with the same value for this label form a group.
-                x-kubernetes-map-type: atomic
               failover:
                 description: The policy's failover.
                 type: object
@@ -1318,7 +1315,7 @@ spec:
                       type: integer
                       format: int64
                       description: The generation that the condition is about.
-                description: Scheduled, FullyApplied, Ready, RolledOut, Contested and AutoscalerConflict.
+                description: Scheduled, FullyApplied, Ready and RolledOut.
               aggregatedStatus:
                 type: array
                 items:

@@ -4,7 +4,7 @@ kind: CustomResourceDefinition
 metadata:
   name: works.work.karmada.io
   annotations:
-    karmadad.io/hash: fd3a4c2dd7400a2598aa36e6
+    karmadad.io/hash: a00526b9d3d916ce218e1954
     karmadad.io/definitions-version: '2'
 spec:
   group: work.karmada.io
@@ -174,4 +174,3 @@ spec:
               appliedHash:
                 type: string
                 description: A hash of the manifests that were last applied. karmadad's own field.
-            x-kubernetes-map-type: atomic

@@ -7,7 +7,10 @@ from msgspec import convert
 from msgspec.structs import replace
 
 from karmadad.api import conditions, wellknown
-from karmadad.api.constraints import ATOMIC, Constraints, keyed_by
+from karmadad.api.constraints import (
+    Constraints,
+    keyed_by,
+)
 from karmadad.api.kinds import MANAGE, Kind, PrinterColumn, Verbs
 from karmadad.api.meta import Condition, LabelSelector, Model, NodeSelector, ObjectMeta, ResourceList, Toleration
 from karmadad.api.objects import Object, Ref, Resource, shared_ref
@@ -189,9 +192,7 @@ class BindingStatus(Model, frozen=True, kw_only=True):
     scheduler_observed_generation: Annotated[int, "The generation that was last scheduled."] = 0
     scheduler_observing_affinity_name: Annotated[str, "The term of clusterAffinities that is in use."] = ""
     last_scheduled_time: Annotated[datetime | None, "When scheduling last succeeded."] = None
-    conditions: Annotated[
-        list[Condition], "Scheduled, FullyApplied, Ready, RolledOut, Contested and AutoscalerConflict."
-    ] = []
+    conditions: Annotated[list[Condition], "Scheduled, FullyApplied, Ready and RolledOut."] = []
     aggregated_status: Annotated[list[AggregatedStatusItem], "The state of each cluster's copy."] = []
 
 
@@ -217,9 +218,6 @@ class Binding(Model, frozen=True, kw_only=True):
 
 
 _CONSTRAINTS: Constraints = {
-    "spec.resource": ATOMIC,
-    "spec.replicaRequirements": ATOMIC,
-    "spec.placement": ATOMIC,
     "spec.components": keyed_by("name"),
     "spec.components[].name": {"minLength": 1, "maxLength": 32},
     "spec.schedulePriority.priority": {"default": 0},

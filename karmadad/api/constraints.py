@@ -18,9 +18,6 @@ LABEL_VALUE = {"pattern": syntax.LABEL_VALUE}
 JSON_POINTER = {"pattern": syntax.JSON_POINTER}
 NOT_EMPTY = {"minLength": 1}
 NOT_NEGATIVE = {"minimum": 0}
-# For a part that karmadad alone writes, and always whole. managedFields then lists it once and not field by field,
-# and the API server parses that list several times in every write.
-ATOMIC = {"x-kubernetes-map-type": "atomic"}
 HOST_AND_PATH = "://[^/?#@ ]+(/[^?#]*)?$"
 
 

@@ -7,7 +7,6 @@ import orjson
 
 from karmadad.api import conditions
 from karmadad.api.binding import Health
-from karmadad.api.constraints import ATOMIC
 from karmadad.api.kinds import MANAGE, Kind, PrinterColumn, Verbs
 from karmadad.api.meta import Condition, Model, ObjectMeta
 from karmadad.api.objects import Object, Resource, dig, with_value
@@ -91,7 +90,6 @@ KINDS = [
     Kind(
         WORK,
         Work,
-        {"status": ATOMIC},
         short_name="wk",
         columns=[
             PrinterColumn("Workload-Kind", ".spec.workload.manifests[*].kind"),

@@ -8,7 +8,6 @@ import pytest
 from karmadad.api import crds
 from karmadad.api.objects import with_value
 from tests.harness.api import key_of
-from tests.harness.builders import manifest
 from tests.harness.waiting import eventually
 
 SECRET = {"apiVersion": "v1", "kind": "Secret", "name": "a"}
@@ -65,23 +64,6 @@ def test_short_names_columns_and_category(api, namespace):
     assert (works[0], works[1][1]) == (["NAME", "WORKLOAD-KIND", "APPLIED", "AGE"], "Secret")
     listed = api.kubectl("get", "karmada-io", "-n", namespace, "-o", "name").split()
     assert {"propagationpolicy", "resourcebinding", "work"} <= {name.split(".")[0] for name in listed}
-
-
-def test_what_karmadad_writes_whole_is_one_managed_field_and_others_can_apply_beside_it(api, namespace):
-    api.create_namespace(namespace)
-    placement = {"clusterAffinity": {"clusterNames": ["a"]}}
-    spec = {"resource": SECRET, "placement": placement, "replicaRequirements": {"resourceRequest": {"cpu": "1"}}}
-    key = "work.karmada.io/v1alpha2", "ResourceBinding", "a", namespace
-    (entry,) = api.create(manifest(*key, spec=spec))["metadata"]["managedFields"]
-    assert [entry["fieldsV1"]["f:spec"][f"f:{field}"] for field in spec] == [{}, {}, {}]
-    held = api.apply(manifest(*key, spec={"suspension": {"scheduling": True}}))
-    assert held["spec"].items() >= spec.items()
-
-    key = "work.karmada.io/v1alpha1", "Work", "a", namespace
-    api.create(manifest(*key, spec={"workload": {"manifests": [SECRET]}}))
-    reported = api.patch(*key, {"status": {"appliedHash": "a"}}, subresource="status")
-    assert {"f:status": {}} in [entry["fieldsV1"] for entry in reported["metadata"]["managedFields"]]
-    assert api.apply(manifest(*key, spec={"suspendDispatching": True}))["spec"]["workload"] == {"manifests": [SECRET]}
 
 
 def test_installing_over_a_crd_with_a_legacy_version_and_a_dead_conversion_webhook(api, namespace):
