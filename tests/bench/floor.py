@@ -18,7 +18,6 @@ from karmadad.api.binding import RESOURCE_BINDING, TargetCluster
 from karmadad.api.meta import to_object
 from karmadad.api.objects import Ref, with_value
 from karmadad.api.placement import Placement, ReplicaScheduling
-from karmadad.api.policy import PROPAGATION_POLICY
 from karmadad.api.work import WORK, ManifestStatus, WorkStatus, unpack
 from karmadad.core import bindings, status, works
 from karmadad.core.matching.claims import Claim
@@ -38,7 +37,6 @@ class _Writes:
         claim, share = Claim(NAMESPACE, key.name, template["metadata"]["uid"]), REPLICAS // len(clusters)
         self.name = key.name
         self.claim = {"metadata": {"labels": claim.labels, "annotations": claim.annotations}}
-        self.label = {"metadata": {"labels": claim.labels}}
 
         binding = bindings.new_binding(template, names.binding_name(key))
         spec = replace(
@@ -75,7 +73,7 @@ class _SmallWrites:
 
     def __init__(self, template, clusters):
         self.name, share = template["metadata"]["name"], REPLICAS // len(clusters)
-        self.claim = self.label = {"metadata": {"labels": {wellknown.POLICY_ID: template["metadata"]["uid"]}}}
+        self.claim = {"metadata": {"labels": {wellknown.POLICY_ID: template["metadata"]["uid"]}}}
         self.binding = {
             "metadata": {"namespace": NAMESPACE, "name": self.name},
             "spec": {
@@ -145,7 +143,6 @@ async def _deliver_and_settle(scenario, bodies):
     async def settle(writes):
         for work in writes.works:
             await put_status(WORK, await host.create(WORK, work), writes.work_status)
-        await host.patch(PROPAGATION_POLICY, NAMESPACE, writes.name, writes.label)
         await host.patch(
             DEPLOYMENT, NAMESPACE, writes.name, {"status": {"observedGeneration": 1}}, subresource="status"
         )
