@@ -4,7 +4,7 @@ kind: CustomResourceDefinition
 metadata:
   name: clusterresourcebindings.work.karmada.io
   annotations:
-    karmadad.io/hash: 44fdb1cb6aeabc413c9e88c5
+    karmadad.io/hash: 169a0c04a49a75f99859d312
     karmadad.io/definitions-version: '2'
 spec:
   group: work.karmada.io
@@ -1315,7 +1315,7 @@ spec:
                       type: integer
                       format: int64
                       description: The generation that the condition is about.
-                description: Scheduled, FullyApplied, Ready and RolledOut.
+                description: Such as Scheduled, FullyApplied, Ready, RolledOut and Contested.
               aggregatedStatus:
                 type: array
                 items:

@@ -4,7 +4,7 @@ kind: CustomResourceDefinition
 metadata:
   name: resourcebindings.work.karmada.io
   annotations:
-    karmadad.io/hash: 9e342022c174ade459a8273c
+    karmadad.io/hash: 12dc274ae32a8098c798f2f6
     karmadad.io/definitions-version: '2'
 spec:
   group: work.karmada.io
@@ -1315,7 +1315,7 @@ spec:
                       type: integer
                       format: int64
                       description: The generation that the condition is about.
-                description: Scheduled, FullyApplied, Ready and RolledOut.
+                description: Such as Scheduled, FullyApplied, Ready, RolledOut and Contested.
               aggregatedStatus:
                 type: array
                 items:

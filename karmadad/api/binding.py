@@ -192,7 +192,7 @@ class BindingStatus(Model, frozen=True, kw_only=True):
     scheduler_observed_generation: Annotated[int, "The generation that was last scheduled."] = 0
     scheduler_observing_affinity_name: Annotated[str, "The term of clusterAffinities that is in use."] = ""
     last_scheduled_time: Annotated[datetime | None, "When scheduling last succeeded."] = None
-    conditions: Annotated[list[Condition], "Scheduled, FullyApplied, Ready and RolledOut."] = []
+    conditions: Annotated[list[Condition], "Such as Scheduled, FullyApplied, Ready, RolledOut and Contested."] = []
     aggregated_status: Annotated[list[AggregatedStatusItem], "The state of each cluster's copy."] = []
 
 
