@@ -1,25 +1,19 @@
 """One page of a list. Its objects stay JSON until each is used, as parsed ones take ten times the memory."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import msgspec
 
-from karmadad.api.objects import Object, Resource
+from karmadad.api.objects import Object, Resource, dig
 from karmadad.kube import wire
 from karmadad.kube.errors import KubeError
-
-
-class _ListMeta(msgspec.Struct, rename={"version": "resourceVersion", "token": "continue"}):
-    """Where a page belongs."""
-
-    version: str | None = None
-    token: str | None = None
 
 
 class _List(msgspec.Struct):
     """A list whose items are not parsed."""
 
-    metadata: _ListMeta | None = None
+    metadata: Any = None
     items: list[msgspec.Raw] | None = None
 
 
@@ -34,12 +28,11 @@ class ListReply:
             reply = _decode_list(body)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             raise KubeError(f"{server} did not answer with a JSON object; is it a Kubernetes API server?") from None
-        metadata = reply.metadata or _ListMeta()
         self.body = body
         self.server = server
         self.items = reply.items or []
-        self.version = metadata.version or ""
-        self.token = metadata.token or ""  # with which to ask for the next page
+        self.version: str = dig(reply.metadata, "resourceVersion", default="")
+        self.token: str = dig(reply.metadata, "continue", default="")  # with which to ask for the next page
 
 
 class PageItems:
