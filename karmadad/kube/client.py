@@ -9,7 +9,6 @@ from karmadad.api.resources import LEASE
 from karmadad.kube import wire
 from karmadad.kube.errors import Gone, InvalidName, NotFound
 from karmadad.kube.pages import ListReply, PageItems
-from karmadad.kube.retries import RetryTurns
 from karmadad.kube.transport import HttpRequest, Transport
 from karmadad.util.signal import Signal
 
@@ -48,9 +47,6 @@ class Page(NamedTuple):
 
 class Client(Transport):
     """One API server. Every object that it returns has its apiVersion and kind."""
-
-    # Only for a server that is probed. A watch that waits for its turn cannot tell that the server is down.
-    retry_turns: RetryTurns | None = None
 
     @cached_property
     def watch_broke(self) -> Signal[[]]:

@@ -21,6 +21,11 @@ class RetryTurns:
         self._answered: anyio.Event | None = None  # while the server is silent
         self._pause, self._next_turn = _FIRST_PAUSE, -math.inf
 
+    @property
+    def is_down(self) -> bool:
+        """Whether a second turn has come with no answer, so that a stale connection is not the cause."""
+        return self._pause > 2 * _FIRST_PAUSE
+
     def note_reply(self) -> None:
         if self._answered:
             self._answered.set()

@@ -16,6 +16,7 @@ from karmadad.kube.connector import Connector
 from karmadad.kube.credentials import Credentials
 from karmadad.kube.errors import ApiError, ConnectionCut, Unreachable, error_from_reply, one_line
 from karmadad.kube.responses import HttpResponse, TooLarge
+from karmadad.kube.retries import RetryTurns
 from karmadad.kube.rotation import Rotation
 
 MAX_ATTEMPTS = 10
@@ -84,6 +85,8 @@ class Transport:
     """
 
     max_reply = math.inf  # bytes of a reply that is read whole
+    # Only for a server that is probed. A watch that waits for its turn cannot tell that the server is down.
+    retry_turns: RetryTurns | None = None
 
     def __init__(
         self,
@@ -186,7 +189,8 @@ class Transport:
                 response = await self._attempt(access, method, target, body, headers)
             except Dropped:
                 self.discard_connections()
-                if method == "GET" and attempts <= MAX_RECONNECTS:
+                is_down = self.retry_turns and self.retry_turns.is_down
+                if method == "GET" and attempts <= MAX_RECONNECTS and not is_down:
                     continue
                 raise Unreachable(f"{access.server} closed the connection without an answer") from None
             code = response.status

@@ -16,6 +16,7 @@ from karmadad.kube.access import Login
 from karmadad.kube.client import Client
 from karmadad.kube.credentials import TokenCredentials
 from karmadad.kube.errors import ApiError, InvalidName, KubeError, Unreachable
+from karmadad.kube.retries import RetryTurns
 from karmadad.runtime.informer import Informer, as_object
 from tests.unit.kube.scripted import drop, failure, hang, item, page, running, scripted, serving
 
@@ -28,6 +29,17 @@ WRITES = {
     "apply": lambda client: client.apply(CONFIG_MAP, OBJECT),
     "delete": lambda client: client.delete(CONFIG_MAP, "ns", "a", uid="u"),
 }
+
+
+async def test_a_dropped_read_is_not_sent_again_to_a_server_that_is_down():
+    async with scripted(drop, {}) as (client, script):
+        client.retry_turns = RetryTurns()
+        await client.retry_turns.wait(0)
+        assert not client.retry_turns.is_down
+        await client.retry_turns.wait(0)
+        with pytest.raises(Unreachable):
+            await client.request("GET", "/")
+    assert len(script.requests) == 1
 
 
 async def test_a_throttled_write_is_sent_again_and_checked_each_time():
