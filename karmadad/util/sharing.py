@@ -20,13 +20,16 @@ def share(value: T, like: object) -> T:
     """
     try:
         shared: T = _share(value, like, _MAX_DEPTH)
-    except (RecursionError, TypeError, ValueError):  # too deep to compare, or a hook's answer that is not JSON
+    except (RecursionError, TypeError, ValueError):  # too deep to compare, or not JSON
         return value
     return shared
 
 
 class SharingDecoder(Generic[T]):
-    """A decoder each of whose results shares what it can with the one before."""
+    """A decoder each of whose results shares what it can with the one before.
+
+    It keeps that one even after its object is deleted, so it must not be given Secrets.
+    """
 
     def __init__(self, decode: Callable[[dict[str, Any]], T]) -> None:
         self._decode = decode

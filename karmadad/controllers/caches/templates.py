@@ -8,6 +8,7 @@ import anyio
 from karmadad.api.extensions import STRATEGY
 from karmadad.api.objects import GroupKind, Object, Ref, Resource, dig, group_of
 from karmadad.api.policy import ResourceSelector
+from karmadad.api.resources import SECRET
 from karmadad.controllers.host import HostApi, HostInformer
 from karmadad.core.apply.normal_forms import is_built_in
 from karmadad.core.matching.precedence import covers
@@ -32,7 +33,8 @@ class _KindCache(HostInformer[Object]):
     """The templates of one kind, in one version of its API."""
 
     def __init__(self, client: Client, resource: Resource, on_failure: Callable[[], None]) -> None:
-        super().__init__(client, resource, SharingDecoder(self._as_template))
+        is_secret = resource.group_kind == SECRET.group_kind
+        super().__init__(client, resource, self._as_template if is_secret else SharingDecoder(self._as_template))
         self.failure = ""  # why it cannot be listed or watched
         self.written_in: dict[str, frozenset[str]] = {}  # by UID, for the few that were written in another version
         self.converted: dict[str, dict[str, Object]] = {}  # by UID and apiVersion, the last read in another version

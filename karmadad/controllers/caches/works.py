@@ -15,6 +15,7 @@ from karmadad.api.objects import Object, dig
 from karmadad.api.work import WORK, Work, WorkStatus
 from karmadad.controllers.host import HostApi, HostInformer
 from karmadad.core import trimming, works
+from karmadad.core.apply.secrets import is_secret
 from karmadad.core.bindings import footprint
 from karmadad.errors import KarmadadError
 from karmadad.kube.errors import KubeError, Unreachable
@@ -166,7 +167,8 @@ class Works(Cache):
         address = obj["metadata"].get("namespace", ""), obj["metadata"]["name"]
         known = self._saving.get(address) or self.informer.get(*address)
         if known is None:
-            return self._decode_unknown(obj)
+            has_secret = any(isinstance(each, dict) and is_secret(each) for each in _manifests_of(obj))
+            return _decode(obj) if has_secret else self._decode_unknown(obj)
         work = _decode(obj)
         return Work(
             metadata=share(work.metadata, known.metadata),
@@ -184,8 +186,13 @@ class Works(Cache):
             self._handwritten.move(work.metadata.name, [cluster], [cluster] if new and not after else [])
 
 
+def _manifests_of(obj: Object) -> Iterable[Any]:
+    manifests: Iterable[Any] = dig(obj, "spec", "workload", "manifests", default=())
+    return manifests
+
+
 def _decode(obj: Object) -> Work:
-    for ordinal, manifest in enumerate(dig(obj, "spec", "workload", "manifests", default=())):
+    for ordinal, manifest in enumerate(_manifests_of(obj)):
         for path in (("apiVersion",), ("kind",), ("metadata", "name")):
             if not isinstance(value := dig(manifest, *path), str) or not value:
                 raise InvalidObject(f"spec.workload.manifests[{ordinal}] has no {'.'.join(path)}")

@@ -1,14 +1,17 @@
 """What the daemon keeps in memory, and what it leaves for the garbage collector."""
 
 import gc
+import sys
 
 import pytest
 
+from karmadad.api.objects import Ref
+from karmadad.controllers.caches.templates import Templates
 from karmadad.controllers.caches.works import Works
 from karmadad.controllers.scheduling.scheduler import Scheduler
 from karmadad.controllers.tracker import CopyTracker
 from karmadad.runtime import sweep
-from tests.harness.builders import deployment, policy
+from tests.harness.builders import deployment, manifest, policy
 
 
 @pytest.fixture
@@ -47,3 +50,24 @@ def test_an_idle_daemon_drops_its_assumptions_and_leaves_no_reference_cycles(mem
     memory.advance(250)  # every watch ends, and every cache is listed again
 
     assert (expiries, gc.collect()) == ([], 0)
+
+
+def test_rule_13_no_cache_holds_on_to_a_deleted_secret(memory, templates):
+    secret = manifest("v1", "Secret", "token", "shop", data={"token": "aHVudGVyMg=="})
+    memory.host.create(secret)
+    memory.host.create(policy(secret))
+    first = memory.start_daemon()
+    memory.advance(5)
+    memory.stop(first)
+    get = memory.start_daemon()._manager.get  # so that its Work is the last of a list
+    memory.advance(5)
+    work = next(each for each in get(Works).informer.values() if each.metadata.name.startswith("token-"))
+    contents = {"template": get(Templates).get(Ref.of(secret))["data"], "Work": work.spec.workload.manifests[0]}
+    del work
+
+    memory.host.delete("v1", "Secret", "token", "shop")
+    memory.advance(5)
+
+    contents["nobody's"] = object()
+    references = {name: sys.getrefcount(contents[name]) for name in contents}
+    assert references == dict.fromkeys(contents, references["nobody's"])
