@@ -19,7 +19,7 @@ from karmadad.runtime.settings import Address, ListenError
 MAX_HEAD_BYTES = 32 * 1024
 TIMEOUT = 30.0  # seconds for a client to ask and to read, so that a silent one does not keep its connection
 
-_REQUEST_LINE = re.compile(rb"(?P<method>[A-Z]+) (?P<path>/[^ ?]*)[^ ]* HTTP/1\.[01]\r\n")
+_REQUEST_LINE = re.compile(rb"(?P<method>[A-Z]+) (?:http://[^/ ]+)?(?P<path>/[^ ?]*)[^ ]* HTTP/1\.[01]\r\n")
 
 
 class _Answer(NamedTuple):
@@ -76,7 +76,7 @@ def binding(address: Address) -> Iterator[None]:
 
 
 class _Endpoints:
-    """Answers each connection in a task of its own."""
+    """Answers each connection in a task of its own, and closes it when that ends."""
 
     def __init__(self, metrics: Metrics, ready: Callable[[], str]) -> None:
         self._metrics = metrics
@@ -98,11 +98,12 @@ class _Endpoints:
             async with asyncio.timeout(TIMEOUT):
                 request = _REQUEST_LINE.match(await reader.readuntil(b"\r\n\r\n"))
                 answer = await self._answer(request) if request else _Answer.refusal(HTTPStatus.BAD_REQUEST)
-                writer.write(answer.head())
-                if not request or request["method"] != b"HEAD":
-                    writer.write(answer.body)
-                writer.close()
-                await writer.wait_closed()
+                if writer.is_closing():  # the client has left, and uvloop would raise RuntimeError
+                    return
+                writer.transport.set_write_buffer_limits(0)  # so that `drain` waits for the last byte
+                is_head = request and request["method"] == b"HEAD"
+                writer.write(answer.head() if is_head else answer.head() + answer.body)
+                await writer.drain()
 
     async def _answer(self, request: re.Match[bytes]) -> _Answer:
         if request["method"] not in (b"GET", b"HEAD"):

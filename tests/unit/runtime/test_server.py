@@ -1,4 +1,8 @@
+import asyncio
+import socket
+import struct
 from contextlib import suppress
+from types import SimpleNamespace
 
 import aiohttp
 import anyio
@@ -44,6 +48,7 @@ async def reply_to(address, *parts):
     ("line", "status", "body"),
     [
         (b"GET /healthz?verbose HTTP/1.0", b"200 OK", b"ok\n"),
+        (b"GET http://here:8080/healthz HTTP/1.1", b"200 OK", b"ok\n"),
         (b"HEAD /metrics HTTP/1.1", b"200 OK", b""),
         (b"GET /healthz/more HTTP/1.1", b"404 Not Found", b"404: Not Found\n"),
         (b"POST /readyz HTTP/1.1", b"405 Method Not Allowed", b"405: Method Not Allowed\n"),
@@ -61,6 +66,37 @@ async def test_a_client_that_says_too_much_or_nothing_is_cut_off(monkeypatch):
         assert await reply_to(address, b"GET /" + b"a" * health.MAX_HEAD_BYTES + b" HTTP/1.1\r\n\r\n") == b""
         monkeypatch.setattr(health, "TIMEOUT", 0.01)
         assert await reply_to(address) == b""
+
+
+on_both_loops = pytest.mark.parametrize("anyio_backend", ["asyncio", ("asyncio", {"use_uvloop": True})])
+
+
+@on_both_loops
+async def test_a_scrape_that_takes_many_writes_arrives_whole_with_no_error(anyio_backend):
+    async def scrape():
+        return body
+
+    body = bytes(8 << 20)  # more than the system's buffers hold
+    async with serve("127.0.0.1:0", SimpleNamespace(scrape=scrape), str) as address:
+        assert await get(address, "/metrics") == (200, body.decode())
+        assert await get(address, "/healthz") == (200, "ok\n")
+
+
+@on_both_loops
+async def test_a_client_that_gives_up_on_a_scrape_is_no_error(anyio_backend):
+    async def scrape():
+        scraping.set_result(asyncio.current_task())
+        client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))  # so that closing resets
+        client.close()
+        await get(address, "/healthz")  # by then the server has seen it
+        return b"late"
+
+    scraping = asyncio.get_running_loop().create_future()
+    async with serve("127.0.0.1:0", SimpleNamespace(scrape=scrape), str) as address:
+        with socket.create_connection(Address.parse(address)) as client:
+            client.sendall(b"GET /metrics HTTP/1.1\r\n\r\n")
+            answering = await scraping
+        await answering
 
 
 async def test_a_port_in_use_is_one_line():
