@@ -85,6 +85,8 @@ class Access:
         host, context = url.raw_host or "", self.context if url.scheme == "https" else None
         proxy_headers = _for_proxy(self.proxy, self.proxy_headers or ()) if self.proxy else ()
         server_name = (login.server_name or host).rstrip(".")
+        if context and not _is_host_name(server_name):
+            raise CredentialsError(f"{source}: tls-server-name must be a host name or an IP address")
         self.destination = Destination(host, url.port or 0, context, server_name, self.proxy, proxy_headers)
         if self.proxy and self.proxy.scheme.startswith("http") and not context:  # it gets each request, not a tunnel
             self.target_prefix = self.server
@@ -118,10 +120,17 @@ def _parsed(text: str) -> URL:
     """An empty URL if it is malformed, or has a host that cannot be looked up, such as `a..b`."""
     try:
         url = URL(text)
-        (url.raw_host or "").encode("idna")
+        return url if _is_host_name(url.raw_host or "") else URL()
     except ValueError:
         return URL()
-    return url
+
+
+def _is_host_name(name: str) -> bool:
+    """Whether the resolver and TLS take it. An IP address counts."""
+    try:
+        return bool(name.encode("idna")) and name.isprintable()
+    except UnicodeError:
+        return False
 
 
 def _headers(login: Login, url: URL, source: str) -> Headers:

@@ -94,6 +94,11 @@ async def test_an_oidc_id_token_is_used_as_it_is(saved):
         (kubeconfig(proxy_url="http://m%3Ae:hunter2@localhost"), "no colon in the user"),
         (kubeconfig(proxy_url="http://me:hunter2@proxy..invalid"), "must be an http, https or socks5 URL"),
         (kubeconfig(server="https://cluster..invalid"), "the server must be a URL"),
+        (kubeconfig(server="https://cluster\0.invalid"), "the server must be a URL"),
+        *[
+            (kubeconfig(tls_server_name=name), "tls-server-name must be a host name")
+            for name in (".", ".invalid", "cluster..invalid", "cluster\0.invalid", "a" * 64)
+        ],
         (kubeconfig(server="ftp://localhost"), "the server must be a URL"),
         (kubeconfig({"token": "hunter2"}, server="http://cluster.invalid"), "plain http"),
     ],
