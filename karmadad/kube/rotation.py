@@ -34,12 +34,13 @@ class Rotation:
     @contextmanager
     def until_outdated(self, access: Access) -> Iterator[anyio.CancelScope]:
         """A scope that is cancelled once there are newer credentials than these."""
-        if self._polls and (self._poller is None or self._poller.done()):
-            self._poller = asyncio.create_task(self._poll())
         with anyio.CancelScope() as scope:
             if access is not self._newest:
                 scope.cancel()
             self._watches[scope] = None
+            # Only now, as a task may start at once, and the poller ends when there is no watch.
+            if self._polls and (self._poller is None or self._poller.done()):
+                self._poller = asyncio.create_task(self._poll())
             try:
                 yield scope
             finally:
