@@ -41,6 +41,7 @@ class Undrainer:
             binding = failback.with_drained(binding, dict.fromkeys(missed, DrainPhase.AWAY))
         if (planned := self._plan(workload)) and planned.why_not:
             binding = undrain.as_returning(binding, self._usable(binding))
+        binding = failback.with_drained(binding, dict.fromkeys(self._called_off(binding), DrainPhase.AWAY))
         ended = [
             name
             for name, phase in failback.drained_clusters(binding).items()
@@ -74,6 +75,15 @@ class Undrainer:
                 return undrain.plan_return(binding, workload.template, usable, self.evictor.prospects(workload))
             self.retry_later(workload.key)
         return None
+
+    def _called_off(self, binding: Binding) -> set[str]:
+        """The clusters that were drained or tainted again before the return had given them a share."""
+        return {
+            name
+            for name, phase in failback.drained_clusters(binding).items()
+            if phase is DrainPhase.RETURNING and all(target.name != name for target in binding.spec.clusters)
+            if (cluster := self.clusters.get(name)) and undrain.why_barred(binding.spec, cluster)
+        }
 
     def _usable(self, binding: Binding) -> set[str]:
         return {

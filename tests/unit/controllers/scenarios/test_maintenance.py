@@ -268,6 +268,24 @@ def test_an_undrain_takes_back_a_move_that_is_stuck_and_restarts_no_pod(scene, n
     assert audit.writes(cluster="member1", verb="delete") == []
 
 
+def test_a_drain_that_comes_just_as_a_return_begins_keeps_the_way_back(scene, namespace, run):
+    scene.start()
+    front, memory = service("front", namespace), scene.fleet.memory
+    place_together(scene, front, placement=preferring("member1", "member2"))
+    eventually(lambda: holders(scene, front) == {"member1"})
+    run("drain", "member1", "--wait")
+    memory.advance(5)
+
+    with scene.daemon._run.process.delay("update resourcebindings ", 1, times=1) as beginning:
+        run("undrain", "member1")
+        memory.until(lambda: beginning.hits)
+        run("drain", "member1")
+        memory.advance(5)
+    run("undrain", "member1")
+
+    eventually(lambda: holders(scene, front) == {"member1"})
+
+
 def test_members_are_drained_in_turn_and_a_third_keeps_its_replicas_until_others_are_ready(scene, namespace, run):
     scene.start(failover={"gracefulTimeout": "0s"})
     scene.place(deployment("web", namespace, 12), weights={"member1": 1, "member2": 1, "member3": 10})
