@@ -156,6 +156,9 @@ class BindingFinalizer:
         if (handed_over := self._handed_over.get(key)) and not self._has_successor(run, handed_over):
             self._to_recreate[key] = self._handed_over.pop(key)
         if (old := self._to_recreate.get(key)) is None:
+            # If the reply to a binding's last write was lost, a new Job would inherit the old one's run.
+            left = {cluster for cluster in self.tracker.copies(key) if not self.tracker.is_removed(key, cluster)}
+            self.dispatcher.forget(key, but=left)
             return None
         metadata = ObjectMeta(
             name=old.metadata.name,

@@ -6,7 +6,7 @@ import pytest
 
 from karmadad.api import wellknown
 from tests.harness.api import key_of
-from tests.harness.builders import config_map, deployment, manifest, policy
+from tests.harness.builders import config_map, deployment, job, manifest, policy
 from tests.memory.records import binding_key, cluster_key, shares
 
 WEB, SETTINGS = deployment("web", "default", 2), config_map("settings", "default")
@@ -311,6 +311,22 @@ def test_a_deletion_finishes_if_an_agents_work_is_seen_to_go_and_then_the_reply_
         scene.finishes()
 
     assert (len(lost.hits), scene.present(WEB)) == (1, [])
+
+
+def test_a_new_job_runs_although_the_reply_to_the_end_of_the_old_ones_binding_was_lost(scene):
+    task, member = job("task", "default"), scene.memory.members[0]
+    for obj in (task, policy(task, clusters=["member1"])):
+        scene.host.create(obj)
+    scene.memory.advance(3)
+    uid = member.get(*key_of(task))["metadata"]["uid"]
+
+    with scene.memory.process_of(scene.daemon).lose_reply("patch resourcebindings default/task", times=1) as lost:
+        scene.delete(task)
+        scene.host.create(task)
+        scene.memory.advance(3)
+
+    assert len(lost.hits) == 1
+    assert member.get(*key_of(task))["metadata"]["uid"] != uid
 
 
 def test_a_binding_is_put_back_only_once_although_the_reply_was_lost(scene):
