@@ -50,6 +50,10 @@ def content_hash(work: Work) -> str:
     return digest.hexdigest()
 
 
+def has_same_content(one: Work, other: Work) -> bool:
+    return one.spec.workload == other.spec.workload and removal_of(one) == removal_of(other)
+
+
 def revision_of(annotations: dict[str, str]) -> int:
     text = annotations.get(wellknown.REVISION, "")
     return int(text) if text.isascii() and text.isdecimal() and len(text) < 20 else 0

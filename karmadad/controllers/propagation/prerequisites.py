@@ -43,7 +43,7 @@ class Prerequisites:
 
     def first_unmet(self, binding: Binding, cluster: str, work: Work, previous: Work | None) -> Ref | None:
         """What the Work must wait for. One that would write nothing new waits for nothing."""
-        if work.spec.suspend_dispatching or (previous and works.content_hash(previous) == works.content_hash(work)):
+        if work.spec.suspend_dispatching or (previous and works.has_same_content(previous, work)):
             return None
         # A copy that an earlier process applied shows that its namespace is there.
         was_applied = previous is not None and works.outcome(previous, previous.status) is works.Outcome.APPLIED
