@@ -56,6 +56,9 @@ class FleetState(Protocol):
     def binding_name(self, key: Ref) -> str:
         """A name for a new binding."""
 
+    def bindings_required_by(self, parent: Binding) -> Sequence[Binding]:
+        """The dependencies' bindings that list one of this name in their `requiredBy`."""
+
     def works(self, binding: Binding) -> Mapping[str, Work]:
         """By cluster, the Work that it was last sent."""
 

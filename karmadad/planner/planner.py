@@ -132,6 +132,10 @@ class Planner:
                 shares.append(TargetCluster(name=cluster, replicas=spec.replicas))
                 if record := work.metadata.annotations.get(RECORD_ANNOTATION):
                     annotations[RECORD_ANNOTATION] = record
+        # A copy may be older than its Work. Only its dependencies' bindings still say what it uses.
+        used = dependencies.as_recorded(binding, self.fleet.bindings_required_by(binding)) if claimed.active else []
+        if listed := dependencies.annotation_for(used):
+            annotations[wellknown.DEPENDENCIES] = listed
         return replace(
             binding,
             metadata=replace(binding.metadata, annotations=annotations),

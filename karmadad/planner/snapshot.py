@@ -121,6 +121,9 @@ class FleetSnapshot:
     def binding_name(self, key: Ref) -> str:
         return names.binding_name(key)
 
+    def bindings_required_by(self, parent: Binding) -> Sequence[Binding]:
+        return ()
+
     def works(self, binding: Binding) -> Mapping[str, Work]:
         return self.stored_works.get(binding.spec.resource.ref, {})
 

@@ -92,6 +92,10 @@ class Requirements:
                 if obj and dependencies.selects(dependency, obj) and not self.config.skips.object(obj):
                     yield Ref.of(obj)
 
+    def bindings_required_by(self, parent: Binding) -> list[Binding]:
+        """Those that list a binding of the parent's name in their `requiredBy`. It may have been an earlier one."""
+        return list(filter(None, map(self.bindings.get, self._children[_address_of(parent)])))
+
     @contextmanager
     def storing(self, key: Ref, needs: Needs, stored: Binding | None) -> Iterator[None]:
         """Keeps the parents' bindings while the block writes these needs to the dependency's.

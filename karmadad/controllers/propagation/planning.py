@@ -12,6 +12,7 @@ from karmadad.controllers.caches.heartbeats import Heartbeats
 from karmadad.controllers.caches.member_autoscalers import MemberAutoscalers
 from karmadad.controllers.caches.policies import Overrides, PriorityClasses
 from karmadad.controllers.caches.policy_rollouts import PolicyRollouts
+from karmadad.controllers.caches.requirements import Requirements
 from karmadad.controllers.caches.revisions import Revisions
 from karmadad.controllers.caches.works import Works
 from karmadad.controllers.members.running import Members
@@ -41,6 +42,7 @@ class CachedFleet:
     overrides: Overrides
     priority_classes: PriorityClasses
     bindings: Bindings
+    requirements: Requirements
     stored_works: Works
     revisions: Revisions
     policy_rollouts: PolicyRollouts
@@ -58,6 +60,7 @@ class CachedFleet:
         self.priority_class = self.priority_classes.get
         self.sync_overrides = self.overrides.catch_up
         self.binding_name = self.bindings.free_name
+        self.bindings_required_by = self.requirements.bindings_required_by
         self.works = self.tracker.known_works
         self.copy_states = self.tracker.confirmed_states
         self.member_scaling = self.autoscalers.scaling

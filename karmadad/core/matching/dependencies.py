@@ -112,6 +112,18 @@ def only_on(cluster: str, dependencies: Iterable[Dependency]) -> list[Dependency
     return [_limited(each, [cluster]) for each in dependencies]
 
 
+def as_recorded(parent: Binding, children: Iterable[Binding]) -> list[Dependency]:
+    """What the parent needs where, going by the `requiredBy` of its dependencies' own bindings."""
+    found = []
+    for child in children:
+        obj = child.spec.resource
+        dependency = Dependency(api_version=obj.api_version, kind=obj.kind, namespace=obj.namespace, name=obj.name)
+        for entry in child.spec.required_by:
+            if (entry.namespace, entry.name) == (parent.metadata.namespace, parent.metadata.name):
+                found.append(_limited(dependency, (each.name for each in entry.clusters)))
+    return found
+
+
 def with_listed(parent: Binding, dependencies: Iterable[Dependency]) -> Binding:
     annotations = {**parent.metadata.annotations, wellknown.DEPENDENCIES: annotation_for(dependencies) or "[]"}
     return replace(parent, metadata=replace(parent.metadata, annotations=annotations))

@@ -100,3 +100,36 @@ def test_a_removal_is_called_off_when_the_cluster_is_wanted_again(fleet, host, p
     pause(False)
 
     consistently(lambda: fleet["member1"].get(*key_of(settings))["metadata"]["uid"] == uid)
+
+
+@pytest.mark.parametrize("event", ["made anew", "made anew and not bindable at first", "binding lost"])
+def test_rule_01_a_new_binding_keeps_what_a_copy_that_missed_an_edit_uses(fleet, host, daemon, pause, namespace, event):
+    memory, settings, plain = fleet.memory, config_map("settings", namespace), deployment("web", namespace)
+    web = deployment("web", namespace)
+    web["spec"]["template"]["spec"]["containers"][0]["envFrom"] = [{"configMapRef": {"name": "settings"}}]
+    carrying = policy(web, clusters=["member1"], propagateDeps=True)
+    for obj in (settings, web, carrying):
+        host.apply(obj)
+    fully_applied(host, web)
+    pause(True)
+    host.apply(plain)  # its Work no longer names the ConfigMap, but the copy does
+    memory.advance(2)
+
+    if event == "binding lost":
+        daemon.stop()
+        host.patch(*BINDING, "web-deployment", namespace, {"metadata": {"finalizers": None}})
+        host.delete(*BINDING, "web-deployment", namespace)
+        daemon.start()
+    else:
+        if "not bindable" in event:
+            host.apply(policy(web, clusters=["member1"], propagateDeps=True, dependentOverrides=["absent"]))
+        host.delete(*key_of(web))
+        host.apply(plain)
+    memory.advance(2)
+    host.apply(carrying)
+    memory.advance(2)
+    with daemon.process.fail("apply deployments", 500, on=fleet["member1"]):
+        pause(False)
+        consistently(lambda: fleet["member1"].find(*key_of(settings)), 3)
+
+    eventually(lambda: not fleet["member1"].find(*key_of(settings)))
