@@ -1,6 +1,6 @@
 """The Kubernetes verbs, on plain dicts."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -47,6 +47,16 @@ class Page(NamedTuple):
 
 class Client(Transport):
     """One API server. Every object that it returns has its apiVersion and kind."""
+
+    identity_check: Callable[[], Awaitable[None]] | None = None  # see `confirm_server`
+
+    async def confirm_server(self) -> None:
+        """Raises a KubeError unless the server is the cluster that it should be. Safety rule 7.
+
+        A cache calls it both before a read and after it, as the address may change, or change back, at either moment.
+        """
+        if self.identity_check:
+            await self.identity_check()
 
     @cached_property
     def watch_broke(self) -> Signal[[]]:

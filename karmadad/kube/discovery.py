@@ -135,12 +135,14 @@ class Discovery:
                     pauses = list(_REREAD_AFTER)
 
     async def _read(self) -> None:
+        await self._client.confirm_server()
         try:
             by_root = {root: await self._read_root(root) for root in ("/api", "/apis")}
         except _MALFORMED:
             raise KubeError(f"{self._client.name} sent a malformed list of API groups") from None
         if by_root == self._by_root:
             return
+        await self._client.confirm_server()
         self._by_root = by_root
         served: list[Served] = []
         broken = set()

@@ -165,7 +165,9 @@ class ListWatch:
 
     async def _pages(self) -> AsyncIterator[Page]:
         self._server = (await self._client.credentials.access()).server
+        await self._client.confirm_server()
         async for page in self._client.pages(self._query):
+            await self._client.confirm_server()
             self._version = page.version
             yield page
             del page
@@ -190,9 +192,11 @@ class ListWatch:
         }
         path, began, version = wire.collection_path(resource, namespace), anyio.current_time(), self._version
         with anyio.move_on_after(seconds + min(seconds, self._client.timeout)) as self._waiting:
+            await self._client.confirm_server()
             async with self._client.stream(path, params, _METADATA if metadata_only else None) as stream:
                 if stream.access.server != self._server:
                     return WatchState.LIST  # the credentials now name another server
+                await self._client.confirm_server()
                 with self._client.rotation.until_outdated(stream.access) as rotated:
                     await self._follow(stream)
                 if rotated.cancelled_caught:

@@ -13,7 +13,6 @@ from karmadad.core.services.overlaps import joined_ranges
 from karmadad.core.services.slices import MemberExport, MemberService, MemberSlice, offer_of
 from karmadad.kube.client import FIELD_MANAGER, Page
 from karmadad.kube.errors import KubeError, is_own_trouble
-from karmadad.member.identity import WrongCluster
 from karmadad.member.member import RunningMember
 from karmadad.runtime.informer import Informer
 from karmadad.runtime.queue import Priority
@@ -23,8 +22,8 @@ from karmadad.util.index import Index
 T = TypeVar("T")
 
 
-class _ConfirmedInformer(Informer[T]):
-    """Rule 7: what another cluster at the member's address lists is neither copied nor taken for a withdrawal."""
+class _ReportingInformer(Informer[T]):
+    """Calls `on_state` after each list, and when its watch fails or works again."""
 
     def __init__(
         self, member: RunningMember, resource: Resource, decode: Callable[[Object], T], on_state: Callable[[], None]
@@ -32,21 +31,10 @@ class _ConfirmedInformer(Informer[T]):
         super().__init__(member.client, resource, decode)
         self.failure = ""  # as `error`, but set before anyone is told
         self.is_own_trouble = False
-        self._identity = member.identity
         self._on_state = on_state
 
     async def replace(self, pages: AsyncIterator[Page]) -> None:
-        async def confirmed() -> AsyncIterator[Page]:
-            # Before each page and after it, since the address may change, or change back, at either moment.
-            await self._identity.confirm()
-            async for page in pages:
-                await self._identity.confirm()
-                yield page
-
-        try:
-            await super().replace(confirmed())
-        except WrongCluster as error:
-            raise KubeError(str(error)) from None
+        await super().replace(pages)
         self._on_state()
 
     def outage(self, error: Exception | None) -> None:
@@ -64,9 +52,9 @@ class MemberEndpoints:
     ) -> None:
         self.member = member
         self._on_change, self._on_any = on_change, on_any
-        self.services = _ConfirmedInformer(member, SERVICE, partial(MemberService.of, fleet=fleet), on_any)
-        self.slices = _ConfirmedInformer(member, ENDPOINT_SLICE, partial(MemberSlice.of, fleet=fleet), on_any)
-        self.exports: _ConfirmedInformer[MemberExport] | None = None
+        self.services = _ReportingInformer(member, SERVICE, partial(MemberService.of, fleet=fleet), on_any)
+        self.slices = _ReportingInformer(member, ENDPOINT_SLICE, partial(MemberSlice.of, fleet=fleet), on_any)
+        self.exports: _ReportingInformer[MemberExport] | None = None
         self._own = Index[tuple[str, str], str]()  # the names of slices, by their Service
         self._copies = Index[ServiceKey, str]()
         self._ranges: list[str] | None = None
@@ -79,7 +67,7 @@ class MemberEndpoints:
     async def run(self) -> None:
         await self._tasks.run()
 
-    def informers(self, key: ServiceKey | None = None) -> list[_ConfirmedInformer[Any]]:
+    def informers(self, key: ServiceKey | None = None) -> list[_ReportingInformer[Any]]:
         """All, or those that an offer for the Service rests on."""
         exports = [self.exports] if self.exports and (key is None or key.mechanism == "ServiceImport") else []
         return [self.services, self.slices, *exports]
@@ -89,7 +77,7 @@ class MemberEndpoints:
         resource = self.member.discovery.preferred(SERVICE_EXPORT.group_kind)
         if resource and (self.exports is None or self.exports.resource != resource):
             decode = partial(MemberExport.of, manager=FIELD_MANAGER)
-            self.exports = _ConfirmedInformer(self.member, resource, decode, self._on_any)
+            self.exports = _ReportingInformer(self.member, resource, decode, self._on_any)
             self.exports.subscribe(self._named_changed)
             self._tasks.start(resource.kind, self.exports.run)
 

@@ -13,7 +13,6 @@ import anyio
 
 from karmadad.api.objects import dig
 from karmadad.api.resources import CONFIG_MAP, NAMESPACE
-from karmadad.errors import KarmadadError
 from karmadad.kube.client import Client
 from karmadad.kube.errors import Forbidden, KubeError, NotFound, Unreachable
 from karmadad.kube.shared_read import SharedRead
@@ -23,7 +22,7 @@ from karmadad.kube.shared_read import SharedRead
 GRACE = 1.0
 
 
-class WrongCluster(KarmadadError):
+class WrongCluster(KubeError):
     """The server is not the cluster that this member stands for."""
 
 
@@ -72,7 +71,7 @@ class _IdRead(NamedTuple):
 
 
 class Identity:
-    """Checks the cluster's id after every new connection, and refuses writes until it has."""
+    """Checks the cluster's id after every new connection, and refuses writes until it has. Caches wait for it too."""
 
     def __init__(self, client: Client, objection: Callable[[str], str], namespace: str = "") -> None:
         """`objection` says why a cluster with the given id must not be this member, or is empty if it may."""
@@ -94,7 +93,7 @@ class Identity:
             raise Unconfirmed(f"the identity of {self._client.name} is yet to be confirmed")
 
     async def confirm(self, *, afresh: bool = False) -> None:
-        """Raises WrongCluster, or a KubeError if there is no telling. It costs a read only after a reconnect."""
+        """Raises WrongCluster, or another KubeError if there is no telling. It costs a read only after a reconnect."""
         if afresh or not self._is_confirmed():
             await self._reads.after(anyio.current_time())
 

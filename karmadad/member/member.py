@@ -89,6 +89,7 @@ class RunningMember:
         )
         self._retry_turns = self.client.retry_turns = RetryTurns()
         self.identity: Identity = Identity(self.client, lambda found: hooks.objection(name, found), namespace)
+        self.client.identity_check = self.identity.confirm
         self.discovery = Discovery(self.client)
         stalls, stagger = stalls or Stalls(metrics), stagger or Stagger()
         self.health: Health = Health(

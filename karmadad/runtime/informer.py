@@ -104,6 +104,7 @@ class Informer(Store[T]):
         lists, position = self._lists, self._position
         if not self.synced.is_set() or self._recorded is not None or position is None:
             return False
+        await self._client.confirm_server()
         listed, snapshot = await self._list_stamps()
         if snapshot is None or snapshot < position:
             return False
@@ -113,6 +114,7 @@ class Informer(Store[T]):
         if len(lacking) > MAX_FETCHES:
             return False
         fetched = {key: await self._fetch(key) for key in lacking}
+        await self._client.confirm_server()
         if lists != self._lists or self._position is None:
             return False
 

@@ -52,6 +52,11 @@ class Upstream(Client):
         async with self:
             await anyio.sleep_forever()
 
+    async def confirm_server(self) -> None:
+        """It reads the id each time, as it does not count its connections."""
+        if self.expected_id and await cluster_id(self) != self.expected_id:
+            raise Unreachable(f"the server is not the cluster that {self.name} was at first contact")
+
     @asynccontextmanager
     async def stream(
         self, path: str, params: Params | None = None, headers: Params | None = None
@@ -80,8 +85,8 @@ class Upstream(Client):
     async def _begin(self, method: str, target: str, body: bytes | None, headers: Params) -> HttpResponse:
         only_reads = method == "GET" and "Upgrade" not in headers  # an exec is a GET too
         # Safety rule 7: nothing is done on a cluster that has taken the member's address since it was last probed.
-        if self.expected_id and not only_reads and await cluster_id(self) != self.expected_id:
-            raise Unreachable(f"the server is not the cluster that {self.name} was at first contact")
+        if not only_reads:
+            await self.confirm_server()
         access = await self.credentials.access()
         for _ in range(1 + MAX_RECONNECTS if only_reads else 1):
             try:
