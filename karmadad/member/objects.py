@@ -91,6 +91,7 @@ class ManagedObjects:
         self._namespace = namespace  # the only one that is watched, if there is one
         self._on_change = on_change
         self._informers: dict[Resource, Informer[Cached]] = {}
+        self._due_to_begin: dict[Resource, anyio.Event] = {}  # each is set when its watch begins, or is given up
         self._tasks = Tasks[Resource]()
         self.deleted_jobs = DeletedJobs()
         self._applying: dict[Ref, bool] = {}  # with whether the cache has changed meanwhile
@@ -109,7 +110,8 @@ class ManagedObjects:
             informer = Informer(self._client, resource, Cached.of, namespace=self._namespace, labels=managed)
             informer.subscribe(self._changed)
             self._informers[resource] = informer
-            self._tasks.start(resource, partial(_run_from, not_before, self._stagger, informer))
+            self._due_to_begin[resource] = anyio.Event()
+            self._tasks.start(resource, partial(self._run_from, not_before, informer))
         return self._informers[resource]
 
     def knows(self, resource: Resource, ref: Ref) -> bool:
@@ -125,6 +127,9 @@ class ManagedObjects:
         """As `get`, but with the managedFields of an object that is shared."""
         # Looked up each time round, as a watch that is stopped meanwhile would never finish its list.
         while not self.knows(resource, ref):
+            if begun := self._due_to_begin.get(resource):
+                await begun.wait()  # with no timer, as thousands of Works may wait here in a large fleet
+                continue
             if (informer := self.watch(resource)).error:
                 informer.check_not_paused()
                 await self._explain(resource)
@@ -184,6 +189,18 @@ class ManagedObjects:
             if not wanted(resource, len(informer)):
                 del self._informers[resource]
                 self._tasks.stop(resource)
+                self._end_wait(resource)
+
+    async def _run_from(self, time: float, informer: Informer[Cached]) -> None:
+        if time > anyio.current_time():
+            await anyio.sleep_until(time)
+        await self._stagger.before_watch()
+        self._end_wait(informer.resource)
+        await informer.run()
+
+    def _end_wait(self, resource: Resource) -> None:
+        if begun := self._due_to_begin.pop(resource, None):
+            begun.set()
 
     async def _read_again(self, resource: Resource, ref: Ref) -> None:
         found, informer = await self._client.find(resource, ref.namespace, ref.name), self.watch(resource)
@@ -215,10 +232,3 @@ class ManagedObjects:
             self._applying[cached.ref] = True
         else:
             self._on_change(cached.ref)
-
-
-async def _run_from(time: float, stagger: Stagger, informer: Informer[Cached]) -> None:
-    if time > anyio.current_time():
-        await anyio.sleep_until(time)
-    await stagger.before_watch()
-    await informer.run()
