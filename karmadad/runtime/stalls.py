@@ -12,6 +12,8 @@ from karmadad.runtime.metrics import Metrics
 _TICK = 0.5
 _ORDINARY = 0.1  # seconds by which a timer may be late on a loop that is merely busy
 _STALL = 2.0
+# A stall that ends between two ticks goes unseen. So after a late tick they come more often, for `_STALL` seconds.
+_SHORT_TICK = 0.1
 
 _log = get_logger(__name__)
 
@@ -28,14 +30,17 @@ class Stalls(Cache):
         self._metrics = metrics
         self._due = math.inf
         self._lost = 0.0
-        self._ended_at = -math.inf
+        self._late_at = self._ended_at = -math.inf
 
     async def run(self) -> None:
         while True:
-            self._due = anyio.current_time() + _TICK
-            await anyio.sleep(_TICK)
+            tick = _SHORT_TICK if anyio.current_time() - self._late_at < _STALL else _TICK
+            self._due = anyio.current_time() + tick
+            await anyio.sleep(tick)
             self._metrics.event_loop_lag.observe(lag := self._lag())
-            self._lost += max(0.0, lag - _ORDINARY)
+            if lag > _ORDINARY:
+                self._lost += lag - _ORDINARY
+                self._late_at = anyio.current_time()
             if lag >= _STALL:
                 self._ended_at = anyio.current_time()
                 _log.warning(
@@ -46,7 +51,7 @@ class Stalls(Cache):
 
     def running_time(self) -> float:
         """The event loop's time, on a clock that stands still while the loop does."""
-        return anyio.current_time() - self._lost - max(0.0, self._lag() - _ORDINARY)
+        return min(anyio.current_time(), self._due + _ORDINARY) - self._lost
 
     def any_within(self, seconds: float) -> bool:
         return self._lag() >= _STALL or anyio.current_time() - self._ended_at < seconds

@@ -76,6 +76,10 @@ class SimulatedLoop(asyncio.BaseEventLoop):
         self.run_forever()
         timer.cancel()
 
+    def spend(self, seconds):
+        """Lets time pass within a callback, as work does that keeps the event loop from its next turn."""
+        self._now += seconds
+
     def thaw(self, process):
         self._ready.extend(self.frozen.pop(process, ()))
 

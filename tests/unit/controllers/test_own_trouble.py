@@ -3,13 +3,17 @@
 from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
 
+import anyio.lowlevel
 import pytest
 
 from karmadad.controllers.caches.heartbeats import Heartbeats
+from karmadad.controllers.cluster.registration import Registration
+from karmadad.controllers.cluster.status import ClusterStatusController
 from karmadad.kube.errors import LocalFailure
 from tests.harness.api import key_of
 from tests.harness.builders import POLICY_API, deployment, manifest, policy
 from tests.memory.fleet import report_deployment
+from tests.memory.process import MemoryClient
 from tests.memory.records import binding_key, cluster_key, condition, shares
 
 WEB = deployment("web", "default", 4)
@@ -203,6 +207,25 @@ def test_rule_15_a_daemon_that_stalls_in_every_probe_says_so(memory, start):
             scene.process.thaw()
         memory.advance(0.1)
         assert (ready(memory), taints(memory), running(memory)) == (("False", "EventLoopStalled"), [], EVEN)
+
+
+@pytest.mark.parametrize("turn", [0.26, 0.3, 0.55])
+def test_rule_15_many_short_stalls_at_first_contact_are_not_the_members(memory, monkeypatch, turn):
+    memory.add_members(1)
+    attempt = MemoryClient._attempt
+
+    async def on_a_busy_loop(client, access, method, target, *rest):
+        for _ in range(20 if target == "/readyz" else 0):  # TCP and TLS take many turns of the event loop
+            memory.loop.spend(turn)
+            await anyio.lowlevel.checkpoint()
+        return await attempt(client, access, method, target, *rest)
+
+    with monkeypatch.context() as patched:
+        patched.setattr(MemoryClient, "_attempt", on_a_busy_loop)
+        memory.start_controllers(Registration, ClusterStatusController)
+        memory.until(lambda: (memory.host.find(*FIRST) or {}).get("status"))
+        assert ready(memory) == ("False", "EventLoopStalled")
+    memory.until(lambda: ready(memory) == ("True", "ClusterReady"))
 
 
 @both_modes
