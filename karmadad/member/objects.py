@@ -150,7 +150,7 @@ class ManagedObjects:
     async def fetch(self, resource: Resource, ref: Ref) -> None:
         """Reads one object ahead of its kind's first list, so that `get` need not wait for that if it is there."""
         if not self.knows(resource, ref):
-            found = await self._client.find(resource, ref.namespace, ref.name)
+            found = await self._find(resource, ref)
             if found and is_managed(found) and not self.knows(resource, ref):
                 self.watch(resource).record(found)
 
@@ -158,7 +158,7 @@ class ManagedObjects:
         """Caches the object as it is now, in case its watch has been cut in silence."""
         for informer in self.informers():
             if informer.resource.group_kind == ref.group_kind and informer.get(ref.namespace, ref.name):
-                found = await self._client.find(informer.resource, ref.namespace, ref.name)
+                found = await self._find(informer.resource, ref)
                 if found and is_managed(found) and informer.get(ref.namespace, ref.name):
                     informer.record(found)
 
@@ -202,8 +202,14 @@ class ManagedObjects:
         if begun := self._due_to_begin.pop(resource, None):
             begun.set()
 
+    async def _find(self, resource: Resource, ref: Ref) -> Object | None:
+        await self._client.confirm_server()
+        found = await self._client.find(resource, ref.namespace, ref.name)
+        await self._client.confirm_server()
+        return found
+
     async def _read_again(self, resource: Resource, ref: Ref) -> None:
-        found, informer = await self._client.find(resource, ref.namespace, ref.name), self.watch(resource)
+        found, informer = await self._find(resource, ref), self.watch(resource)
         if found and is_managed(found):
             informer.record(found)
         elif found:  # it was released, and under the same UID it may be adopted again

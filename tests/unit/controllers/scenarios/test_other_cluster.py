@@ -4,6 +4,11 @@ from contextlib import contextmanager
 
 import pytest
 
+from karmadad.api.objects import Ref
+from karmadad.api.resources import CONFIG_MAP
+from karmadad.member.identity import Identity, WrongCluster
+from karmadad.member.objects import ManagedObjects
+from karmadad.member.stagger import Stagger
 from tests.harness.api import key_of
 from tests.harness.builders import config_map, definition, manifest, policy
 from tests.harness.records import CLUSTER, members_ready, propagate
@@ -83,3 +88,18 @@ def test_rule_07_another_clusters_kinds_are_not_recorded(fleet, start_daemon, st
     with in_place_of(member, stranger, daemon, memory):
         memory.advance(5)
         assert "foreign.example" not in str(fleet.host.get(*CLUSTER, "member1")["status"]["apiEnablements"])
+
+
+def test_rule_07_another_clusters_object_is_not_cached_when_it_is_read_by_name(memory):
+    stranger = memory.add_cluster("stranger")
+    settings = stranger.create(manifest("v1", "ConfigMap", "a", "default", labels={"karmada.io/managed": "true"}))
+
+    async def fetch():
+        client = memory.client(stranger)
+        client.identity_check = Identity(client, lambda _: "another cluster").confirm
+        objects = ManagedObjects(client, Stagger(), lambda _: None)
+        with pytest.raises(WrongCluster):
+            await objects.fetch(CONFIG_MAP, Ref.of(settings))
+        return list(objects)
+
+    assert memory.call(fetch) == []
