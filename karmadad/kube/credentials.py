@@ -3,6 +3,7 @@
 All are lazy: making one never fails, so that a member with bad credentials hurts only itself.
 """
 
+import asyncio
 import math
 import os
 import time
@@ -105,16 +106,17 @@ class RenewedCredentials(ABC):
         self._failure: CredentialsError | None = None
         self._expires = -math.inf  # when `_renew` must get a new token
         self._next_look = self._last_rejection = -math.inf
-        self._renewing = anyio.Lock(fast_acquire=True)
+        self._renewing = asyncio.Lock()  # each probe takes it, and anyio's costs several times as much
 
     @abstractmethod
     async def _renew(self) -> None:
         """Brings `_access` up to date, or raises CredentialsError."""
 
     async def access(self) -> Access:
-        if anyio.current_time() >= self._next_look:
+        now = asyncio.get_running_loop().time
+        if now() >= self._next_look:
             async with self._renewing:
-                if anyio.current_time() >= self._next_look:
+                if now() >= self._next_look:
                     await self._look()
         if self._failure:
             raise type(self._failure)(str(self._failure))  # a new one, or its traceback would grow with each request

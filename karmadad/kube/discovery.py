@@ -1,5 +1,6 @@
 """Which kinds a server serves, and where. If discovery fails for one group, its last known kinds are kept."""
 
+import asyncio
 from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import suppress
 from functools import lru_cache
@@ -84,6 +85,8 @@ class Discovery:
         self._by_root: dict[str, tuple[str, _Versions]] = {}  # with the ETag
         self._kinds = _kinds(())
         self._subscribers: list[Callable[[], None]] = []
+        self._changes = _Changes()
+        self._is_at_rest = False  # `run` is waiting out its interval, and not a pause after a failure or a change
 
     def resource(self, api_version: str, kind: str) -> Resource | None:
         served = self._kinds.by_version.get((api_version, kind))
@@ -116,9 +119,14 @@ class Discovery:
         """Returns after a read that began after this call. Concurrent callers share one."""
         await self._reads.after(anyio.current_time())
 
+    def refresh_if_older(self, seconds: float) -> None:
+        """Brings `run`'s next read forward, if the last one began that long ago."""
+        if self._is_at_rest and not self._reads.covers(anyio.current_time() - seconds):
+            self._changes.end_wait()
+
     async def run(self, interval: float) -> None:
         """Refreshes when a CRD or APIService changes, and every `interval` seconds in case we may not watch those."""
-        changes = _Changes()
+        changes = self._changes
         async with anyio.create_task_group() as tasks:
             for resource in (CRD, API_SERVICE):
                 tasks.start_soon(ListWatch(self._client, Query(resource, metadata_only=True), changes).run)
@@ -131,6 +139,7 @@ class Discovery:
                     if isinstance(error, Unreachable) and self._client.retry_turns:
                         await self._client.retry_turns.wait(pauses.pop())
                         continue
+                self._is_at_rest = not pauses
                 if await changes.within(pauses.pop(0) if pauses else interval):
                     pauses = list(_REREAD_AFTER)
 
@@ -247,23 +256,34 @@ class _Changes:
     """A watch's sink that remembers only that something has changed."""
 
     def __init__(self) -> None:
-        self._changed = anyio.Event()
+        self._has_changed = False
+        self._wait_ended = asyncio.Event()
 
     async def within(self, seconds: float) -> bool:
-        with anyio.move_on_after(seconds):
-            await self._changed.wait()
-        if not self._changed.is_set():
-            return False
-        self._changed = anyio.Event()
-        return True
+        if not self._has_changed:
+            self._wait_ended.clear()
+            timer = asyncio.get_running_loop().call_later(seconds, self.end_wait)  # a cancellation would cost far more
+            try:
+                await self._wait_ended.wait()
+            finally:
+                timer.cancel()
+        has_changed, self._has_changed = self._has_changed, False
+        return has_changed
+
+    def end_wait(self) -> None:
+        self._wait_ended.set()
+
+    def _note_change(self) -> None:
+        self._has_changed = True
+        self.end_wait()
 
     async def replace(self, pages: AsyncIterator[Page]) -> None:
         await anext(pages)  # for the version to watch from
-        self._changed.set()
+        self._note_change()
 
     def observe(self, event: str, obj: Object) -> None:
         if event != "BOOKMARK":
-            self._changed.set()
+            self._note_change()
 
     def recognises(self, sample: Page) -> bool:
         return False  # asks for a new list, which costs no more here than the check did

@@ -1,5 +1,6 @@
 """One read of a server that answers everyone who is waiting for it."""
 
+import asyncio
 import math
 from collections.abc import Awaitable, Callable
 
@@ -13,7 +14,7 @@ class SharedRead:
 
     def __init__(self, read: Callable[[], Awaitable[None]]) -> None:
         self._read = read
-        self._turn = anyio.Lock(fast_acquire=True)
+        self._turn = asyncio.Lock()  # anyio's walks all of a task's cancel scopes, even when nobody holds it
         self._began = -math.inf
         self._failure: KubeError | None = None
 

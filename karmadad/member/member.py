@@ -32,6 +32,7 @@ from karmadad.runtime.tasks import run_all
 
 IDLE_CUT = "connections to the member keep being cut, and are opened again; raise its load balancer's idle timeout"
 _CUT_MEMORY = 600.0  # seconds
+_PROBE_SLACK = 0.1  # the share of its interval by which a probe may end sooner or later than the last did
 
 _log = get_logger(__name__)
 
@@ -122,11 +123,17 @@ class RunningMember:
         async with self.client:
             await run_all(
                 self.health.run,
-                lambda: self.discovery.run(self._config.timers.discovery),
+                self._discover,
                 self.capacity.run,
                 self.executor.run,
                 self._resync,
             )
+
+    async def _discover(self) -> None:
+        """Reads of discovery follow probes, on the same connection and while the process is awake anyway."""
+        interval, probe_interval = self._config.timers.discovery, self._config.health.interval
+        # The timer is for when probes fail or are too rare. Otherwise it must not go off during the probe that is due.
+        await self.discovery.run(interval + (_PROBE_SLACK * probe_interval if interval >= probe_interval else 0))
 
     def _answered(self, verb: str, code: int) -> None:
         self._requests(verb, code).inc()
@@ -154,6 +161,8 @@ class RunningMember:
         self._note_cuts()
         if self.health.answering:
             self.executor.recheck_unhealthy()
+            next_probe = (1 - _PROBE_SLACK) * self._config.health.interval
+            self.discovery.refresh_if_older(self._config.timers.discovery - next_probe)
         self._hooks.probed(self.name)
 
     def _note_cuts(self) -> None:

@@ -1,5 +1,6 @@
 """What keeps a large fleet from doing everything at once, shown on a small one."""
 
+import re
 from collections import Counter
 
 import anyio
@@ -7,6 +8,7 @@ import anyio
 from karmadad.controllers.cluster.registration import Registration
 from karmadad.controllers.propagation import affected
 from karmadad.member.stagger import BATCH, Stagger
+from karmadad.runtime.metrics import Metrics
 from karmadad.runtime.tasks import run_all
 from tests.memory.process import MemoryClient
 
@@ -22,6 +24,31 @@ def test_probes_that_fall_due_together_begin_in_batches(memory):
 
     assert list(Counter(began).values()) == [BATCH, BATCH, 1]
     assert began[-1] - began[0] < 0.2
+
+
+def test_an_idle_member_is_read_only_at_its_probes(memory, monkeypatch):
+    (member,), reads, attempt = memory.add_members(1), [], MemoryClient._attempt
+
+    async def counted(client, access, method, target, *rest):
+        if client.name == member.name:
+            reads.append((anyio.current_time(), target))
+        return await attempt(client, access, method, target, *rest)
+
+    def comparisons():
+        text = daemon._get(Metrics).render().decode()
+        return float(re.search(r"cluster_sync_status_duration_seconds_count\S+ (\S+)", text)[1])
+
+    daemon = memory.start_daemon(health={"interval": "10s"}, timers={"discovery": "30s"})
+    memory.advance(15)
+    before = comparisons()
+    monkeypatch.setattr(MemoryClient, "_attempt", counted)
+    memory.advance(90)
+
+    counts = Counter(target for _, target in reads)
+    assert counts == {"/readyz": 9, "/api/v1/namespaces/kube-system": 9, "/api": 3, "/apis": 3, "/version": 1}
+    probes = [time for time, target in reads if target == "/readyz"]
+    assert all(any(0 <= time - probe < 0.1 for probe in probes) for time, _ in reads)
+    assert comparisons() - before == 9
 
 
 def test_a_namespace_is_not_planned_again_for_each_member_that_joins(memory, monkeypatch):
