@@ -23,6 +23,8 @@ from karmadad.kube.watch import ListWatch
 _AGGREGATED = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,application/json"
 # Discovery shows a CRD's change a moment late, so it is read again after these pauses. ETags make that cheap.
 _REREAD_AFTER = (0.05, 0.2, 0.75, 2.0)
+# A list seldom comes in such a moment, and every member begins with two. One late read covers it.
+_REREAD_AFTER_LIST = (sum(_REREAD_AFTER),)
 _RETRY = 2.0
 _LEGACY_TIMEOUT = 5.0
 _MALFORMED = (AttributeError, KeyError, TypeError)
@@ -140,8 +142,9 @@ class Discovery:
                         await self._client.retry_turns.wait(pauses.pop())
                         continue
                 self._is_at_rest = not pauses
-                if await changes.within(pauses.pop(0) if pauses else interval):
-                    pauses = list(_REREAD_AFTER)
+                rereads = await changes.within(pauses.pop(0) if pauses else interval)
+                if len(rereads) >= len(pauses):
+                    pauses = list(rereads)
 
     async def _read(self) -> None:
         await self._client.confirm_server()
@@ -256,34 +259,35 @@ class _Changes:
     """A watch's sink that remembers only that something has changed."""
 
     def __init__(self) -> None:
-        self._has_changed = False
+        self._rereads: tuple[float, ...] = ()
         self._wait_ended = asyncio.Event()
 
-    async def within(self, seconds: float) -> bool:
-        if not self._has_changed:
+    async def within(self, seconds: float) -> tuple[float, ...]:
+        """Waits for a change, and returns the pauses after which to read again. There are none without a change."""
+        if not self._rereads:
             self._wait_ended.clear()
             timer = asyncio.get_running_loop().call_later(seconds, self.end_wait)  # a cancellation would cost far more
             try:
                 await self._wait_ended.wait()
             finally:
                 timer.cancel()
-        has_changed, self._has_changed = self._has_changed, False
-        return has_changed
+        rereads, self._rereads = self._rereads, ()
+        return rereads
 
     def end_wait(self) -> None:
         self._wait_ended.set()
 
-    def _note_change(self) -> None:
-        self._has_changed = True
+    def _note_change(self, rereads: tuple[float, ...]) -> None:
+        self._rereads = max(self._rereads, rereads, key=len)
         self.end_wait()
 
     async def replace(self, pages: AsyncIterator[Page]) -> None:
         await anext(pages)  # for the version to watch from
-        self._note_change()
+        self._note_change(_REREAD_AFTER_LIST)
 
     def observe(self, event: str, obj: Object) -> None:
         if event != "BOOKMARK":
-            self._note_change()
+            self._note_change(_REREAD_AFTER)
 
     def recognises(self, sample: Page) -> bool:
         return False  # asks for a new list, which costs no more here than the check did

@@ -38,10 +38,13 @@ def test_an_idle_member_is_read_only_at_its_probes(memory, monkeypatch):
         text = daemon._get(Metrics).render().decode()
         return float(re.search(r"cluster_sync_status_duration_seconds_count\S+ (\S+)", text)[1])
 
+    monkeypatch.setattr(MemoryClient, "_attempt", counted)
     daemon = memory.start_daemon(health={"interval": "10s"}, timers={"discovery": "30s"})
     memory.advance(15)
+    began = reads[0][0]
+    assert [round(time - began) for time, target in reads if target == "/apis" and time > began + 0.1] == [3]
     before = comparisons()
-    monkeypatch.setattr(MemoryClient, "_attempt", counted)
+    reads.clear()
     memory.advance(90)
 
     counts = Counter(target for _, target in reads)
