@@ -8,6 +8,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import filterfalse
 
 import anyio
 
@@ -41,7 +42,6 @@ class _MemberRoom:
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
         self.assumed: dict[Ref, _Assumed] = {}
-        self.capacity: Capacity | None = None  # the one that has been told of the assumptions
         self.spare = summary.spare(cluster)
         self.unseen: Counter[str] = Counter()
 
@@ -52,8 +52,6 @@ class _MemberRoom:
         if new.added > 0:
             self.assumed[key] = new
             self.unseen += total_requests(new.demand.last_pods(new.unseen))
-        if self.capacity:
-            self.capacity.promise(key, new.demand, new.total, new.added)
 
     def summarised(self, cluster: Cluster) -> bool:
         """Take in a new summary, and tell whether it shows more of anything."""
@@ -82,6 +80,7 @@ class Estimates:
         self._assuming = config.gates.scheduling_overcommit_protection
         self._capacity_of, self._on_room = capacity_of, on_room
         self._members: dict[str, _MemberRoom] = {}
+        self._followed: dict[str, Capacity] = {}  # by member, the one that has been told of the assumptions
         self._expiries: list[tuple[float, str, Ref]] = []  # a heap; an entry may have been overtaken
         # The room of each member that has not changed since, by a pod's shape and, if a quota is there, its namespace.
         self._rooms = Recent[tuple[Shape, str], dict[str, int]](_REMEMBERED_SHAPES, dict)
@@ -90,9 +89,11 @@ class Estimates:
         self._quota_namespaces: dict[str, list[str]] = {}  # the reverse
 
     def room(self, cluster: str, demand: Demand, replacing: tuple[Shape, int] | None = None, *, added: int = 0) -> int:
-        member = self._members[cluster]
-        capacity = member.capacity if self._capacity_of(cluster) is member.capacity else self._follow(cluster)
+        capacity = self._followed.get(cluster)
+        if self._capacity_of(cluster) is not capacity:
+            capacity = self._follow(cluster)
         if capacity is None:
+            member = self._members[cluster]
             return summary.summary_room(member.cluster, member.spare - member.unseen, demand, replacing) + added
         return capacity.room(demand, replacing[0] if replacing else None, added=added)
 
@@ -100,14 +101,16 @@ class Estimates:
         """The `room` of each of these. Only members that have changed since the last such pod are asked again."""
         if demand.head or len(demand.pods) != 1 or demand.size != 1:
             return {name: self.room(name, demand) for name in clusters}
-        for name in clusters:
-            if self._capacity_of(name) is not self._members[name].capacity:
-                self._follow(name)
+        # Both passes over every member avoid a Python loop, which would take a quarter of a placement's time.
+        if list(map(self._capacity_of, clusters)) != list(map(self._followed.get, clusters)):
+            for name in clusters:
+                if self._capacity_of(name) is not self._followed.get(name):
+                    self._follow(name)
         self._drop_changed()
         known = self._rooms[demand.pods[0][0], demand.namespace if self._with_quota[demand.namespace] else ""]
-        return {
-            name: known[name] if name in known else known.setdefault(name, self.room(name, demand)) for name in clusters
-        }
+        for name in filterfalse(known.__contains__, clusters):
+            known[name] = self.room(name, demand)
+        return known.copy() if len(known) == len(clusters) else {name: known[name] for name in clusters}
 
     def headroom(self, cluster: str) -> Headroom:
         member, capacity = self._members[cluster], self._capacity_of(cluster)
@@ -123,6 +126,7 @@ class Estimates:
         self._changed.add(name)
         if cluster is None:
             self._members.pop(name, None)
+            self._followed.pop(name, None)
         elif member := self._members.get(name):
             changed = cluster.status.resource_summary != member.cluster.status.resource_summary
             gained = changed and member.summarised(cluster)
@@ -143,8 +147,7 @@ class Estimates:
                 continue
             old = member.assumed.get(key) or _Assumed(demand, 0, 0, 0, now)
             expires = now + self._settings.assume_for if change > 0 else old.expires
-            self._changed.add(name)
-            member.assume(key, _Assumed(demand, total, old.added + change, max(0, old.unseen + change), expires))
+            self._assume(name, key, _Assumed(demand, total, old.added + change, max(0, old.unseen + change), expires))
             if change > 0:
                 heapq.heappush(self._expiries, (expires, name, key))
             elif old.added:
@@ -165,19 +168,25 @@ class Estimates:
             _, cluster, key = heapq.heappop(self._expiries)
             member = self._members.get(cluster)
             if member and (assumed := member.assumed.get(key)) and assumed.expires <= now:
-                self._changed.add(cluster)
-                member.assume(key, _Assumed(assumed.demand, 0, 0, 0, now))
+                self._assume(cluster, key, _Assumed(assumed.demand, 0, 0, 0, now))
         return self._expiries[0][0] if self._expiries else math.inf
+
+    def _assume(self, cluster: str, key: Ref, assumed: _Assumed) -> None:
+        self._changed.add(cluster)
+        self._members[cluster].assume(key, assumed)
+        if capacity := self._followed.get(cluster):
+            capacity.promise(key, assumed.demand, assumed.total, assumed.added)
 
     def _follow(self, cluster: str) -> Capacity | None:
         """The member's nodes, if they are watched. A watch that is new is told of the assumptions."""
-        member, capacity = self._members[cluster], self._per_node(cluster)
-        if capacity is not member.capacity:
-            member.capacity = capacity
+        capacity = self._per_node(cluster)
+        if capacity is not self._followed.get(cluster):
+            self._followed.pop(cluster, None)
             self._changed.add(cluster)
             if capacity:
+                self._followed[cluster] = capacity
                 capacity.revised.connect(lambda: self._changed.add(cluster))
-                for key, assumed in member.assumed.items():
+                for key, assumed in self._members[cluster].assumed.items():
                     capacity.promise(key, assumed.demand, assumed.total, assumed.added)
         return capacity
 
@@ -185,8 +194,8 @@ class Estimates:
         for name in self._changed:
             for known in self._rooms.values():
                 known.pop(name, None)
-            member = self._members.get(name)
-            namespaces = list(member.capacity.namespaces_with_quotas()) if member and member.capacity else []
+            capacity = self._followed.get(name)
+            namespaces = list(capacity.namespaces_with_quotas()) if capacity else []
             self._with_quota.move(name, self._quota_namespaces.pop(name, ()), namespaces)
             if namespaces:
                 self._quota_namespaces[name] = namespaces
