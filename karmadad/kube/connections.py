@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 
+import anyio
 from multidict import CIMultiDict
 
 from karmadad.kube.access import Access, Destination
@@ -13,6 +14,7 @@ from karmadad.kube.responses import HttpResponse
 
 # Idle connections are dropped well before the 60 s after which common load balancers forget them.
 IDLE_SECONDS = 30.0
+WRITE_PATIENCE = 2.0  # seconds that a write waits for another's connection to open, before it opens its own
 
 Hook = Callable[[], None]
 ConnectHook = Callable[[bool], None]  # is told whether an earlier connection has closed since the last call
@@ -37,13 +39,16 @@ class Pool:
         # Since when each has been idle. The newest is used first, so that those left over from a burst expire.
         self._idle: dict[HttpConnection, float] = {}
         self._sweep: asyncio.TimerHandle | None = None
+        self._opening_for_writes = 0
+        self._waiting_writes: list[anyio.Event] = []  # oldest first
 
     async def send(
         self, access: Access, method: str, target: str, body: bytes | None, headers: Mapping[str, str] | None
     ) -> HttpResponse:
         """The start of the reply, whatever its code. Raises Dropped or Unreachable."""
         request = _request(access, method, target, body or b"", headers)
-        connection = self._reuse(access.destination) or await self._open(access)
+        connect = self._open if method == "GET" else self._wait_or_open
+        connection = self._reuse(access.destination) or await connect(access)
         # Checked after connecting, because the lease can run out while the connection is being made.
         if self._before_write and method != "GET":
             try:
@@ -87,6 +92,29 @@ class Pool:
             connection.close()
         return None
 
+    async def _wait_or_open(self, access: Access) -> HttpConnection:
+        """A handshake costs more than a write. So a burst opens one connection at a time, and shares the others."""
+        with anyio.move_on_after(WRITE_PATIENCE):
+            while self._opening_for_writes:
+                await self._wait_for_change()
+                if connection := self._reuse(access.destination):
+                    return connection
+        self._opening_for_writes += 1
+        try:
+            return await self._open(access)
+        finally:
+            self._opening_for_writes -= 1
+            for waiting in self._waiting_writes:
+                waiting.set()
+
+    async def _wait_for_change(self) -> None:
+        """Until a connection is idle, or an attempt to open one has ended."""
+        self._waiting_writes.append(changed := anyio.Event())
+        try:
+            await changed.wait()
+        finally:
+            self._waiting_writes.remove(changed)
+
     async def _open(self, access: Access) -> HttpConnection:
         connection = HttpConnection(self._release)
         await self._connect(access, connection)
@@ -106,6 +134,8 @@ class Pool:
             connection.close()
             return
         self._idle[connection] = self._loop.time()
+        if waiting := next((each for each in self._waiting_writes if not each.is_set()), None):
+            waiting.set()
         self._sweep = self._sweep or self._loop.call_later(IDLE_SECONDS, self._close_expired)
 
     def _close_expired(self) -> None:
