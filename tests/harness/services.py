@@ -74,3 +74,11 @@ def copied(member, name, namespace):
 
 def members_in(host, obj):
     return {each["name"]: each for each in host.get(*key_of(obj)).get("status", {}).get("members", ())}
+
+
+def prepare_for_slices(fleet, namespace):
+    """Creates the namespace everywhere, and has the members in memory serve EndpointSlices."""
+    for cluster in (fleet.host, *fleet.members):
+        cluster.create_namespace(namespace)
+    for member in fleet.members:
+        member.install_crds(slice_definition())

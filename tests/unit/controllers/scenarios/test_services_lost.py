@@ -10,8 +10,8 @@ from tests.harness.services import (
     endpoint_slice,
     export_of,
     import_of,
+    prepare_for_slices,
     shared,
-    slice_definition,
     standard_definitions,
 )
 from tests.harness.waiting import consistently, eventually
@@ -26,10 +26,7 @@ LONG = 14  # seconds, which is more than an agent waits for a missing report
 @pytest.fixture
 def backup(fleet):
     """Of the host before anything is shared."""
-    for cluster in (fleet.host, *fleet.members):
-        cluster.create_namespace("shop")
-    for member in fleet.members:
-        member.install_crds(slice_definition())
+    prepare_for_slices(fleet, "shop")
     fleet["member1"].apply(endpoint_slice(WEB, [A]))
     return fleet.host.snapshot()
 

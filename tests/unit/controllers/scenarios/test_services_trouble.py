@@ -15,6 +15,7 @@ from tests.harness.services import (
     export_of,
     import_of,
     members_in,
+    prepare_for_slices,
     shared,
     slice_definition,
     standard_definitions,
@@ -30,10 +31,7 @@ SETTINGS = {"services": {"withdrawAfter": "8s"}, "failover": {"after": "1h"}}
 @pytest.fixture
 def received(fleet):
     """The addresses that member3 has, once member1 and member2 each have a ready endpoint of their own."""
-    for cluster in (fleet.host, *fleet.members):
-        cluster.create_namespace("shop")
-    for member in fleet.members:
-        member.install_crds(slice_definition())
+    prepare_for_slices(fleet, "shop")
     fleet["member1"].apply(endpoint_slice(WEB, [A]))
     fleet["member2"].apply(endpoint_slice(WEB, [B]))
     fleet.host.apply(WEB)
