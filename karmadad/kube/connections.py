@@ -1,6 +1,7 @@
 """The connections to one API server: their pool, and the hooks that see each new one and each write."""
 
 import asyncio
+import itertools
 from collections.abc import Awaitable, Callable, Mapping
 
 import anyio
@@ -38,17 +39,30 @@ class Pool:
         self._known: dict[HttpConnection, Destination | None] = {}
         # Since when each has been idle. The newest is used first, so that those left over from a burst expire.
         self._idle: dict[HttpConnection, float] = {}
+        self._attempts = itertools.count(1)
+        self._newest: HttpConnection | None = None  # by when it was begun, as that is when its address was looked up
+        self._newest_attempt = 0
         self._sweep: asyncio.TimerHandle | None = None
         self._opening_for_writes = 0
         self._waiting_writes: list[anyio.Event] = []  # oldest first
 
     async def send(
-        self, access: Access, method: str, target: str, body: bytes | None, headers: Mapping[str, str] | None
+        self,
+        access: Access,
+        method: str,
+        target: str,
+        body: bytes | None,
+        headers: Mapping[str, str] | None,
+        on_newest: Hook | None = None,
     ) -> HttpResponse:
-        """The start of the reply, whatever its code. Raises Dropped or Unreachable."""
+        """The start of the reply, whatever its code. Raises Dropped or Unreachable. See `HttpRequest.on_newest`."""
         request = _request(access, method, target, body or b"", headers)
-        connect = self._open if method == "GET" else self._wait_or_open
-        connection = self._reuse(access.destination) or await connect(access)
+        if on_newest:
+            connection = await self._take_newest(access)
+            on_newest()
+        else:
+            connect = self._open if method == "GET" else self._wait_or_open
+            connection = self._reuse(access.destination) or await connect(access)
         # Checked after connecting, because the lease can run out while the connection is being made.
         if self._before_write and method != "GET":
             try:
@@ -85,11 +99,24 @@ class Pool:
 
     def _reuse(self, destination: Destination) -> HttpConnection | None:
         while self._idle:
-            connection, since = self._idle.popitem()
-            is_fresh = self._loop.time() - since < IDLE_SECONDS
-            if is_fresh and connection.is_open and self._known.get(connection) == destination:
+            if connection := self._take(next(reversed(self._idle)), destination):
                 return connection
-            connection.close()
+        return None
+
+    async def _take_newest(self, access: Access) -> HttpConnection:
+        while True:
+            if self._newest in self._idle and (connection := self._take(self._newest, access.destination)):
+                return connection
+            if (connection := await self._open(access)) is self._newest:
+                return connection
+            self._release(connection)  # one that was begun later has overtaken it
+
+    def _take(self, idle: HttpConnection, destination: Destination) -> HttpConnection | None:
+        """The connection, if it is still good. Otherwise it is closed."""
+        is_fresh = self._loop.time() - self._idle.pop(idle) < IDLE_SECONDS
+        if is_fresh and idle.is_open and self._known.get(idle) == destination:
+            return idle
+        idle.close()
         return None
 
     async def _wait_or_open(self, access: Access) -> HttpConnection:
@@ -116,7 +143,7 @@ class Pool:
             self._waiting_writes.remove(changed)
 
     async def _open(self, access: Access) -> HttpConnection:
-        connection = HttpConnection(self._release)
+        connection, attempt = HttpConnection(self._release), next(self._attempts)
         await self._connect(access, connection)
         if self._is_closed:
             connection.close()
@@ -125,6 +152,8 @@ class Pool:
         for each in closed:
             del self._known[each]
         self._known[connection] = access.destination
+        if attempt > self._newest_attempt:
+            self._newest, self._newest_attempt = connection, attempt
         if self._on_connect:
             self._on_connect(bool(closed))
         return connection

@@ -37,6 +37,8 @@ class HttpRequest(NamedTuple):
     body: bytes | None = None
     timeout: float | None = None  # by default the transport's
     quiet: bool = False  # whether to ignore the server's warnings
+    # With this, it goes on the newest connection, or on a new one if that is busy. The hook runs as it is sent.
+    on_newest: Hook | None = None
 
 
 class Reply(NamedTuple):
@@ -180,13 +182,13 @@ class Transport:
         self, access: Access, request: HttpRequest, scope: anyio.CancelScope
     ) -> tuple[HttpResponse, Access]:
         """The start of a successful reply. A write is sent again only if the server says that it did not act."""
-        method, path, params, headers, body, _, _ = request
+        method, path, params, headers, body, _, _, on_newest = request
         target = wire.target(path, params)
         attempts, reauthenticated = 0, False
         while True:
             attempts += 1
             try:
-                response = await self._attempt(access, method, target, body, headers)
+                response = await self._attempt(access, method, target, body, headers, on_newest)
             except Dropped:
                 self.discard_connections()
                 is_down = self.retry_turns and self.retry_turns.is_down
@@ -231,11 +233,17 @@ class Transport:
         await self._connector.connect(access, protocol)
 
     async def _attempt(
-        self, access: Access, method: str, target: str, body: bytes | None, headers: Params | None
+        self,
+        access: Access,
+        method: str,
+        target: str,
+        body: bytes | None,
+        headers: Params | None,
+        on_newest: Hook | None = None,
     ) -> HttpResponse:
         if self._pool is None:
             raise Unreachable(f"the client for {self.name} is closed")
-        return await self._pool.send(access, method, target, body, headers)
+        return await self._pool.send(access, method, target, body, headers, on_newest)
 
 
 async def _read(response: HttpResponse, access: Access, limit: float) -> bytes:

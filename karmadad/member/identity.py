@@ -2,7 +2,8 @@
 
 A kubeconfig, a DNS name or a load balancer can come to point somewhere else. Whatever the cause, reaching the other
 cluster takes a new connection, so every new connection calls for another read of the `kube-system` namespace's UID.
-An account with rights in one namespace cannot read that, and goes by what it can read there.
+That read goes on the newest connection, since an older one may still lead to where the address used to point.
+An account with rights in one namespace cannot read the UID, and goes by what it can read there.
 """
 
 import hashlib
@@ -11,11 +12,14 @@ from typing import NamedTuple
 
 import anyio
 
-from karmadad.api.objects import dig
+from karmadad.api.objects import Resource, dig
 from karmadad.api.resources import CONFIG_MAP, NAMESPACE
+from karmadad.kube import wire
 from karmadad.kube.client import Client
+from karmadad.kube.connections import Hook
 from karmadad.kube.errors import Forbidden, KubeError, NotFound, Unreachable
 from karmadad.kube.shared_read import SharedRead
+from karmadad.kube.transport import HttpRequest
 
 # Connections made this soon after a read of the id count as covered by it, unless one has closed since. Otherwise a
 # burst of writes, which opens many, would be stopped by each.
@@ -30,18 +34,18 @@ class Unconfirmed(Unreachable):
     """A write was stopped because its connection is newer than the last read of the id. A retry reads it again."""
 
 
-async def cluster_id(client: Client) -> str:
-    uid = dig(await client.get(NAMESPACE, "", "kube-system"), "metadata", "uid")
+async def cluster_id(client: Client, on_newest: Hook | None = None) -> str:
+    uid = await _read_uid(client, NAMESPACE, "", "kube-system", on_newest)
     if not isinstance(uid, str) or not uid:
         raise KubeError(f"{client.server} does not answer as a Kubernetes API server does")
     return uid
 
 
-async def namespace_id(client: Client, namespace: str, basis: str = "") -> str:
+async def namespace_id(client: Client, namespace: str, basis: str = "", on_newest: Hook | None = None) -> str:
     """The best id that rights in the namespace can give, as `BASIS:VALUE`. Once there is a `basis`, it is kept."""
     if basis in ("", "namespace"):
         try:
-            return f"namespace:{dig(await client.get(NAMESPACE, '', namespace), 'metadata', 'uid')}"
+            return f"namespace:{await _read_uid(client, NAMESPACE, '', namespace, on_newest)}"
         except NotFound:
             raise KubeError(f"it has no namespace {namespace}") from None
         except Forbidden:
@@ -49,11 +53,16 @@ async def namespace_id(client: Client, namespace: str, basis: str = "") -> str:
                 raise
     if basis in ("", "root-ca"):
         try:
-            return f"root-ca:{dig(await client.get(CONFIG_MAP, namespace, 'kube-root-ca.crt'), 'metadata', 'uid')}"
+            return f"root-ca:{await _read_uid(client, CONFIG_MAP, namespace, 'kube-root-ca.crt', on_newest)}"
         except (Forbidden, NotFound):
             if basis:
                 raise
     return f"address:{hashlib.blake2b(client.server.encode(), digest_size=16).hexdigest()}"
+
+
+async def _read_uid(client: Client, resource: Resource, namespace: str, name: str, on_newest: Hook | None) -> object:
+    reply = await client.exchange(HttpRequest("GET", wire.object_path(resource, namespace, name), on_newest=on_newest))
+    return dig(wire.decode(reply.body, client.name), "metadata", "uid")
 
 
 def basis_of(cluster: str) -> str:
@@ -64,7 +73,7 @@ def basis_of(cluster: str) -> str:
 class _IdRead(NamedTuple):
     """One read of the cluster's id."""
 
-    connections: int  # how many had been made when it began
+    connections: int  # how many had been made when it was sent
     losses: int | None  # how many of those followed a loss; None if no connection outlasts its request
     server: str
     time: float
@@ -111,8 +120,8 @@ class Identity:
         # A read that had to replace a connection is made again. If that has to as well, a proxy keeps none alive. It
         # would never let a write through, so there a loss does not end the grace period.
         for _ in range(2):
-            connections, losses = self._connections, self._losses
-            await self._read_once()
+            losses = self._losses
+            connections = await self._read_once()
             if losses == self._losses:
                 break
         else:
@@ -121,12 +130,21 @@ class Identity:
         if self._confirmed is None or self._confirmed.connections != connections:
             self._confirmed = _IdRead(connections, losses, self._client.server, anyio.current_time())
 
-    async def _read_once(self) -> None:
+    async def _read_once(self) -> int:
+        """Returns how many connections had been made when the read was sent."""
+        connections = self._connections
+
+        def sent() -> None:
+            nonlocal connections
+            connections = self._connections
+
         if self._namespace:
-            found = await namespace_id(self._client, self._namespace, basis_of(self.id))
+            found = await namespace_id(self._client, self._namespace, basis_of(self.id), sent)
         else:
-            found = await cluster_id(self._client)
+            found = await cluster_id(self._client, sent)
         if objection := self._objection(found):
             self._confirmed = None
+            self._client.discard_connections()  # they would still lead there once the address is put right
             raise WrongCluster(objection)
         self.id = found
+        return connections

@@ -35,6 +35,9 @@ class NetworkFault:
     ends_with_client: bool = False  # it is about an open connection, which a new client does not have
     hits: list = field(default_factory=list)  # the requests that it has struck
 
+    def __post_init__(self):
+        assert not self.pattern.startswith(("list", "watch")), "lists and watches have the verb get"
+
     def covers(self, cluster, request):
         return self.on in (None, cluster) and re.match(self.pattern, str(request))
 
@@ -148,6 +151,7 @@ class MemoryProcess:
 
     def hold_watches(self, plurals="", on=None):
         """The events of watches on those resources, such as "works|deployments", wait until the fault ends."""
+        assert isinstance(plurals, str), "plurals is a pattern, not a list"
         return self._holding(self._add("hold", f"get ({plurals})", on=on))
 
     def opened(self, cluster, watch):
@@ -210,7 +214,7 @@ class MemoryClient(Client):
     async def __aenter__(self):
         return self
 
-    async def _attempt(self, access, method, target, body, headers):
+    async def _attempt(self, access, method, target, body, headers, on_newest=None):
         process = self._process
         if process.faults or not (process.latency and process.alive):  # or else the time passes on the way
             await asyncio.sleep(LATENCY)
@@ -229,6 +233,8 @@ class MemoryClient(Client):
             self._connection, after_loss, self._has_connected = connection, self._has_connected, True
             if self._on_connect:
                 self._on_connect(after_loss)
+        if on_newest:
+            on_newest()
         if self._before_write and method != "GET":
             self._before_write()
         request.sent_at = asyncio.get_running_loop().time()

@@ -156,7 +156,7 @@ class AuditedClient(MemoryClient):
         super().__init__(fleet.memory.clusters, credentials, process=process, **options)
         self._fleet = fleet
 
-    async def _attempt(self, access, method, target, body, headers):
+    async def _attempt(self, access, method, target, body, headers, on_newest=None):
         proxy, attempt = self._fleet.proxies.get(access.server), super()._attempt
 
         async def send(refusal=0):
@@ -165,7 +165,7 @@ class AuditedClient(MemoryClient):
             if refusal:
                 await anyio.sleep(LATENCY)
                 return MemoryResponse(refusal, {"kind": "Status", "code": refusal, "message": "the proxy says no"})
-            response = await attempt(access, method, target, body, headers)
+            response = await attempt(access, method, target, body, headers, on_newest)
             if method != "GET":
                 cluster = proxy.upstream if proxy else self._fleet.memory.clusters[access.server]
                 self._note(cluster.name, MemoryRequest(method, target, body, headers, "karmadad"), response.status)

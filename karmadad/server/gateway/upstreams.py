@@ -14,7 +14,7 @@ from karmadad.core.clusters import is_released, recorded_id
 from karmadad.core.gateway.callers import Headers
 from karmadad.kube.access import Access
 from karmadad.kube.client import Client
-from karmadad.kube.connections import Dropped
+from karmadad.kube.connections import Dropped, Hook
 from karmadad.kube.errors import KubeError, Unreachable
 from karmadad.kube.responses import HttpResponse
 from karmadad.kube.transport import MAX_RECONNECTS, HttpRequest, Params, Stream
@@ -55,6 +55,7 @@ class Upstream(Client):
     async def confirm_server(self) -> None:
         """It reads the id each time, as it does not count its connections."""
         if self.expected_id and await cluster_id(self) != self.expected_id:
+            self.discard_connections()  # they would still lead there once the address is put right
             raise Unreachable(f"the server is not the cluster that {self.name} was at first contact")
 
     @asynccontextmanager
@@ -100,7 +101,13 @@ class Upstream(Client):
         raise Unreachable("it closed the connection without an answer")
 
     async def _attempt(
-        self, access: Access, method: str, target: str, body: bytes | None, headers: Params | None
+        self,
+        access: Access,
+        method: str,
+        target: str,
+        body: bytes | None,
+        headers: Params | None,
+        on_newest: Hook | None = None,
     ) -> HttpResponse:
         if headers:
             given = {name.lower() for name in headers}
@@ -110,7 +117,7 @@ class Upstream(Client):
             access.headers = tuple(
                 pair for pair in access.headers if not ((name := pair[0].lower()) in given or name.startswith(replaced))
             )
-        return await super()._attempt(access, method, target, body, headers)
+        return await super()._attempt(access, method, target, body, headers, on_newest)
 
     def _pass_on_warnings(self, request: HttpRequest, response: HttpResponse) -> None:
         """Callers drew them, so they do not belong in the daemon's log."""

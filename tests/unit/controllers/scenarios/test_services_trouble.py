@@ -180,7 +180,7 @@ def test_rule_07_another_clusters_list_does_not_count_although_the_member_is_bac
 ):
     memory, consumer = fleet.memory, fleet["member3"]
     stranger = memory.add_cluster("stranger")
-    process = start_daemon(fleet, **SETTINGS)._run.process
+    process = start_daemon(fleet, **SETTINGS).process
     share(fleet, received)
     memory.advance(1)
     audit = fleet.audit()
