@@ -1,17 +1,19 @@
 """A cache of one collection that a watch keeps current, and that can be brought fully up to date on demand."""
 
 from collections.abc import AsyncIterator, Callable
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 import anyio
 
 from karmadad.api.objects import Object, Resource, without
+from karmadad.core.apply.secrets import holds_secret
 from karmadad.kube import wire
 from karmadad.kube.client import Client, Page, Query
 from karmadad.kube.errors import KubeError
 from karmadad.kube.shared_read import SharedRead
 from karmadad.kube.watch import ListWatch, ordinal
 from karmadad.runtime.store import Key, Stamp, Store, identify
+from karmadad.util.sharing import share
 
 T = TypeVar("T")
 
@@ -21,6 +23,21 @@ MAX_FETCHES = 25  # a cache that lacks more objects than this is better served b
 def as_object(obj: Object) -> Object:
     """A decoder that keeps the object as a dict, without its managedFields."""
     return without(obj, "metadata", "managedFields")
+
+
+class SharingDecoder(Generic[T]):
+    """A decoder each of whose results shares what it can with the one before."""
+
+    def __init__(self, decode: Callable[[Object], T]) -> None:
+        self._decode = decode
+        self._last: dict[bool, T] = {}  # with and without a status, as new and settled objects arrive mixed
+
+    def __call__(self, obj: Object) -> T:
+        if holds_secret(obj):  # the last result is kept even after its object is deleted
+            return self._decode(obj)
+        has_status = bool(obj.get("status"))
+        value = self._last[has_status] = share(self._decode(obj), self._last.get(has_status))
+        return value
 
 
 class Informer(Store[T]):
@@ -131,9 +148,10 @@ class Informer(Store[T]):
         return True
 
     def _has_lost(self, key: Key, snapshot: int, listed: Stamp) -> bool:
-        """Whether the server had, at the snapshot, an older version than the cache had seen by then."""
-        known = self._stamps.get(key)
-        return known is not None and known != listed and known.covered_by(snapshot)
+        """Whether the server had, at the snapshot, a version that the cache had by then seen replaced or deleted."""
+        if known := self._stamps.get(key):
+            return known != listed and known.covered_by(snapshot)
+        return listed.uid not in self._tombstones and (self._position or 0) <= snapshot
 
     async def _list_stamps(self) -> tuple[dict[Key, Stamp], int | None]:
         listed: dict[Key, Stamp] = {}

@@ -1,7 +1,6 @@
 """Lets cached values share their equal parts. Most of one object is just like another of its kind."""
 
-from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec.structs import astuple, force_setattr
@@ -23,22 +22,6 @@ def share(value: T, like: object) -> T:
     except (RecursionError, TypeError, ValueError):  # too deep to compare, or not JSON
         return value
     return shared
-
-
-class SharingDecoder(Generic[T]):
-    """A decoder each of whose results shares what it can with the one before.
-
-    It keeps that one even after its object is deleted, so it must not be given Secrets.
-    """
-
-    def __init__(self, decode: Callable[[dict[str, Any]], T]) -> None:
-        self._decode = decode
-        self._last: dict[bool, T] = {}  # with and without a status, as new and settled objects arrive mixed
-
-    def __call__(self, obj: dict[str, Any]) -> T:
-        has_status = bool(obj.get("status"))
-        value = self._last[has_status] = share(self._decode(obj), self._last.get(has_status))
-        return value
 
 
 def _share(value: Any, like: Any, depth: int) -> Any:

@@ -11,11 +11,10 @@ from karmadad.controllers.host import HostApi
 from karmadad.core.bindings import OUR_FINALIZERS, footprint, resource_of
 from karmadad.runtime.controller import Cache
 from karmadad.runtime.events import Subject
-from karmadad.runtime.informer import Informer
+from karmadad.runtime.informer import Informer, SharingDecoder
 from karmadad.runtime.queue import Priority
 from karmadad.runtime.store import Handler
 from karmadad.util.index import Index
-from karmadad.util.sharing import SharingDecoder
 from karmadad.util.signal import Signal
 
 

@@ -16,12 +16,11 @@ from karmadad.config import Config
 from karmadad.controllers.host import HostApi, HostInformer
 from karmadad.core.matching.precedence import PolicyIndex
 from karmadad.runtime.controller import Cache
-from karmadad.runtime.informer import Informer
+from karmadad.runtime.informer import Informer, SharingDecoder
 from karmadad.runtime.manager import Manager
 from karmadad.runtime.queue import Priority, WorkQueue
 from karmadad.runtime.store import Handler
 from karmadad.runtime.tasks import run_all
-from karmadad.util.sharing import SharingDecoder
 from karmadad.util.signal import Signal
 
 

@@ -8,7 +8,6 @@ import anyio
 from karmadad.api.extensions import STRATEGY
 from karmadad.api.objects import GroupKind, Object, Ref, Resource, dig, group_of
 from karmadad.api.policy import ResourceSelector
-from karmadad.api.resources import SECRET
 from karmadad.controllers.host import HostApi, HostInformer
 from karmadad.core.apply.normal_forms import is_built_in
 from karmadad.core.matching.precedence import covers
@@ -21,11 +20,10 @@ from karmadad.kube.client import Client
 from karmadad.kube.errors import KubeError
 from karmadad.kube.watch import ordinal
 from karmadad.runtime.controller import Cache
-from karmadad.runtime.informer import Informer, as_object
+from karmadad.runtime.informer import Informer, SharingDecoder, as_object
 from karmadad.runtime.queue import Priority, TryAgain
 from karmadad.runtime.store import Handler
 from karmadad.runtime.tasks import Tasks, run_all
-from karmadad.util.sharing import SharingDecoder
 from karmadad.util.signal import Signal
 
 
@@ -33,8 +31,7 @@ class _KindCache(HostInformer[Object]):
     """The templates of one kind, in one version of its API."""
 
     def __init__(self, client: Client, resource: Resource, on_failure: Callable[[], None]) -> None:
-        is_secret = resource.group_kind == SECRET.group_kind
-        super().__init__(client, resource, self._as_template if is_secret else SharingDecoder(self._as_template))
+        super().__init__(client, resource, SharingDecoder(self._as_template))
         self.failure = ""  # why it cannot be listed or watched
         self.written_in: dict[str, frozenset[str]] = {}  # by UID, for the few that were written in another version
         self.converted: dict[str, dict[str, Object]] = {}  # by UID and apiVersion, the last read in another version

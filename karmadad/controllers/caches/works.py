@@ -15,18 +15,17 @@ from karmadad.api.objects import Object, dig
 from karmadad.api.work import WORK, Work, WorkStatus
 from karmadad.controllers.host import HostApi, HostInformer
 from karmadad.core import trimming, works
-from karmadad.core.apply.secrets import is_secret
 from karmadad.core.bindings import footprint
 from karmadad.errors import KarmadadError
 from karmadad.kube.errors import KubeError, Unreachable
 from karmadad.runtime.controller import Cache, Start
 from karmadad.runtime.events import Recorder, Subject
-from karmadad.runtime.informer import Informer
+from karmadad.runtime.informer import Informer, SharingDecoder
 from karmadad.runtime.queue import Priority, TryAgain
 from karmadad.runtime.store import Handler
 from karmadad.runtime.tasks import run_all
 from karmadad.util.index import Index
-from karmadad.util.sharing import SharingDecoder, share
+from karmadad.util.sharing import share
 
 _FETCHES_AT_ONCE = 4  # each more would open a connection, which takes longer than several reads
 
@@ -167,8 +166,7 @@ class Works(Cache):
         address = obj["metadata"].get("namespace", ""), obj["metadata"]["name"]
         known = self._saving.get(address) or self.informer.get(*address)
         if known is None:
-            has_secret = any(isinstance(each, dict) and is_secret(each) for each in _manifests_of(obj))
-            return _decode(obj) if has_secret else self._decode_unknown(obj)
+            return self._decode_unknown(obj)
         work = _decode(obj)
         return Work(
             metadata=share(work.metadata, known.metadata),
@@ -186,13 +184,8 @@ class Works(Cache):
             self._handwritten.move(work.metadata.name, [cluster], [cluster] if new and not after else [])
 
 
-def _manifests_of(obj: Object) -> Iterable[Any]:
-    manifests: Iterable[Any] = dig(obj, "spec", "workload", "manifests", default=())
-    return manifests
-
-
 def _decode(obj: Object) -> Work:
-    for ordinal, manifest in enumerate(_manifests_of(obj)):
+    for ordinal, manifest in enumerate(dig(obj, "spec", "workload", "manifests", default=())):
         for path in (("apiVersion",), ("kind",), ("metadata", "name")):
             if not isinstance(value := dig(manifest, *path), str) or not value:
                 raise InvalidObject(f"spec.workload.manifests[{ordinal}] has no {'.'.join(path)}")

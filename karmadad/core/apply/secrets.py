@@ -22,6 +22,13 @@ def is_secret(obj: Object) -> bool:
     return obj.get("kind") == "Secret" and obj.get("apiVersion") == "v1"
 
 
+def holds_secret(obj: Object) -> bool:
+    """Whether it is a Secret, or a Work with one among its manifests."""
+    if obj.get("kind") != "Work":
+        return is_secret(obj)
+    return any(isinstance(each, dict) and is_secret(each) for each in dig(obj, *_MANIFESTS, default=()))
+
+
 def is_confidential(path: Sequence[object]) -> bool:
     """Whether that part of a Secret may hold its values."""
     if tuple(path[:2]) != _ANNOTATIONS:
@@ -37,8 +44,8 @@ def masked(obj: Object, hide: Hide = lambda _field, _value: MASK) -> Object:
         for path in (*((field,) for field in obj), _ANNOTATIONS):
             if is_confidential(path) and (values := dig(obj, *path)):
                 obj = with_value(obj, path, _hidden(path, values, hide))
-    elif obj.get("kind") == "Work" and any(map(is_secret, manifests := dig(obj, *_MANIFESTS, default=()))):
-        obj = with_value(obj, _MANIFESTS, [masked(each, hide) for each in manifests])
+    elif holds_secret(obj):
+        obj = with_value(obj, _MANIFESTS, [masked(each, hide) for each in dig(obj, *_MANIFESTS)])
         for key in _QUOTING_ANNOTATIONS:
             if text := dig(obj, *_ANNOTATIONS, key):
                 obj = with_value(obj, (*_ANNOTATIONS, key), hide("annotations", text))

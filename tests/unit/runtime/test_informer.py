@@ -236,6 +236,14 @@ async def test_waiters_share_one_catch_up_which_fetches_only_what_is_lacking():
     assert [request.query["fieldSelector"] for request in script.requests[3:]] == ["metadata.name=edited"]
 
 
+async def test_a_catch_up_finds_an_object_that_a_restore_has_brought_back():
+    restored = page(200, item("a", 1))
+    async with informing(page(5, item("a", 1)), events(), restored, restored) as (informer, _, _):
+        informer.observe("DELETED", item("a", 6))
+        await informer.catch_up(anyio.current_time())
+        assert set(informer.values()) == {"a@1"}
+
+
 async def test_a_catch_up_that_is_far_behind_lists():
     many = page(99, *(item(f"n{number}", 10 + number) for number in range(MAX_FETCHES + 1)))
     async with informing(page(5), events(), many, many) as (informer, _, _):

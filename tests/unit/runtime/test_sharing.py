@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from karmadad.api.meta import Condition, ObjectMeta
-from karmadad.util.sharing import SharingDecoder, share
+from karmadad.runtime.informer import SharingDecoder
+from karmadad.util.sharing import share
 
 # Few and confusable, so that two values often have parts that Python takes for equal.
 LEAVES = st.sampled_from([None, 0, 1, 0.0, -0.0, 1.0, True, False, "", "a"])
