@@ -1,6 +1,5 @@
 """Which kinds a server serves, and where. If discovery fails for one group, its last known kinds are kept."""
 
-import asyncio
 from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import suppress
 from functools import lru_cache
@@ -19,6 +18,7 @@ from karmadad.kube.errors import KubeError, Unreachable, pause_asked_by
 from karmadad.kube.shared_read import SharedRead
 from karmadad.kube.transport import HttpRequest
 from karmadad.kube.watch import ListWatch
+from karmadad.util.timed_event import TimedEvent
 
 _AGGREGATED = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,application/json"
 # Discovery shows a CRD's change a moment late, so it is read again after these pauses. ETags make that cheap.
@@ -260,17 +260,13 @@ class _Changes:
 
     def __init__(self) -> None:
         self._rereads: tuple[float, ...] = ()
-        self._wait_ended = asyncio.Event()
+        self._wait_ended = TimedEvent()
 
     async def within(self, seconds: float) -> tuple[float, ...]:
         """Waits for a change, and returns the pauses after which to read again. There are none without a change."""
         if not self._rereads:
             self._wait_ended.clear()
-            timer = asyncio.get_running_loop().call_later(seconds, self.end_wait)  # a cancellation would cost far more
-            try:
-                await self._wait_ended.wait()
-            finally:
-                timer.cancel()
+            await self._wait_ended.wait_until(anyio.current_time() + seconds)
         rereads, self._rereads = self._rereads, ()
         return rereads
 

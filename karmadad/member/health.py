@@ -1,6 +1,5 @@
 """Probes one member, and keeps the verdict on whether it is ready. A failed probe says whose fault it was."""
 
-import asyncio
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -28,6 +27,7 @@ from karmadad.member.stagger import Stagger
 from karmadad.runtime.logs import get_logger
 from karmadad.runtime.stalls import Stalls
 from karmadad.runtime.tasks import run_all
+from karmadad.util.timed_event import TimedEvent
 
 _VERSION_AGE = 60.0  # seconds. It changes only with an upgrade, so not every probe asks.
 _STEPS = 40  # in an interval. Members that start within one step are probed together.
@@ -55,7 +55,7 @@ class Health:
         self._codes: set[int] = set()  # of the member's replies since the probe began, to any request
         self._says_ready = False  # in this probe
         self._hint = ""  # about a proxy that may be needed
-        self._hurried = anyio.Event()
+        self._hurried = TimedEvent()
         self._is_logging_in = False
         self._login_wait = anyio.CancelScope()  # its deadline is when a login that is under way becomes overdue
         self._log = get_logger(__name__, cluster=self.client.name)
@@ -80,17 +80,13 @@ class Health:
     async def _keep_probing(self) -> None:
         early = anyio.current_time() % (self.settings.interval / _STEPS)
         while True:
-            self._hurried = anyio.Event()
+            self._hurried.clear()
             due, early = anyio.current_time() + self.settings.interval - early, 0
             failure = await self._log_in()
             began = self.stalls.running_time()
             self._take(failure or await self._probe(), began)
-            timer = asyncio.get_running_loop().call_at(due, self._hurried.set)  # a cancellation would cost far more
-            try:
-                await self._hurried.wait()
-            finally:
-                timer.cancel()
-            await self.stagger.before_probe()
+            await self._hurried.wait_until(due)
+            await self.stagger.before_probe(is_answering=self.answering)
 
     def _take(self, probe: Probe, time: float) -> None:
         before, self.last = self.readiness.verdict, probe

@@ -88,11 +88,11 @@ class RunningMember:
             polls_credentials=False,  # each probe asks for them
             random=self._environment.random,
         )
-        self._retry_turns = self.client.retry_turns = RetryTurns()
+        stalls, stagger = stalls or Stalls(metrics), stagger or Stagger()
+        self._retry_turns = self.client.retry_turns = RetryTurns(stagger.retry_slot)
         self.identity: Identity = Identity(self.client, lambda found: hooks.objection(name, found), namespace)
         self.client.identity_check = self.identity.confirm
         self.discovery = Discovery(self.client)
-        stalls, stagger = stalls or Stalls(metrics), stagger or Stagger()
         self.health: Health = Health(
             self.client, self.identity, self.discovery, config.health, stalls, stagger, self._probed
         )

@@ -10,16 +10,39 @@ _SLOT = 0.05  # seconds from one batch to the next
 _CALM_TURN = 0.02  # seconds in which a turn of the event loop ends, unless it has work piling up
 _MOST_TURNS = 5  # that a member waits for a calm one, so that a busy daemon still starts it
 WATCHES_AT_ONCE = 10  # that begin in two turns of the event loop
+# Seconds between two tries of silent members. Each takes a TLS handshake, which costs far more than a request.
+_SILENT_PROBE_SLOT = 0.01
+_FIRST_RETRY_SLOT = 0.02  # of a watch, which may only have been cut
+_RETRY_SLOT = 0.1  # longer, since a probe that is answered ends the wait
+_SILENT_PER_INTERVAL = 1000  # at the least. Rule 15: after an outage of our own, members must return together.
+
+
+class Slots:
+    """Hands out times at which to begin: so many seconds apart, and each to at most `size` callers."""
+
+    def __init__(self, seconds: float, size: int = 1) -> None:
+        self._seconds, self._size = seconds, size
+        self._last = -math.inf
+        self._in_last = 0
+
+    def reserve(self) -> float:
+        """An `anyio.current_time()`, which may have passed."""
+        now = anyio.current_time()
+        if now >= self._last + self._seconds or self._in_last == self._size:
+            self._last, self._in_last = max(now, self._last + self._seconds), 0
+        self._in_last += 1
+        return self._last
 
 
 class Stagger:
     """Is shared by the members of one process. Nobody waits here for a member's answer."""
 
-    def __init__(self) -> None:
+    def __init__(self, probe_interval: float = math.inf) -> None:
         self._starting = anyio.Lock()
         self._watching = anyio.Semaphore(WATCHES_AT_ONCE)
-        self._slot = -math.inf  # when the last batch of probes begins
-        self._in_slot = 0
+        self._probes = Slots(_SLOT, BATCH)
+        self._silent_probes = Slots(min(_SILENT_PROBE_SLOT, probe_interval / _SILENT_PER_INTERVAL))
+        self._first_retries, self._retries = Slots(_FIRST_RETRY_SLOT), Slots(_RETRY_SLOT)
 
     async def before_start(self) -> None:
         """A start takes several TLS handshakes and lists, so the next waits until the loop has caught up."""
@@ -38,11 +61,12 @@ class Stagger:
         async with self._watching:
             await anyio.lowlevel.checkpoint()
 
-    async def before_probe(self) -> None:
+    def retry_slot(self, is_first: bool) -> float:
+        """When a watch that has had no answer may try again."""
+        return (self._first_retries if is_first else self._retries).reserve()
+
+    async def before_probe(self, *, is_answering: bool = True) -> None:
         """After a stall many probes are overdue, and would otherwise fall due together from then on."""
-        now = anyio.current_time()
-        if now >= self._slot + _SLOT or self._in_slot == BATCH:
-            self._slot, self._in_slot = max(now, self._slot + _SLOT), 0
-        self._in_slot += 1
-        if self._slot > now:
-            await anyio.sleep(self._slot - now)
+        slot = (self._probes if is_answering else self._silent_probes).reserve()
+        if slot > anyio.current_time():
+            await anyio.sleep_until(slot)

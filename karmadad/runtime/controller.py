@@ -138,6 +138,10 @@ class Cache:
         for informer in self.informers():
             await informer.synced.wait()
 
+    def begin_head_start(self) -> float:
+        """Is called once all caches of its start have loaded. Later ones are listed after the seconds that it gives."""
+        return 0.0
+
     async def catch_up(self, since: float) -> None:
         """Returns once what has loaded has every change that was made before that time. Raises KubeError."""
         for informer in list(self.informers()):

@@ -6,10 +6,12 @@ collection walks every cache while the event loop stands still, so it waits for 
 
 import gc
 import resource
+import time
 
 import anyio
 
 _THRESHOLDS = (10_000, 2, 2**31 - 1)  # the last turns Python's own full collections off
+YOUNG_FOR = 1.0  # seconds of CPU
 WARM_UP = 3600.0  # seconds, in which the caches fill
 INTERVAL = 86400.0
 GROWTH = 1.1
@@ -19,6 +21,15 @@ TRIM_INTERVAL = 60.0
 
 def collect_only_young_objects() -> None:
     gc.set_threshold(*_THRESHOLDS)
+
+
+async def collect_young_often() -> None:
+    """Python counts new objects less freed ones. While caches only change, it would save up one long collection."""
+    while True:
+        due = time.process_time() + YOUNG_FOR
+        while (remaining := due - time.process_time()) > 0:  # noqa: ASYNC110 - no event tells of CPU time
+            await anyio.sleep(max(remaining, YOUNG_FOR / 4))
+        gc.collect(1)
 
 
 async def collect_when_grown() -> None:

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, TypeVar, cast
 
 import anyio
+from anyio.lowlevel import checkpoint
 
 from karmadad.kube.errors import KubeError
 from karmadad.runtime.controller import Cache, Controller, Start
@@ -21,6 +22,7 @@ K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
 
 _CATCH_UP_RETRY = 0.5
+BACKLOG_AT_ONCE = 4  # reconciles that begin in two turns of the event loop, of all controllers together
 
 _log = get_logger(__name__)
 
@@ -49,8 +51,6 @@ class Manager:
         """A factory builds the type that it returns, for a class whose own constructor takes more than types."""
         self.ready = {start: anyio.Event() for start in Start}  # each is set once its caches have loaded
         self.resynced = Signal[[]]()  # only on the leader, as keys queued on a standby would go ahead of its backlog
-        # Gives the seconds for which the EARLY controllers have the process to themselves, before the rest is listed.
-        self.head_start: Callable[[], float] = lambda: 0.0
         self.queues: dict[str, WorkQueue[Any]] = {}
         self._new_queue = partial(
             WorkQueue,
@@ -61,6 +61,7 @@ class Manager:
             random=environment.random,
         )
         self._leading = False
+        self._backlog_turns = anyio.Semaphore(BACKLOG_AT_ONCE)
         self._resync_delay = partial(environment.jitter, resync)
         self._factories = {inspect.signature(factory).return_annotation: factory for factory in factories}
         self._built: dict[type, object] = {Manager: self, Metrics: metrics, Environment: environment}
@@ -100,7 +101,7 @@ class Manager:
                 for cache in self._caches[start]:
                     await cache.wait_until_synced()
                 self.ready[start].set()
-                if start is Start.EARLY and (seconds := self.head_start()):
+                if seconds := max((cache.begin_head_start() for cache in self._caches[start]), default=0):
                     await anyio.sleep(seconds)
             while True:
                 await anyio.sleep(self._resync_delay())
@@ -133,7 +134,17 @@ class Manager:
             if watch.run:
                 jobs.append(partial(watch.run, queue))
         jobs += controller.background()
-        jobs.append(partial(queue.run, partial(_reconcile, controller)))
+        jobs.append(partial(queue.run, partial(self._reconcile, controller)))
+
+    async def _reconcile(self, controller: Controller[K], key: K, priority: Priority) -> None:
+        if priority is not Priority.LIVE:
+            # A live change takes about ten turns of the event loop, so a backlog must keep each of them short.
+            async with self._backlog_turns:
+                await checkpoint()
+        result = await controller.reconcile(key, priority)
+        if result.delay is not None:
+            again = priority if result.priority is None else result.priority
+            controller.queue.add_after(key, result.delay, again, controller.rank(key))
 
 
 async def _catch_up(cache: Cache, since: float) -> None:
@@ -147,10 +158,3 @@ async def _catch_up(cache: Cache, since: float) -> None:
         else:
             outage.recovered()
             return
-
-
-async def _reconcile(controller: Controller[K], key: K, priority: Priority) -> None:
-    result = await controller.reconcile(key, priority)
-    if result.delay is not None:
-        again = priority if result.priority is None else result.priority
-        controller.queue.add_after(key, result.delay, again, controller.rank(key))

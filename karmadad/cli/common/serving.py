@@ -38,6 +38,7 @@ async def _main(service: Service, path: Path) -> None:
         async with anyio.create_task_group() as tasks:
             serving = anyio.Event()
             tasks.start_soon(systemd.watchdog)
+            tasks.start_soon(garbage.collect_young_often)
             tasks.start_soon(garbage.collect_when_grown)
             tasks.start_soon(garbage.return_free_memory)
             tasks.start_soon(_serve, service, serving, systemd)

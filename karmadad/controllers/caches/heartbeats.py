@@ -27,6 +27,7 @@ from karmadad.runtime.stalls import Stalls
 
 # On an agent's heartbeat, in place of a renewal: why and when its last probe failed through a fault of its own.
 OWN_TROUBLE = f"{wellknown.OWN_PREFIX}own-trouble"
+_MANY_MEMBERS = 200  # with more, a write for each probe would be most of the host's work
 
 
 @dataclass(slots=True)
@@ -35,6 +36,7 @@ class _Arrivals:
 
     renewed: float = -math.inf
     resumed: float = -math.inf  # the first renewal after a gap
+    written: float = -math.inf  # by this process
     own_trouble: float = -math.inf
     gateway_failed: float = -math.inf  # when its agent's silence was last put down to the gateway
     gateway_fault: str = ""
@@ -52,6 +54,7 @@ class Heartbeats(Cache):
         self.late_after = 2 * config.health.interval
         self.check_gateway: Callable[[], Awaitable[str]] | None = None  # says why agents cannot use it, if there is one
         self._host = host
+        self._clusters = clusters
         self._config = config
         self._stalls = stalls
         self._now = stalls.running_time
@@ -136,9 +139,24 @@ class Heartbeats(Cache):
             arrivals.gateway_failed, arrivals.gateway_fault = self._now(), fault
         return arrivals.gateway_fault if self._now() - arrivals.gateway_failed < self.grace else ""
 
+    def renew_in_memory(self, name: str) -> bool:
+        """Counts a heartbeat without a write, if the fleet is large and the Lease outlasts the next probe.
+
+        An agent's heartbeats are always written, as the daemon has no other way to hear of them.
+        """
+        cluster = self._clusters.get(name)
+        if cluster is None or has_agent(cluster) or len(self._clusters.informer) <= _MANY_MEMBERS:
+            return False
+        if self._now() + 1.5 * self._config.health.interval > self._arrivals[name].written + self.grace:
+            return False
+        self._renewed(name)
+        return True
+
     async def renew(self, cluster: Cluster, now: datetime) -> None:
-        self._renewed(cluster.metadata.name)  # the member has answered, whether or not the host takes the write
+        name, began = cluster.metadata.name, self._now()
+        self._renewed(name)  # the member has answered, whether or not the host takes the write
         await self._write(cluster, {}, renewTime=_timestamp(now), leaseDurationSeconds=math.ceil(self.grace))
+        self._arrivals[name].written = began
 
     async def note_own_trouble(self, cluster: Cluster, reason: str, now: datetime) -> None:
         """Takes the place of a heartbeat. An agent writes it down, or the daemon would take it for dead."""

@@ -47,7 +47,6 @@ class WatchedKinds(Cache):
         self.policies.subscribe(self._watch_selected)
         self.bindings.subscribe(self._watch_bound)
         self.members.discovered.connect(self._watch_copies_on)
-        self.manager.head_start = self._begin_head_start
         self._head_start_ends = -math.inf
 
     async def run(self) -> None:
@@ -62,7 +61,7 @@ class WatchedKinds(Cache):
             in_use.setdefault(kind, set()).add(api_version)
         self.templates.keep_only(in_use)
 
-    def _begin_head_start(self) -> float:
+    def begin_head_start(self) -> float:
         """Long lists of Works and copies would slow the few reads and writes that the newest edits need."""
         seconds = HEAD_START_SECONDS if len(self.bindings.values()) >= MANY_BINDINGS else 0.0
         self._head_start_ends = anyio.current_time() + seconds

@@ -68,7 +68,7 @@ class HeartbeatController(Controller[str]):
     clock: Clock
 
     def watches(self) -> Iterable[Watch[str]]:
-        yield on_signal(self.members.probed, lambda name: [name])
+        yield on_signal(self.members.probed, self._unless_renewed_in_memory)
         yield on_change(self.clusters, lambda cluster: [cluster.metadata.name], when=lambda old, _: old is None)
 
     async def reconcile(self, key: str, priority: Priority) -> Result:
@@ -79,6 +79,10 @@ class HeartbeatController(Controller[str]):
             elif probe.reason in own_trouble.REASONS:
                 await self.heartbeats.note_own_trouble(cluster, probe.reason, self.clock.precise())
         return Result.done()
+
+    def _unless_renewed_in_memory(self, name: str) -> list[str]:
+        member = self.members.get(name)
+        return [] if member and member.health.answering and self.heartbeats.renew_in_memory(name) else [name]
 
 
 @dataclass

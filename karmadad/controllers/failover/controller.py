@@ -90,7 +90,7 @@ class FailoverController(Controller[Ref]):
         yield on_signal(self.users.released, lambda key: self._concerned([key]))
         yield handled_by(
             self._monitor.changed.connect,
-            lambda name: self._sweep.add({*self.bindings.on_cluster(name), *self._returning}),
+            lambda names: self._sweep.add(self._returning.union(*map(self.bindings.on_cluster, names))),
         )
 
     def background(self) -> Iterable[Job]:
@@ -131,7 +131,7 @@ class FailoverController(Controller[Ref]):
 
     def _queue_if_concerned(self, key: Ref) -> None:
         if self._concerned([key]):
-            self.queue.add(key)
+            self.queue.add(key, Priority.BACKLOG)
 
     def _may_move(self, key: Ref) -> bool:
         if (binding := self.bindings.get(key)) is None:

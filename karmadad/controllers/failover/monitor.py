@@ -43,7 +43,7 @@ class OutageMonitor:
     config: Config
 
     def __post_init__(self) -> None:
-        self.changed = Signal[[str]]()
+        self.changed = Signal[[list[str]]]()
         self.drained: list[str] = []
         self._current: dict[str, Availability] = {}
         self._by_itself: dict[str, Availability] = {}
@@ -77,9 +77,8 @@ class OutageMonitor:
         if config.gates.failover:
             for name in outages.awaiting_failover(after) - outages.awaiting_failover(before):
                 self._warn_suspended(name)
-        for name in before.keys() | after.keys():
-            if before.get(name) != after.get(name):
-                self.changed(name)
+        if changed := [name for name in before.keys() | after.keys() if before.get(name) != after.get(name)]:
+            self.changed(changed)  # together, so that a workload on all of them is looked at once
 
     def _cluster_changed(self, old: Cluster | None, new: Cluster | None, _: Priority) -> None:
         if cluster := new or old:

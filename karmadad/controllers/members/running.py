@@ -70,12 +70,13 @@ class Members(Cache):
         self.measured = Signal[[str]]()  # its room is known for the first time
         self.capacity_changed = Signal[[str]]()
         self._may_start = False
+        self._unvisited: set[str] = set()  # at the start, those whose turn is still to come
         self._running: dict[str, RunningMember] = {}
         self._sources: dict[str, _Listed | SecretReference] = {}
         self._unmeasured: set[str] = set()
         self._identities = MemberIdentities(self.clusters.get)
         self._tasks = Tasks[str]()
-        self._stagger = Stagger()
+        self._stagger = Stagger(self.config.health.interval)
         self._hooks = Hooks(
             self._identities.objection, self._probed, self.reported, self._capacity_changed, self.role.before_write
         )
@@ -122,9 +123,10 @@ class Members(Cache):
     async def _load(self) -> None:
         self._identities.host_id = await self.host.retry(lambda: cluster_id(self.host.client))
         await self.clusters.wait_until_synced()
-        self._may_start = True
-        for done, name in enumerate(sorted(self.clusters.names())):
+        self._may_start, self._unvisited = True, self.clusters.names()
+        for done, name in enumerate(sorted(self._unvisited)):
             await give_way(done)
+            self._unvisited.remove(name)
             self._refresh(name)
         self.synced.set()
 
@@ -147,7 +149,7 @@ class Members(Cache):
             self.measured(name)
 
     def _refresh_all(self) -> None:
-        for name in {*self.clusters.names(), *self._running}:
+        for name in (self.clusters.names() - self._unvisited).union(self._running):
             self._refresh(name)
 
     def _refresh(self, name: str) -> None:

@@ -35,6 +35,8 @@ from karmadad.runtime.metrics import Metrics
 from karmadad.runtime.queue import Priority
 from karmadad.runtime.tasks import Job, give_way
 
+_MANY_COPIES = 200  # with more, the delay before a status is written grows in proportion
+
 
 @dataclass
 class StatusController(Controller[Ref]):
@@ -93,10 +95,11 @@ class StatusController(Controller[Ref]):
         return Result.done()
 
     def _queue_soon(self, key: Ref, priority: Priority) -> None:
-        """The delay lets one write carry what several members have to say."""
+        """The delay lets one write carry what several members have to say. A wide binding is dear to write."""
         if self.tracker.is_tracked(key):
             (self._backlog.discard if priority is Priority.LIVE else self._backlog.add)(key)
-            self.queue.add_after(key, self.config.timers.status_delay, priority)
+            width = max(1, len(self.tracker.copies(key)) / _MANY_COPIES)
+            self.queue.add_after(key, self.config.timers.status_delay * width, priority)
 
     def _member_reported(self, key: Ref, _cluster: str) -> None:
         self._queue_soon(key, Priority.BACKLOG if key in self._backlog else Priority.LIVE)

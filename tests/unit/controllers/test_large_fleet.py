@@ -2,11 +2,15 @@
 
 import re
 from collections import Counter
+from functools import partial
 
 import anyio
+import pytest
 
+from karmadad.controllers.caches import heartbeats
 from karmadad.controllers.cluster.registration import Registration
 from karmadad.controllers.propagation import affected
+from karmadad.kube.retries import RetryTurns
 from karmadad.member.stagger import BATCH, Stagger
 from karmadad.runtime.metrics import Metrics
 from karmadad.runtime.tasks import run_all
@@ -24,6 +28,66 @@ def test_probes_that_fall_due_together_begin_in_batches(memory):
 
     assert list(Counter(began).values()) == [BATCH, BATCH, 1]
     assert began[-1] - began[0] < 0.2
+
+
+def test_silent_members_are_probed_one_at_a_time_and_hold_up_no_other(memory):
+    stagger, began = Stagger(), {True: [], False: []}
+
+    async def probe(is_answering):
+        await stagger.before_probe(is_answering=is_answering)
+        began[is_answering].append(anyio.current_time())
+
+    memory.call(run_all, *[partial(probe, False)] * BATCH, *[partial(probe, True)] * BATCH)
+
+    assert len(set(began[False])) == BATCH
+    assert set(began[True]) == {began[False][0]}
+
+
+def test_the_watches_of_all_silent_members_share_one_rate_of_tries(memory):
+    stagger, began = Stagger(), []
+    healthy, *silent = (RetryTurns(stagger.retry_slot) for _ in range(101))
+
+    async def retry(turns):
+        await turns.wait(0)
+        began.append(turns)
+
+    memory.call(run_all, *[partial(turns.wait, 0) for turns in silent])
+    memory.advance(1)
+    for turns in (*silent, healthy):
+        memory.spawn(partial(retry, turns))
+    memory.advance(0.95)
+    assert len(began) == 11
+    assert healthy in began  # its first try does not wait behind their later ones
+
+    for turns in silent:
+        turns.note_reply()
+    memory.advance(0.01)
+    assert len(began) == 101
+
+
+def test_rule_15_a_thousand_silent_members_are_probed_within_a_short_interval(memory):
+    stagger, began = Stagger(probe_interval=2), memory.loop.time()
+
+    memory.call(run_all, *[partial(stagger.before_probe, is_answering=False)] * 1000)
+
+    assert memory.loop.time() - began < 2.01
+
+
+@pytest.mark.parametrize(("many", "has_agent", "writes"), [(1, False, 9), (0, False, 3), (0, True, 9)])
+def test_a_large_fleet_renews_a_push_lease_only_before_it_would_run_out(memory, monkeypatch, many, has_agent, writes):
+    monkeypatch.setattr(heartbeats, "_MANY_MEMBERS", many)
+    (member,) = memory.add_members(1)
+    health = {"interval": "10s", "failureThreshold": "30s"}
+    daemon = memory.start_daemon(health=health, **{"members": []} if has_agent else {})
+    if has_agent:
+        memory.start_agent(member, health=health)
+    memory.advance(15)
+    memory.host.take_writes()
+
+    for _ in range(90):
+        memory.advance(1)
+        assert memory.call(daemon._get(heartbeats.Heartbeats).age, member.name) < 11
+    assert memory.host.take_writes(ignore=()).count(f"update leases karmada-cluster/{member.name}") == writes
 
 
 def test_an_idle_member_is_read_only_at_its_probes(memory, monkeypatch):

@@ -16,7 +16,7 @@ from karmadad.runtime.controller import (
     on_signal,
     on_start,
 )
-from karmadad.runtime.manager import Manager
+from karmadad.runtime.manager import BACKLOG_AT_ONCE, Manager
 from karmadad.runtime.metrics import Metrics
 from karmadad.runtime.queue import Priority, TryAgain
 from karmadad.util.signal import Signal
@@ -195,3 +195,22 @@ def test_every_asks_for_the_keys_anew_at_each_interval(memory, manager, add):
     lead(memory, manager, 25)
 
     assert calls == [(10, "a", BACKLOG), (20, "b", BACKLOG)]
+
+
+def test_a_live_key_does_not_wait_for_the_backlogs_of_other_controllers(memory, manager):
+    order, backlogs = [], 3 * BACKLOG_AT_ONCE
+
+    class Recording(Controller):
+        def watches(self):
+            return ()
+
+        async def reconcile(self, key, priority):
+            order.append(priority)
+            return Result.done()
+
+    controllers = [manager.get(type("Named", (Recording,), {"name": str(number)})) for number in range(backlogs + 1)]
+    for controller in controllers:
+        controller.queue.add("key", LIVE if controller is controllers[-1] else BACKLOG)
+    lead(memory, manager)
+
+    assert order == [LIVE] + [BACKLOG] * backlogs

@@ -32,6 +32,17 @@ def test_a_full_collection_follows_growth_until_one_finds_little(memory, monkeyp
     assert collected == days
 
 
+@pytest.mark.parametrize(("share_of_a_core", "collections"), [(1, 20), (0.1, 1), (0, 0)])
+def test_young_objects_are_collected_by_the_cpu_time_used(memory, monkeypatch, share_of_a_core, collections):
+    generations = []
+    with monkeypatch.context() as patch:
+        patch.setattr(garbage, "time", SimpleNamespace(process_time=lambda: memory.loop.time() * share_of_a_core))
+        patch.setattr(garbage, "gc", SimpleNamespace(collect=generations.append))
+        memory.spawn(garbage.collect_young_often)
+        memory.advance(20.1)
+    assert generations == [1] * collections
+
+
 @pytest.mark.parametrize("is_glibc", [True, False])
 def test_free_memory_is_given_back_where_the_c_library_can(memory, monkeypatch, is_glibc):
     calls = []
