@@ -18,9 +18,9 @@ _OLDEST = re.compile(r"too old resource version: \d+ \((\d+)\)")
 
 
 async def read_history(
-    client: Client, resource: Resource, namespace: str, name: str, is_last: Callable[[str, Object], bool]
+    client: Client, resource: Resource, namespace: str, name: str, is_last: Callable[[Object], bool]
 ) -> list[Object]:
-    """The versions that the server remembers under that name, oldest first. `is_last` is given each watch event.
+    """The versions that the server remembers under that name, oldest first. It stops early at one that `is_last`.
 
     A watch that stalls or breaks is an error, since it says nothing of what the server remembers.
     """
@@ -40,9 +40,7 @@ async def read_history(
             version = int(oldest[1])
 
 
-async def _replay(
-    client: Client, path: str, params: dict[str, str], is_last: Callable[[str, Object], bool]
-) -> list[Object]:
+async def _replay(client: Client, path: str, params: dict[str, str], is_last: Callable[[Object], bool]) -> list[Object]:
     versions: list[Object] = []
     began = anyio.current_time()
     with anyio.move_on_after(_SECONDS + client.timeout):
@@ -52,7 +50,7 @@ async def _replay(
                     if event["type"] == "ERROR":
                         raise error_from_status(event["object"])
                     versions.append(event["object"])
-                    if is_last(event["type"], event["object"]):
+                    if is_last(event["object"]):
                         return versions
         if anyio.current_time() - began >= _SECONDS * 0.9:
             return versions

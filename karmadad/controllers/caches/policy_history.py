@@ -13,6 +13,7 @@ from karmadad.core.matching.claims import Claim
 from karmadad.core.protections import in_force_since, position
 from karmadad.kube.client import Client
 from karmadad.kube.history import read_history
+from karmadad.runtime.queue import Priority
 
 _KEPT_FOR = 600.0  # seconds, after which the host is asked again
 
@@ -26,7 +27,7 @@ class _Record:
     final: PropagationPolicy | None = None  # as the watch reported it deleted
     deleted_at: int = 0  # the resource version of that
     versions: list[PropagationPolicy] = field(default_factory=list)
-    read_up_to: int | None = -1  # the version that `versions` was read for; None for a deleted policy
+    read_up_to: int | None = -1  # the version that `versions` was read for; None for a policy that went unseen
 
 
 class PolicyHistory:
@@ -36,6 +37,7 @@ class PolicyHistory:
         self._policies = policies
         self._client = client
         self._records: dict[Claim, _Record] = {}  # oldest first
+        policies.subscribe(self._policy_changed)
         for informer in policies.informers():
             informer.deleted.connect(self._policy_deleted)
 
@@ -56,7 +58,8 @@ class PolicyHistory:
         last = present or self._record(claim).final
         if last and (moment is None or last.metadata.generation == 1 or position(last) <= moment):
             return [last]
-        record, wanted = self._record(claim), position(present) if present else None
+        record = self._record(claim)
+        wanted = position(present) if present else record.deleted_at or None
         async with record.lock:
             if record.read_up_to != wanted:
                 record.versions, record.read_up_to = await self._read(claim, wanted), wanted
@@ -64,20 +67,25 @@ class PolicyHistory:
         return versions[-1:] if moment is None else list(in_force_since(versions, moment))
 
     async def _read(self, claim: Claim, up_to: int | None) -> list[PropagationPolicy]:
-        def is_last(event: str, obj: Object) -> bool:
-            if up_to is not None:
-                return int(obj["metadata"]["resourceVersion"]) >= up_to
-            is_going = event == "DELETED" or "deletionTimestamp" in obj["metadata"]
-            return is_going and (policy := _decoded(obj)) is not None and Claim.by(policy) == claim
+        def is_last(obj: Object) -> bool:
+            """A deletion need not be the last word, as the policy may have come back."""
+            return up_to is not None and int(obj["metadata"]["resourceVersion"]) >= up_to
 
         resource = self._policies.informer(claim.namespace).resource
         found = await read_history(self._client, resource, claim.namespace, claim.name, is_last)
         return [policy for obj in found if (policy := _decoded(obj)) and Claim.by(policy) == claim]
 
+    def _policy_changed(self, old: PropagationPolicy | None, new: PropagationPolicy | None, _: Priority) -> None:
+        """A backup or an exported manifest brings a policy back with its id. What it said at its end is outdated."""
+        if new and not old:
+            self._records.pop(Claim.by(new), None)
+
     def _policy_deleted(self, obj: Object) -> None:
         if final := _decoded(obj):
             # The cached version says when the spec was written, and the event only when it was deleted.
             cached = self.present(Claim.by(final))
+            if cached and cached.metadata.uid != final.metadata.uid:
+                return  # a list has already shown that it is back
             record = self._record(Claim.by(final))
             record.final, record.deleted_at = cached if cached and cached.spec == final.spec else final, position(final)
 

@@ -128,6 +128,22 @@ def test_a_protection_outlasts_the_policy_that_lets_the_template_go(scene, how, 
 
 
 @lagging
+def test_a_policy_that_came_back_with_its_id_is_not_judged_by_its_first_deletion(scene, how):
+    """As from an exported manifest or a backup."""
+    labels = scene.host.get(*key_of(POLICY))["metadata"]["labels"]
+    scene.delete(POLICY)
+    scene.memory.advance()
+    scene.host.create({**POLICY, "metadata": {**POLICY["metadata"], "labels": labels}})
+    scene.memory.advance()
+    with scene.behind(how):
+        scene.edit(preserveResourcesOnDeletion=True)
+        scene.delete(WEB, POLICY)
+
+    scene.finishes()
+    assert scene.present(WEB) == BOTH
+
+
+@lagging
 def test_lifting_the_protection_after_the_deletion_does_not_reach_back(scene, how):
     with scene.behind(how):
         scene.edit(preserveResourcesOnDeletion=True)
