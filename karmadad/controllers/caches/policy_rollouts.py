@@ -70,9 +70,13 @@ class PolicyRollouts:
         return self._projections.get(key)
 
     def restoring(self, key: Ref) -> list[PropagationPolicy]:
-        """The policies in which an operator's undo may have brought the object back."""
-        undone = (known.policy for known in self._known.values() if known.record.restored)
-        return [policy for policy in undone if policy.metadata.namespace in ("", key.namespace)]
+        """The policies that may bring the object back: after an undo, or with a revision in use beside the good one."""
+        return [
+            known.policy
+            for known in self._known.values()
+            if known.policy.metadata.namespace in ("", key.namespace)
+            and (known.record.restored or known.record.progress.in_use - {known.record.progress.good})
+        ]
 
     async def get(self, policy: PropagationPolicy) -> PolicyRollout:
         """Reads each revision once, when it is first in use."""

@@ -93,7 +93,7 @@ class Retention:
         return None
 
     async def restored(self, key: Ref) -> Claimed | None:
-        """For an object with no template and no binding, if an operator has returned to a revision that has it."""
+        """For an object with no template and no binding, if clusters are still to get it from a revision."""
         for policy in self.rollouts.restoring(key):
             if (rollout := await self.rollouts.get(policy)).restores(key) and self.may_retain(key):
                 return Claimed.from_revision(rollout, key)

@@ -17,6 +17,7 @@ from karmadad.controllers.propagation.retention import Retention
 from karmadad.controllers.tracker import CopyPhase, CopyTracker
 from karmadad.core import bindings, deletions
 from karmadad.core.completion import may_complete
+from karmadad.core.matching.dependencies import dependencies_of, ref_of
 from karmadad.core.rollout.policy_revisions import ObjectVersion, SyncWave, is_never_withdrawn
 from karmadad.core.rollout.progress import RevisionHealth
 from karmadad.core.rollout.projection import AS_IT_IS, LACKING, LACKING_REASON, PolicyRollout, removal_wave, shared_on
@@ -104,7 +105,14 @@ class Assessor:
         projection, progress = self.rollouts.projection(key), rollout.progress
         if key in self.tracker.failing or (projection and version.name in projection.in_use):
             return False
-        return version is rollout.revisions.get(progress.good, {}).get(key) or not rollout.record.pending
+        if version is rollout.revisions.get(progress.good, {}).get(key) or not rollout.record.pending:
+            return True
+        if version.content.overrides:
+            return False  # they may replace a dependency, which the binding would then never list
+        # The template has changed again, so the projection names this version only once a cluster is given it.
+        binding = self.bindings.get(key)
+        listed = set(map(ref_of, dependencies_of(binding))) if binding else set()
+        return not listed.issuperset(map(ref_of, version.content.dependencies))
 
     def _unplaced(self, key: Ref, version: ObjectVersion, binding: Binding | None) -> Standing | None:
         """An object that is on no cluster has been tried on none, so no cluster passes."""

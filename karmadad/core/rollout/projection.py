@@ -86,8 +86,13 @@ class PolicyRollout:
         return [version for number in numbers if (version := self.revisions[number].get(key))]
 
     def restores(self, key: Ref) -> bool:
-        """Whether an operator has asked for a revision with this object, even if it has long been deleted."""
-        return key in self.revisions.get(self.record.restored, ()) and not may_complete(key.group_kind)
+        """Whether clusters are to get this object from a revision, even if its template and its binding are gone.
+
+        An operator has returned to a revision that has it. Or a revision adds it, and it may have been deleted before
+        it had a binding, or before the record named that revision.
+        """
+        is_added = bool(self.versions_of(key)) and key not in self.revisions.get(self.progress.good, ())
+        return (is_added or key in self.revisions.get(self.record.restored, ())) and not may_complete(key.group_kind)
 
     def stand_in(self, key: Ref) -> tuple[Object, PropagationPolicy | None] | None:
         """What takes the place of a deleted template while a revision in use has it, and the policy that holds it."""

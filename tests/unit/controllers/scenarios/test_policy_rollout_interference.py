@@ -4,7 +4,7 @@ import pytest
 
 from tests.harness.api import key_of
 from tests.harness.application import CANARY, GATE, LABELS, MEMBERS, Application, labelled
-from tests.harness.builders import config_map, job, manifest, service
+from tests.harness.builders import POLICY_API, config_map, job, manifest, service
 from tests.harness.records import binding_of, members_ready
 from tests.harness.waiting import consistently, eventually
 from tests.memory import pods
@@ -125,3 +125,71 @@ def test_rule_09_a_rollback_leaves_a_member_s_own_object_that_the_revision_has_o
     app.release(*app.objects("v2", image="broken"), labelled(theirs), labelled(ours))
     app.until("RolledBack", v1)
     assert [each["metadata"]["name"] for each in fleet["member1"].list("v1", "Service", app.namespace)] == ["theirs"]
+
+
+def adding(app):
+    return [*app.objects("v2"), labelled(config_map("added", app.namespace))]
+
+
+def assert_the_canary_takes_v2_whole_and_then_v3(app, audit, v1):
+    eventually(lambda: app.on("member1")["web"] == "v2")
+    written = [each.name for each in audit.writes(cluster="member1")]
+    assert set(written[: written.index("web")]) == {"settings", "files-v2", "added"}
+    app.until("Progressing", v1, canary=app.objects("v3"), message="waits for approval")
+    app.steer("approve")
+    app.until("Complete", app.objects("v3"))
+    eventually(lambda: app.bound() == {"web", "settings", "files-v3"})
+
+
+def test_a_revision_brings_what_was_deleted_before_it_had_a_binding(app, daemon, fleet):
+    v1, audit = installed(app), fleet.audit()
+    app.govern(CANARY, GATE, settleSeconds=10)
+    with daemon.process.fail("(create|patch|update) resourcebindings .*", 500):
+        app.release(*adding(app))
+        eventually(lambda: len(app.record()["history"]) == 2)
+        daemon.kill()
+    app.release(*app.objects("v3"))
+    audit.mark()
+    daemon.start()
+    assert_the_canary_takes_v2_whole_and_then_v3(app, audit, v1)
+
+
+@pytest.mark.parametrize("is_web_late", [False, True])
+def test_a_revision_brings_what_was_deleted_before_the_record_named_it(app, daemon, fleet, is_web_late):
+    v1, audit = installed(app), fleet.audit()
+    app.govern(CANARY, GATE, settleSeconds=10)
+    app.release(*adding(app))
+    eventually(lambda: app.record().get("pending"))
+    with daemon.process.delay("patch propagationpolicies .*", 3):
+        eventually(lambda: len(app.revision_secrets()) == 2)
+        app.release(*app.objects("v3"))
+        eventually(lambda: app.bound().isdisjoint({"added", "files-v2"}))
+    assert len(app.record()["history"]) == 1
+    if is_web_late:  # its binding does not list the revision's files while the configuration is sent
+        with daemon.process.delay("(patch|update) resourcebindings .*web-deployment", 6):
+            app.host.patch(*key_of(v1[0]), {"spec": {"minReadySeconds": 1}})
+            fleet.memory.advance(1)
+    assert_the_canary_takes_v2_whole_and_then_v3(app, audit, v1)
+
+
+def test_a_stage_does_not_wait_for_a_dependency_that_an_override_replaces(app, fleet):
+    app.host.apply(config_map("local", app.namespace))
+    replacing = {"path": "/spec/template/spec/volumes/0/configMap/name", "operator": "replace", "value": "local"}
+    spec = {
+        "resourceSelectors": [{"apiVersion": "apps/v1", "kind": "Deployment"}],
+        "overrideRules": [{"overriders": {"plaintext": [replacing]}}],
+    }
+    app.host.apply(manifest(POLICY_API, "OverridePolicy", "local", app.namespace, spec=spec))
+    app.govern(CANARY)
+    app.release(*app.objects("v1"))
+    eventually(lambda: app.record().get("progress", {}).get("phase") == "Complete")
+    app.govern({**CANARY, "approval": True}, settleSeconds=10)
+    app.release(*app.objects("v2"))
+    eventually(lambda: len(app.record()["history"]) == 2)
+    app.govern({**CANARY, "approval": True}, settleSeconds=300)
+    app.release(*app.objects("v3"))
+    eventually(lambda: app.record().get("pending"))
+
+    app.steer("approve")
+
+    eventually(lambda: app.on("member1")["web"] == "v2")
