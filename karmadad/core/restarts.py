@@ -15,10 +15,11 @@ from msgspec.structs import replace
 
 from karmadad.api import wellknown
 from karmadad.api.meta import Model, read_annotation
-from karmadad.api.objects import GroupKind, Object, with_value
+from karmadad.api.objects import GroupKind, Object, dig, with_value, without
 
 MARK = f"{wellknown.OWN_PREFIX}restarted-for"  # on a copy's pod template
 RECORD = f"{wellknown.OWN_PREFIX}restarts"  # on a Work; under a rollout also on the binding, without the key
+_POD_ANNOTATIONS = ("spec", "template", "metadata", "annotations")
 
 # The kinds that replace their pods when `spec.template` changes. Any other might refuse that, or run a job again.
 KINDS = frozenset(
@@ -82,7 +83,15 @@ def on_revision(record: RestartRecord, before: str, after: str, *, good: str, ta
 
 
 def marked(obj: Object, mark: str) -> Object:
-    return with_value(obj, ("spec", "template", "metadata", "annotations", MARK), mark) if mark else obj
+    return with_value(obj, (*_POD_ANNOTATIONS, MARK), mark) if mark else obj
+
+
+def unmarked(obj: Object, mark: str) -> Object:
+    """The object as it was before `marked`."""
+    if not mark:
+        return obj
+    obj = without(obj, *_POD_ANNOTATIONS, MARK)
+    return obj if dig(obj, *_POD_ANNOTATIONS) else without(obj, *_POD_ANNOTATIONS)
 
 
 def read_restarts(annotations: Mapping[str, str]) -> RestartRecord:

@@ -183,7 +183,9 @@ class CopyPlanner:
             marks = work.metadata.annotations
             is_overridden = wellknown.APPLIED_OVERRIDES in marks or wellknown.APPLIED_CLUSTER_OVERRIDES in marks
             if not (is_overridden or removal_of(work)) and marks.get(wellknown.ROLLOUT_REVISION, "") == revision:
-                manifest = unpack(work.spec.workload.manifests[0])
+                # The mark is of that cluster's record. Here it would come off later, and restart the pods.
+                mark = restarts.read_restarts(marks).mark
+                manifest = restarts.unmarked(unpack(work.spec.workload.manifests[0]), mark)
                 granted = Revision(template=manifest, overrides=[], dependencies=[])
                 old = revisions.template_in(granted, template, revisions.generation_in(manifest))
                 return _Source(await scaled(old, binding.spec.replicas, self.interpreters), overrides, revision)
