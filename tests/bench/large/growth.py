@@ -2,23 +2,29 @@
 
 import signal
 import time
+from unittest import mock
 
 import anyio
 
+from karmadad.local.sandbox.cluster import GO_TUNING
 from tests.bench.large.probes import METERED, meter_again, read_stalls, share_of_a_core, show
 from tests.bench.scenario import on_fresh_fleet
 from tests.bench.subject import default_daemon, until_delivered, until_quiet, until_settled
-from tests.bench.usage import cpu_seconds, memory
+from tests.bench.usage import ServersCpu, cpu_seconds, memory
 
 LATEST_RESYNC = 1.2  # times its interval, with the jitter
+# At the sandbox's own limit, the host of 10,000 would spend much of its time collecting garbage.
+SERVER_MEMORY = "6GiB"
 COMPARED = {
     "delivered": "delivered, ms",
     "settled": "settled, ms",
+    "servers": "the servers' CPU until settled, ms",
     "cpu": "the daemon's CPU until all is written, ms",
     "memory": "peak memory above the empty daemon's, KiB",
 }
 
 
+@mock.patch.dict(GO_TUNING, GOMEMLIMIT=SERVER_MEMORY)
 def growth(deployments=10_000):
     empty = on_fresh_fleet(_empty, 0)
     show("the daemon with no Deployments: peak memory, MiB", empty)
@@ -47,12 +53,13 @@ async def _measure(scenario, empty):
     """A first delivery, a restart, a resync and a full garbage collection. The peak memory is over all of them."""
     size = len(scenario.templates)
     with default_daemon(scenario, plugins=METERED) as daemon:
-        began = time.perf_counter()
+        servers, began = ServersCpu(scenario.fleet), time.perf_counter()
         daemon.start(wait=False)
         await until_delivered(scenario)
         each = {"delivered": (time.perf_counter() - began) / size * 1000}
         await until_settled(scenario)
         each["settled"] = (time.perf_counter() - began) / size * 1000
+        each["servers"] = sum(servers.read().values()) / size * 1000
         await _until_idle(daemon)
         each["cpu"], first_peak = cpu_seconds(daemon) / size * 1000, memory(daemon)
         stalls = {"the first delivery": await read_stalls(daemon)}
@@ -80,6 +87,7 @@ async def _measure(scenario, empty):
     each["memory"] = (max(first_peak, second_peak) - empty) / size * 1024
     show(f"{size:,} Deployments: peak memory in the first delivery, MiB", first_peak)
     show("  and in a restart and a resync", second_peak)
+    show("  the host's API server's, MiB", memory(scenario.fleet.host.cluster.api_server))
     for key, what in COMPARED.items():
         show(f"  for each: {what}", each[key])
     for when, (clock, cpu) in stalls.items():

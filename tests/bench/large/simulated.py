@@ -180,6 +180,11 @@ async def deployment(request, cluster, key):
     old = cluster.deployments.get(key)
     if request.method == "GET":
         return reply(old) if old else reply({"kind": "Status", "details": {"name": key}}, 404)
+    if request.method == "DELETE":
+        if cluster.deployments.pop(key, None):
+            old["metadata"]["resourceVersion"] = str(next(versions))
+            cluster.publish("deployments", "DELETED", old)
+        return reply({"kind": "Status"}, 200 if old else 404)
     if cluster.settings["throttled"]:
         return reply({"kind": "Status"}, 429, **{"Retry-After": "1"})
     new = orjson.loads(await request.read())
