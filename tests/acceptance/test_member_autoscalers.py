@@ -5,10 +5,10 @@ import pytest
 from karmadad.local.sandbox.spec import numbered_members
 from tests.e2e.test_quotas_and_schedules import EXAMPLES
 from tests.harness.api import key_of
+from tests.harness.autoscaling import bounds_for, cron_for
 from tests.harness.builders import deployment
 from tests.harness.fleet import started_fleet
 from tests.harness.records import members_ready
-from tests.harness.scaling import bounds_for, cron_for
 from tests.harness.waiting import consistently, eventually
 
 

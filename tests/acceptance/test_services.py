@@ -13,7 +13,7 @@ from tests.harness.builders import deployment, policy, service, stateful_set
 from tests.harness.command_line import karmadad
 from tests.harness.daemon import member_entries
 from tests.harness.fleet import started_fleet
-from tests.harness.records import CLUSTER, condition
+from tests.harness.records import CLUSTER, condition, is_true
 from tests.harness.services import (
     copied,
     export_of,
@@ -47,7 +47,7 @@ def start(fleet, start_daemon, pull, **config):
 
 def ready_pods(members, namespace):
     pods = (pod for member in members for pod in member.list("v1", "Pod", namespace))
-    return {pod["status"]["podIP"] for pod in pods if (condition(pod, "Ready") or {}).get("status") == "True"}
+    return {pod["status"]["podIP"] for pod in pods if is_true(pod, "Ready")}
 
 
 class Caller:
@@ -143,7 +143,6 @@ def test_a_caller_never_finds_the_service_empty_during_a_drain(fleet, start_daem
     assert not caller.failures
     assert len({address.split(".")[1] for address in caller.picked}) == 2
     assert not host.events(namespace, reason="EndpointsNotWithdrawn")
-    print(f"{len(caller.picked)} calls")
     for obj in (web, shared(front)):
         host.delete(*key_of(obj))
     eventually(lambda: not (fleet.copies(*key_of(web)) or fleet.copies(*key_of(front))))

@@ -32,10 +32,8 @@ async def install(api):
                     await anyio.sleep(0.05)
 
 
-async def test_newer_definitions_are_left_alone_and_others_are_replaced(bare_fleet, shared_daemons):
+async def test_newer_definitions_are_left_alone_and_others_are_replaced(bare_fleet):
     host = bare_fleet.host
-    if bare_fleet in shared_daemons:
-        shared_daemons[bare_fleet].stop()
     one_of_each_kind = {obj["kind"]: obj for obj in DEFINITIONS}.values()
 
     async def replaced(version):

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.harness.api import key_of
-from tests.harness.builders import config_map, definition, deployment, manifest, policy
+from tests.harness.builders import config_map, definition, deployment, image_of, manifest, policy
 from tests.harness.records import (
     CLUSTER,
     binding_of,
@@ -84,7 +84,7 @@ def test_an_edit_arrives_and_a_delete_takes_the_pods_along(fleet, namespace):
 
     assert fleet.replicas("web", namespace) == everywhere(1)
     for copy in fleet.copies(*key_of(web)).values():
-        assert copy["spec"]["template"]["spec"]["containers"][0]["image"] == "nginx:1.28"
+        assert image_of(copy) == "nginx:1.28"
         assert copy["status"]["updatedReplicas"] == copy["status"]["availableReplicas"] == 1
 
     host.delete(*key_of(web))

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 from tests.harness.api import ApiFailure
+from tests.harness.autoscaling import AUTOSCALING_API, bounds_for, cron_for
 from tests.harness.builders import deployment
 from tests.harness.quotas import ENFORCING, Budget, quota
 from tests.harness.records import condition, members_ready
-from tests.harness.scaling import AUTOSCALING_API, bounds_for, cron_for
 from tests.harness.waiting import eventually
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
+from tests.harness.builders import image_of
 from tests.harness.command_line import karmadad
-from tests.harness.outages import DEPLOYMENT, image_of
+from tests.harness.outages import DEPLOYMENT
 from tests.harness.records import BINDING, is_true, members_ready
 from tests.harness.waiting import eventually
 

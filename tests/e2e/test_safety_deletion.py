@@ -62,10 +62,12 @@ def test_rule_01_cascade_orphan_leaves_the_copies_to_the_next_template(fleet, da
     await_garbage_collector(fleet.host, namespace)
     before = uids(fleet.copies(*key_of(web)))
 
+    def held():
+        works = works_of(fleet.host, web)
+        return {member for member, work in works.items() if "karmadad.io/held" in work["metadata"]["annotations"]}
+
     fleet.host.kubectl("delete", "-n", namespace, "deployment/web", "--cascade=orphan")
-    eventually(
-        lambda: all("karmadad.io/held" in w["metadata"]["annotations"] for w in works_of(fleet.host, web).values())
-    )
+    eventually(lambda: held() == set(EVERYWHERE))
     assert uids(fleet.copies(*key_of(web))) == before
 
     fleet.host.apply(deployment("web", namespace, image="nginx:1.28"))

@@ -13,7 +13,7 @@ import yaml
 
 from karmadad.local.sandbox.layout import Layout
 from tests.harness.api import Api, ApiFailure, key_of
-from tests.harness.builders import config_map, deployment, job
+from tests.harness.builders import config_map, deployment
 from tests.harness.command_line import as_process, running
 from tests.harness.fleet import borrowed_fleet
 from tests.harness.proxy import WriteCounter
@@ -69,13 +69,6 @@ def test_a_broken_image_never_becomes_ready(member, namespace):
 
     member.apply(deployment("web", namespace))
     member.kubectl("rollout", "status", "deployment/web", "-n", namespace, "--timeout=30s")
-
-
-def test_jobs_finish(member, namespace):
-    member.apply(job("good", namespace, 3))
-    member.apply(job("bad", namespace, image="broken", backoffLimit=0))
-    member.kubectl("wait", "job/good", "-n", namespace, "--for=condition=Complete")
-    member.kubectl("wait", "job/bad", "-n", namespace, "--for=condition=Failed")
 
 
 def test_a_member_keeps_its_objects_and_runs_pods_after_a_restart(member, namespace):

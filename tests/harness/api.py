@@ -4,6 +4,7 @@ import json
 import subprocess
 import threading
 from contextlib import contextmanager
+from pathlib import Path
 from urllib.parse import quote, urlencode
 
 import pytest
@@ -170,7 +171,10 @@ class Api:
         self.cluster.start()
 
     def freeze(self):
+        """Returns once every thread has stopped. On a busy machine, some go on answering after the signal."""
         self.cluster.freeze()
+        threads = Path(f"/proc/{self.cluster.api_server.pid}/task")
+        eventually(lambda: all("State:\tT" in each.read_text() for each in threads.glob("*/status")))
 
     def thaw(self):
         self.cluster.thaw()

@@ -3,7 +3,7 @@
 import json
 
 from tests.harness.api import key_of
-from tests.harness.builders import POLICY_API, config_map, deployment, manifest
+from tests.harness.builders import POLICY_API, config_map, deployment, image_of, manifest
 from tests.harness.command_line import karmadad
 from tests.harness.waiting import eventually
 
@@ -25,7 +25,7 @@ def labelled(obj):
 def content_of(obj):
     """What tells one version of an object from another."""
     if "template" in obj.get("spec", {}):
-        return obj["spec"]["template"]["spec"]["containers"][0]["image"]
+        return image_of(obj)
     return next(iter(obj.get("data", {}).values()), "")
 
 

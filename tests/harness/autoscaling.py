@@ -1,10 +1,10 @@
-"""Builders of FederatedHPAs and their metrics, and questions about them."""
+"""Builders of autoscalers and their metrics, and questions about them."""
 
 from tests.harness.api import key_of
 from tests.harness.builders import manifest, policy
 from tests.harness.records import condition
 
-API = "autoscaling.karmada.io/v1alpha1"
+AUTOSCALING_API = "autoscaling.karmada.io/v1alpha1"
 
 
 def cpu(utilization=50):
@@ -28,10 +28,26 @@ def external(name, across="", **target):
 
 def autoscaler(target, *metrics, least=1, most=100, **spec):
     """A FederatedHPA that is named after its target. By default it keeps CPU at 50% of the requests."""
-    api_version, kind, name, namespace = key_of(target)
-    reference = {"apiVersion": api_version, "kind": kind, "name": name}
-    spec = {"scaleTargetRef": reference, "minReplicas": least, "maxReplicas": most, **spec}
-    return manifest(API, "FederatedHPA", name, namespace, spec={"metrics": list(metrics) or [cpu()], **spec})
+    spec = {"metrics": list(metrics) or [cpu()], "minReplicas": least, "maxReplicas": most, **spec}
+    return _beside(target, AUTOSCALING_API, "FederatedHPA", **spec)
+
+
+def member_hpa(target, least=1, most=20, **spec):
+    return _beside(target, "autoscaling/v2", "HorizontalPodAutoscaler", minReplicas=least, maxReplicas=most, **spec)
+
+
+def bounds_for(target, least, most):
+    """A FederatedHPA that is given no load."""
+    return _beside(target, AUTOSCALING_API, "FederatedHPA", minReplicas=least, maxReplicas=most)
+
+
+def cron_for(target, **rules):
+    """Each rule is a schedule with its replicas, or with a dict of its fields."""
+    listed = [
+        {"name": name, "schedule": when, "timeZone": "UTC", **({"targetReplicas": to} if type(to) is int else to)}
+        for name, (when, to) in rules.items()
+    ]
+    return _beside(target, AUTOSCALING_API, "CronFederatedHPA", rules=listed)
 
 
 def by_room(target, clusters=None):
@@ -49,11 +65,17 @@ def status_of(host, hpa):
 
 
 def reason_of(host, hpa, kind):
-    return (condition(host.get(*key_of(hpa)), kind) or {}).get("reason")
+    return condition(host.get(*key_of(hpa)), kind).get("reason")
 
 
 def missing_from(host, hpa):
     return {each["name"]: each["message"] for each in status_of(host, hpa).get("missingClusters", ())}
+
+
+def _beside(target, api_version, kind, **spec):
+    target_version, target_kind, name, namespace = key_of(target)
+    reference = {"apiVersion": target_version, "kind": target_kind, "name": name}
+    return manifest(api_version, kind, name, namespace, spec={"scaleTargetRef": reference, **spec})
 
 
 def _source(name, across, target):

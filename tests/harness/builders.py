@@ -85,3 +85,7 @@ def policy(*templates, name="", clusters=None, weights=None, placement=None, **s
 
 def _given(fields):
     return {key: value for key, value in fields.items() if value}
+
+
+def image_of(workload):
+    return workload["spec"]["template"]["spec"]["containers"][0]["image"]

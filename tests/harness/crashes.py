@@ -7,7 +7,7 @@ for the Nth: that leaves on the servers just what a crash would. One more is cha
 from typing import NamedTuple
 
 from tests.harness.api import key_of
-from tests.harness.builders import deployment, policy
+from tests.harness.builders import deployment, image_of, policy
 from tests.harness.proxy import WriteCounter
 from tests.harness.records import BINDING_API, WORK, is_true, members_ready
 from tests.harness.waiting import eventually
@@ -88,7 +88,7 @@ def _manifest(work):
 
 
 def _running(obj):
-    return obj["spec"]["replicas"], obj["spec"]["template"]["spec"]["containers"][0]["image"]
+    return obj["spec"]["replicas"], image_of(obj)
 
 
 def make(host, change, name, namespace):

@@ -19,10 +19,6 @@ def preferring(*clusters):
     return {"clusterAffinities": [{"affinityName": name, "clusterNames": [name]} for name in clusters]}
 
 
-def image_of(workload):
-    return workload["spec"]["template"]["spec"]["containers"][0]["image"]
-
-
 def forget_namespace(fleet, name):
     """Takes a namespace out of propagation while no daemon runs, or each later outage would rewrite its status.
 

@@ -2,7 +2,7 @@
 
 from tests.harness.api import key_of
 from tests.harness.builders import POLICY_API, manifest
-from tests.harness.records import BINDING, WORK
+from tests.harness.records import BINDING, WORK, is_true
 
 EVERY_KIND = {"apiVersion": "*", "kind": "*"}
 EVERYWHERE = {"member1", "member2", "member3"}
@@ -91,8 +91,7 @@ class Tenant:
 
     def is_applied(self, *templates):
         """Whether their bindings say FullyApplied, which they do only once the Works are stored."""
-        conditions = (self.binding(each).get("status", {}).get("conditions", ()) for each in templates)
-        return all(any((c["type"], c["status"]) == ("FullyApplied", "True") for c in each) for each in conditions)
+        return all(is_true(self.binding(each), "FullyApplied") for each in templates)
 
     def messages(self, reason):
         return [event["message"] for event in self.host.events(self.namespace, reason=reason)]

@@ -1,6 +1,7 @@
 """The questions that the tests of the safety rules keep asking."""
 
 from tests.harness.api import key_of
+from tests.harness.builders import image_of
 from tests.harness.records import CLUSTER, binding_of, condition
 from tests.harness.waiting import eventually
 
@@ -13,7 +14,7 @@ def holders(fleet, template):
 
 def images(fleet, web):
     copies = fleet.copies(*key_of(web))
-    return {member: copy["spec"]["template"]["spec"]["containers"][0]["image"] for member, copy in copies.items()}
+    return {member: image_of(copy) for member, copy in copies.items()}
 
 
 def item(host, template, cluster):

@@ -19,11 +19,20 @@ RELEASES = sorted(path.parent for path in HERE.glob("*/surface.json"))
 
 
 def export(commit, directory):
-    """Puts a commit's files into a new directory. This alone needs the git history."""
+    """Puts a commit's files into a new directory, with the packages that only it uses. This needs the git history."""
     directory.mkdir()
     archive = subprocess.check_output(["git", "archive", commit], cwd=CHECKOUT)
     subprocess.run(["tar", "-x", "-C", directory], input=archive, check=True)
+    theirs, ours = _locked(directory), _locked(CHECKOUT)
+    if dropped := [line for name, line in theirs.items() if name not in ours]:
+        install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", directory]
+        subprocess.run([*install, *dropped], check=True)
     return directory
+
+
+def _locked(tree):
+    """The lines of its lock file, by package."""
+    return {line.partition("==")[0]: line for line in (tree / "requirements.lock").read_text().splitlines()}
 
 
 def importing(tree):

@@ -8,7 +8,7 @@ import json
 import yaml
 
 from tests.harness.api import key_of
-from tests.harness.builders import POLICY_API, config_map, deployment, job, manifest, policy, service
+from tests.harness.builders import POLICY_API, config_map, deployment, image_of, job, manifest, policy, service
 from tests.harness.command_line import as_process, karmadad, write_config
 from tests.harness.daemon import member_entries
 from tests.harness.records import CLUSTER, WORK, binding_of, condition, is_true, members_ready, propagate
@@ -172,7 +172,7 @@ def _report_pods(member):
     for obj in member.list("apps/v1", "Deployment", NAMESPACE):
         generation, replicas = obj["metadata"]["generation"], obj["spec"]["replicas"]
         if obj["status"].get("observedGeneration") != generation:
-            ready = 0 if "broken" in _image(obj) else replicas
+            ready = 0 if "broken" in image_of(obj) else replicas
             status = {"observedGeneration": generation, "replicas": replicas, "updatedReplicas": replicas}
             status |= {"readyReplicas": ready, "availableReplicas": ready, "unavailableReplicas": replicas - ready}
             member.patch(*key_of(obj), {"status": status}, subresource="status")
@@ -193,8 +193,4 @@ def _evictions(host):
 
 
 def _images(fleet, template):
-    return {member: _image(copy) for member, copy in fleet.copies(*key_of(template)).items()}
-
-
-def _image(obj):
-    return obj["spec"]["template"]["spec"]["containers"][0]["image"]
+    return {member: image_of(copy) for member, copy in fleet.copies(*key_of(template)).items()}

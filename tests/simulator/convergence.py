@@ -2,9 +2,10 @@
 
 from copy import deepcopy
 
+from tests.harness.records import condition
 from tests.simulator.model import DEPENDENCIES, NAMESPACES, SEPARATE_NAMESPACES, WORKLOADS, dependency
 from tests.simulator.registry import converged
-from tests.simulator.steps import condition, footprint, is_managed, is_running, is_terminating, shares_of
+from tests.simulator.steps import footprint, is_managed, is_running, is_terminating, shares_of
 
 
 class TakenOver(set):

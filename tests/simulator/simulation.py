@@ -277,7 +277,9 @@ class Simulation:
         self.wait(quiet)
         writes = self._take_writes()
         # A watch backs off twice if its first retry gets 410, and its Cluster's status may say so meanwhile.
-        if early and writes and all(" clusters/status " in write for write in writes):
+        # After a server's restart every watch does, so any status may follow that late.
+        late = "/status " if "restart_a_server" in self.history.faults else " clusters/status "
+        if early and writes and all(late in write for write in writes):
             self.wait(quiet)
             writes = self._take_writes()
         if problem := writes or self._divergence():

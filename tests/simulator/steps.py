@@ -1,7 +1,9 @@
 """A step, which is one change to one object in one cluster, and the bookkeeping that invariants build on."""
 
+import json
 from functools import cached_property
 
+from tests.harness.records import is_true
 from tests.simulator.model import DEPENDENCIES, NAMESPACES, SERVICES, WORKLOADS
 
 TEMPLATES = WORKLOADS | DEPENDENCIES | SERVICES
@@ -44,12 +46,8 @@ def is_managed(obj):
     return obj["metadata"].get("labels", {}).get("karmada.io/managed") == "true"
 
 
-def condition(obj, name):
-    return next((each for each in obj.get("status", {}).get("conditions", ()) if each["type"] == name), {})
-
-
 def is_ready(cluster):
-    return condition(cluster, "Ready").get("status") == "True"
+    return is_true(cluster, "Ready")
 
 
 def is_cordoned(cluster):
@@ -107,3 +105,9 @@ def record_binding(sim, binding):
     )
     sim.history.bound.update((name, member) for member in everywhere)
     sim.history.ordered.update((name, member) for member in leaving)
+
+
+def kept_on(binding):
+    """The members where an operator has kept its copy under the deletion guard."""
+    verdicts = json.loads(binding["metadata"].get("annotations", {}).get("karmadad.io/deletion-guard", "{}"))
+    return [member for member, verdict in verdicts.items() if verdict == "Kept"]

@@ -5,9 +5,8 @@ import yaml
 
 from karmadad.api.objects import dig, with_value
 from tests.harness.api import key_of
-from tests.harness.builders import definition, deployment, job, manifest, policy, service
+from tests.harness.builders import definition, deployment, image_of, job, manifest, policy, service
 from tests.harness.fleet import Fleet
-from tests.harness.outages import image_of
 from tests.harness.pushing import Pusher, by_member
 from tests.harness.records import binding_of, condition, is_true, members_ready, propagate, works_of
 from tests.harness.waiting import consistently, eventually, steady

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from tests.harness.api import key_of
-from tests.harness.builders import config_map, deployment, policy
-from tests.harness.outages import DEPLOYMENT, image_of
+from tests.harness.builders import config_map, deployment, image_of, policy
+from tests.harness.outages import DEPLOYMENT
 from tests.harness.records import BINDING, WORK, condition
 
 KINDS = (DEPLOYMENT, ("v1", "ConfigMap"))

@@ -7,8 +7,8 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.harness.browser import MARKUP, accessibility_faults, agree, served_page
-from tests.harness.builders import POLICY_API, deployment, manifest, policy
-from tests.harness.outages import image_of, preferring
+from tests.harness.builders import POLICY_API, deployment, image_of, manifest, policy
+from tests.harness.outages import preferring
 from tests.ui import scene
 from tests.ui.screenshots import tour
 

@@ -1,7 +1,7 @@
 """Members that hang or fall silent, behind real connections."""
 
-from tests.harness.builders import deployment
-from tests.harness.outages import DEPLOYMENT, image_of
+from tests.harness.builders import deployment, image_of
+from tests.harness.outages import DEPLOYMENT
 from tests.harness.waiting import consistently, eventually
 
 NO_FAILOVER = {"after": "1h"}

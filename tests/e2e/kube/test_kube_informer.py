@@ -44,7 +44,7 @@ async def test_each_change_is_heard_once(host, namespace, metadata_only):
     assert changes == [(False, "ConfigMap"), (True, "ConfigMap"), (True, None)]
 
 
-async def test_a_kind_is_waited_for(host, namespace):
+async def test_a_kind_is_waited_for(host):
     late = Resource("informer.example.io", "v1", "Latecomer", "latecomers", True)
     async with connect(host) as client:
         informer = Informer(client, late, as_object)

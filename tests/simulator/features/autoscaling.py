@@ -21,6 +21,7 @@ class Loads:
 
     def __init__(self):
         self.first_read = defaultdict(dict)  # by workload and length, when a member first reported that
+        self.set_by_hand = {}  # by workload, the count to which a user last lowered it, and when
         self.blind = {}  # by member, since when it has served no metrics
         self.placed = {}  # by workload and member, since when the binding has named that member
 
@@ -102,15 +103,21 @@ def note_what_is_autoscaled(sim, step):
 @invariant
 def replicas_fall_only_after_the_window_and_with_every_member_heard(sim, step):
     is_template = step.on_host and WORKLOADS.get(step.name) == (step.kind, step.namespace)
-    if not (is_template and step.process and step.old and step.new) or step.kind == "Job":
+    if not (is_template and step.old and step.new) or step.kind == "Job":
         return
     before, after, loads = step.old["spec"]["replicas"], step.new["spec"]["replicas"], sim.state(Loads)
+    if not step.process:
+        if after < before:  # as in Kubernetes, the window may put the earlier count back, and only until it ends
+            loads.set_by_hand[step.name] = after, sim.now
+        return
     if before != after:
         sim.history.redivided.add(step.name)
         assert after <= MOST, f"{after} is above its maximum"
     if after >= before:
         return
     low_since = min((at for length, at in loads.first_read[step.name].items() if length <= after), default=sim.now)
+    count, lowered_at = loads.set_by_hand.get(step.name, (after, sim.now))
+    low_since = min(low_since, lowered_at) if count <= after else low_since
     assert sim.now - low_since >= WINDOW - TIMEOUT - 1, f"{after} has been enough for only {sim.now - low_since:.1f}s"
     # An agent's word, or a binding's, may be on its way for as long as a fault likes.
     for member, since in loads.blind.items() if sim.history.faults <= {"metrics_are_not_served"} else ():
@@ -139,6 +146,7 @@ def autoscalers_have_heard_every_member(sim):
 @round_end
 def retire_some_autoscalers(sim, _history):
     loads = sim.state(Loads)
+    loads.set_by_hand.clear()
     for name, workload in sim.model.workloads.items():
         loads.first_read[name] = {workload.replicas: loads.first_read[name].get(workload.replicas, sim.now)}
     for hpa in [each for each in _autoscalers(sim).values() if sim.chance(0.3)]:

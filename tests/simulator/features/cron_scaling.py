@@ -4,8 +4,8 @@ No policy selects the target, so what the firing leads to is left to the acts th
 """
 
 from tests.harness.api import key_of
+from tests.harness.autoscaling import cron_for
 from tests.harness.builders import deployment
-from tests.harness.scaling import cron_for
 from tests.simulator.registry import act, converged, invariant
 
 TARGET = deployment("timed", "other", 0)

@@ -4,8 +4,8 @@ The workload tolerates every taint, so it stays on all the members, and no other
 """
 
 from tests.harness.api import key_of
+from tests.harness.autoscaling import member_hpa
 from tests.harness.builders import deployment, policy
-from tests.harness.scaling import member_hpa
 from tests.simulator.invariants import Memory
 from tests.simulator.model import AUTOSCALED_NAMESPACE as NAMESPACE
 from tests.simulator.registry import act, converged, invariant, round_end

@@ -14,7 +14,7 @@ from tests.simulator.faults import leader_of
 from tests.simulator.model import APPLICATION_NAMESPACE as NAMESPACE
 from tests.simulator.model import SECRET_VALUE
 from tests.simulator.registry import Inapplicable, act, converged, invariant, mend, round_end, setup
-from tests.simulator.steps import footprint, is_running, is_terminating, shares_of
+from tests.simulator.steps import footprint, is_running, is_terminating, kept_on, shares_of
 
 RECORD, RETAINED = "karmadad.io/rollout", "karmadad.io/retained"
 POLICY = builders.POLICY_API, "PropagationPolicy", "app", NAMESPACE
@@ -229,17 +229,22 @@ def _is_copy(step):
     return not step.on_host and step.namespace == NAMESPACE and step.kind in KINDS
 
 
+def _removals(binding):
+    """The pairs of a name and a member whose removal it records."""
+    name, departing = binding["spec"]["resource"]["name"], binding["spec"].get("departures", ())
+    ends = is_terminating(binding) and RETAINED not in binding["metadata"].get("annotations", {})
+    return {(name, each) for each in (footprint(binding) if ends else [d["cluster"] for d in departing])}
+
+
 @invariant
 def follow_the_application(sim, step):
     app = sim.state(Application)
     app.is_unstaged |= sim.history.restored
     if step.kind == "ResourceBinding" and step.namespace == NAMESPACE:
-        binding, annotations = step.obj, step.obj["metadata"].get("annotations", {})
-        name, departing = binding["spec"]["resource"]["name"], binding["spec"].get("departures", ())
-        ends = is_terminating(binding) and RETAINED not in annotations
-        app.ordered.update((name, each) for each in (footprint(binding) if ends else [d["cluster"] for d in departing]))
-        verdicts = json.loads(annotations.get("karmadad.io/deletion-guard", "{}"))
-        app.may_remain.update((name, member) for member, verdict in verdicts.items() if verdict == "Kept")
+        binding = step.obj
+        name = binding["spec"]["resource"]["name"]
+        app.ordered.update(_removals(binding))
+        app.may_remain.update((name, member) for member in kept_on(binding))
     elif step.on_host and step.deletes and step.name in ("app-data", NAMESPACE):
         sim.history.deleted.add(step.name)  # for rule 5
     elif _is_copy(step) and step.is_late:
@@ -362,3 +367,6 @@ def delete_the_application_s_orphans(sim, history):
     if "app-data" not in _objects(sim, sim.host):  # a rollback may have put its deletion off
         sim.history.deleted.add("app-data")
     app.ordered, app.may_remain, app.is_unstaged = set(), set(), False
+    for (namespace, _), binding in sim.stored(sim.host, "ResourceBinding").items():
+        if namespace == NAMESPACE:  # a removal that waits out a member's 429 may outlast the round
+            app.ordered.update(_removals(binding))

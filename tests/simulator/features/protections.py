@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from tests.harness.api import key_of
+from tests.memory.records import cluster_key
 from tests.simulator.acts import delete, delete_a_namespace, move, some_service, write_policy
 from tests.simulator.model import DEPENDENCIES
 from tests.simulator.registry import Inapplicable, act, invariant, mend, round_end
@@ -35,10 +36,6 @@ def _pause(sim, key, value):
     sim.host.patch(*key, {"metadata": {"annotations": {PAUSED: value}}})
 
 
-def _cluster_key(name):
-    return "cluster.karmada.io/v1alpha1", "Cluster", name, ""
-
-
 def _stored_policy(sim, workload):
     return sim.host.server.storage.objects[POLICIES].get((workload.namespace, workload.name))
 
@@ -55,7 +52,7 @@ def protect_and_then_remove(sim):
     everywhere = protection == PRESERVE or sim.chance(0.4)
     sim.note(f"protect {name} on {'every member' if everywhere else member} by {protection}")
     if protection == PAUSED:
-        _pause(sim, SYSTEM if everywhere else _cluster_key(member), "true")
+        _pause(sim, SYSTEM if everywhere else cluster_key(member), "true")
     elif protection == PRESERVE:
         workload.policy_fields[PRESERVE] = True
         write_policy(sim, workload)

@@ -2,9 +2,11 @@
 
 from collections import Counter, defaultdict
 
+from tests.harness.api import key_of
 from tests.simulator.acts import add_workload, is_free, new_workload, some_service, write, write_policy
 from tests.simulator.model import DEPENDENCIES, WORKLOADS, dependency, used_by
-from tests.simulator.registry import Inapplicable, act, converged, invariant, round_end
+from tests.simulator.registry import Inapplicable, act, converged, invariant, mend, round_end
+from tests.simulator.steps import is_managed
 
 FIELD = "restartOnDependencyChange"
 CONFIG_MAPS = {"shop": "settings", "lab": "flags"}  # by namespace. Edits to the Secret change only its annotations.
@@ -55,6 +57,17 @@ def reconfigure(sim):
     version = sim.model.dependencies[name] = sim.next_version()
     sim.note(f"write {name}: version {version}")
     write(sim, dependency(name, version))
+
+
+@mend
+def clear_the_way_for_staged_restarts(sim):
+    """docs/guides/restarts.md: a member's own object keeps out the content that its stage waits for."""
+    staged = (each for each in sim.model.workloads.values() if each.pinned and each.policy_fields.get(FIELD))
+    if any("taken" in each.uses for each in staged):
+        for member in sim.members:
+            if (own := sim.find(member, "taken")) and not is_managed(own):
+                sim.note(f"delete {member.name}'s own taken")
+                member.delete(*key_of(own))
 
 
 @invariant

@@ -3,7 +3,8 @@
 from tests.simulator.acts import add_workload, new_workload
 from tests.simulator.model import version_of
 from tests.simulator.registry import Inapplicable, act, invariant, mend
-from tests.simulator.steps import is_running
+from tests.simulator.simulation import PATIENCE
+from tests.simulator.steps import is_running, shares_of
 
 
 class Trials:
@@ -30,10 +31,26 @@ def restart_rollouts_that_may_have_lost_a_stage(sim):
     """A running stage that a move has left with no cluster waits for an operator, as docs/guides/rollouts.md says."""
     for name, workload in sim.model.workloads.items():
         if workload.pinned and any(each == name for each, _ in sim.history.dropped):
-            sim.wait(0.5)  # for the move to be seen first
+            _await_the_move(sim, workload)
             workload.version = sim.next_version()
             sim.note(f"edit {name} to start its rollout again: {workload.image}")
             sim.host.apply(workload.template())
+
+
+def _await_the_move(sim, workload):
+    """By rule 3 the old placement stays until the new one fits. A rollout that starts meanwhile loses its stage too."""
+    deadline = sim.now + PATIENCE
+    sim.wait(0.5)
+    while not _has_moved(sim, workload):
+        if sim.now > deadline:
+            sim.fail(f"{workload.name} does not move to {sorted(workload.weights)}")
+        sim.wait(0.5)
+
+
+def _has_moved(sim, workload):
+    binding, template = sim.binding(workload.name), sim.find(sim.host, workload.name)
+    is_its_own = binding and template and binding["spec"]["resource"]["uid"] == template["metadata"]["uid"]
+    return is_its_own and shares_of(binding).keys() <= workload.weights.keys()
 
 
 @invariant

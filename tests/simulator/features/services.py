@@ -10,7 +10,7 @@ from tests.harness.builders import service
 from tests.harness.services import endpoint_slice, is_copy, ready_in, remedy, shared, slice_definition
 from tests.simulator.model import SHARED_NAMESPACE
 from tests.simulator.registry import Inapplicable, act, converged, invariant, round_end, setup
-from tests.simulator.steps import is_terminating
+from tests.simulator.steps import is_terminating, kept_on
 
 API = service("api", SHARED_NAMESPACE)
 SOURCE = "endpointslice.karmada.io/provision-cluster"
@@ -22,6 +22,7 @@ class Endpoints:
     def __init__(self):
         self.ever = defaultdict(set)  # by member, every address that it has had
         self.is_touched = False  # whether a user has changed anything about the Service in this round
+        self.kept = set()  # the members on which an operator has kept the Service in this round
 
 
 def _objects(cluster, group, plural):
@@ -42,13 +43,15 @@ def _controlled(sim):
 
 
 def _orphans(sim, history):
-    """Rule 2: the members that keep the Service, with its copies, because a restored host knows nothing of it there."""
-    if not history.restored:
-        return []
+    """The members that keep the Service, with its copies, though the host knows nothing of it there.
+
+    That is by rule 2 after a restore, or because an operator has kept it when the deletion guard held its removal.
+    """
+    members = [each for each in sim.members if history.restored or each.name in sim.state(Endpoints).kept]
     bindings = _objects(sim.host, "work.karmada.io", "resourcebindings")
     spec = next((each["spec"] for each in bindings if each["metadata"]["name"] == "api-service"), {})
     known = {each["name"] for entry in spec.get("requiredBy", ()) for each in entry["clusters"]}
-    having = (each for each in sim.members if (SHARED_NAMESPACE, "api") in sim.stored(each, "Service"))
+    having = (each for each in members if (SHARED_NAMESPACE, "api") in sim.stored(each, "Service"))
     return [each for each in having if each.name not in known]
 
 
@@ -113,6 +116,12 @@ def control_traffic(sim):
     member = sim.pick(each.name for each in sim.members if _stored(sim))
     _touch(sim, f"a Remedy names only {member}")
     sim.host.apply(remedy(member))
+
+
+@invariant
+def note_where_the_service_is_kept(sim, step):
+    if step.on_host and (step.kind, step.namespace, step.name) == ("ResourceBinding", SHARED_NAMESPACE, "api-service"):
+        sim.state(Endpoints).kept.update(kept_on(step.obj))
 
 
 @invariant
@@ -187,3 +196,4 @@ def delete_orphaned_services(sim, history):
 @round_end
 def forget_the_changes(sim, _history):
     sim.state(Endpoints).is_touched = sim.round == 0
+    sim.state(Endpoints).kept.clear()

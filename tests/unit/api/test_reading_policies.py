@@ -44,15 +44,16 @@ def test_a_service_import_propagates_its_dependencies():
 
 
 @pytest.mark.parametrize(
-    ("field", "given", "added"),
+    ("given", "added"),
     [
-        ("replicaScheduling", {}, {"replicaDivisionPreference": "Weighted"}),
-        ("replicaScheduling", {"replicaDivisionPreference": "Aggregated"}, {}),
-        ("replicaScheduling", {"replicaSchedulingType": "Duplicated"}, {}),
+        ({}, {"replicaDivisionPreference": "Weighted"}),
+        ({"replicaDivisionPreference": "Aggregated"}, {}),
+        ({"replicaSchedulingType": "Duplicated"}, {}),
     ],
 )
-def test_divided_means_weighted(field, given, added):
-    assert defaulted(propagation(placement={field: given}))["placement"][field] == given | added
+def test_divided_means_weighted(given, added):
+    placement = defaulted(propagation(placement={"replicaScheduling": given}))["placement"]
+    assert placement["replicaScheduling"] == given | added
 
 
 def test_spread_defaults():

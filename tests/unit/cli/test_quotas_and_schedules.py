@@ -6,12 +6,12 @@ import pytest
 import yaml
 
 from tests.harness.api import key_of
+from tests.harness.autoscaling import cron_for, member_hpa
 from tests.harness.builders import deployment, policy
 from tests.harness.command_line import karmadad, table
 from tests.harness.commands import Commands
 from tests.harness.pushing import Pusher
 from tests.harness.quotas import ENFORCING, Budget, quota
-from tests.harness.scaling import cron_for, member_hpa
 from tests.harness.waiting import eventually
 
 EXAMPLES = Path(__file__).parents[3] / "examples"

@@ -1,18 +1,18 @@
-"""What karmadad does when a cache is behind, or a host has gone back. The simulator found each of these."""
+"""What karmadad does when a cache is behind, or a host has gone back."""
 
 from contextlib import ExitStack
 
 import pytest
 
 from tests.harness.api import key_of
-from tests.harness.builders import POLICY_API, deployment, job, manifest, policy
+from tests.harness.builders import POLICY_API, deployment, image_of, job, manifest, policy
 from tests.memory.records import binding_key, cluster_key, condition
 
 WEB = deployment("web", "default")
 
 
 def image_on(member):
-    return member.get(*key_of(WEB))["spec"]["template"]["spec"]["containers"][0]["image"]
+    return image_of(member.get(*key_of(WEB)))
 
 
 def place(memory, member, template=WEB, **spec):

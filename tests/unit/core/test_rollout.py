@@ -103,6 +103,22 @@ def test_a_stage_that_loses_its_clusters_has_not_passed():
     assert updated(without_the_canary(steering.skipping(held, ["a"]))) == "abcd"
 
 
+def test_a_stage_that_loses_its_clusters_to_an_earlier_one_waits_for_a_skip_or_a_newer_change():
+    rollout = Rollout(stages=[stage("canary", "a")])
+
+    def only_on(cluster, progress):
+        healths = {cluster.metadata.name: HEALTHY}
+        return advance(progress, rollout, stages_of(rollout, [cluster]), healths, START).progress
+
+    canary, other = CLUSTERS[:2]
+    held = only_on(canary, only_on(other, NEW_CHANGE))
+
+    assert (held.revision_of("a"), held.stalled) == ("old", True)
+    assert f"Stage {REST} is held by b," in held.message
+    assert only_on(canary, steering.skipping(held, ["b"])).revision_of("a") == "new"
+    assert only_on(canary, begun(held, "newer")).revision_of("a") == "newer"
+
+
 LONG_SOAK = Rollout(stages=[stage("canary", "a", soak_seconds=3600)], progress_deadline_seconds=600)
 
 

@@ -203,7 +203,7 @@ async def test_the_first_refusal_is_reported_if_it_is_about_the_token(issuing):
 
 
 @pytest.mark.parametrize("endpoint", ["http://issuer.test/token", "file:///token", 7])
-async def test_rule_13_a_refresh_token_is_never_sent_in_the_clear(issuing, monkeypatch, endpoint):
+async def test_rule_13_a_refresh_token_is_never_sent_in_the_clear(issuing, endpoint):
     async with issuing() as issuer:
         issuer.endpoint = endpoint
         with pytest.raises(CredentialsError, match="token_endpoint must be an https URL"):

@@ -78,7 +78,7 @@ async def test_a_new_connection_is_announced_once_and_before_a_write_is_checked(
 
 
 @pytest.mark.parametrize("write", WRITES.values(), ids=WRITES)
-async def test_a_write_on_a_stale_connection_is_not(write):
+async def test_a_write_on_a_stale_connection_is_not_sent_again(write):
     async with scripted(OBJECT, drop, OBJECT) as (client, script):
         await client.get(CONFIG_MAP, "ns", "a")
         with pytest.raises(Unreachable):

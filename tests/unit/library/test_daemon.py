@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 import karmadad
-from tests.harness.builders import config_map, deployment, policy
+from tests.harness.builders import config_map, deployment, image_of, policy
 from tests.harness.daemon import SHORT_TIMERS
 from tests.harness.records import CLUSTER, members_ready
 from tests.harness.waiting import consistently, eventually
@@ -69,7 +69,7 @@ def test_wait_ready_waits_for_the_edit_just_made_and_says_why_it_gave_up(fleet, 
             fleet.host.apply(deployment("web", namespace, replicas=3, image="nginx:next"))
             await daemon.wait_ready(*key, timeout=60)
             for copy in fleet.copies(*key).values():
-                assert copy["spec"]["template"]["spec"]["containers"][0]["image"] == "nginx:next"
+                assert image_of(copy) == "nginx:next"
                 assert copy["status"]["observedGeneration"] == copy["metadata"]["generation"]
 
             ready = karmadad.WorkloadChanged(

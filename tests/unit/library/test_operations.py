@@ -4,7 +4,7 @@ import anyio
 import pytest
 
 import karmadad
-from tests.harness.builders import config_map, deployment, manifest, policy
+from tests.harness.builders import config_map, deployment, image_of, manifest, policy
 from tests.harness.daemon import SHORT_TIMERS
 
 WEB = karmadad.Ref("apps", "Deployment", "default", "web")
@@ -102,7 +102,7 @@ def test_a_rollout_is_approved_and_undone(fleet, run):
     stages = [{"name": "canary", "clusters": {"clusterNames": ["member1"]}}, {"name": "rest", "approval": True}]
 
     def images():
-        return [each["spec"]["template"]["spec"]["containers"][0]["image"] for each in fleet.copies(*KEY).values()]
+        return [image_of(each) for each in fleet.copies(*KEY).values()]
 
     async def main(daemon):
         web = deployment("web", "default", image="v1")

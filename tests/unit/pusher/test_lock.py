@@ -96,7 +96,7 @@ def test_a_run_that_cannot_renew_its_lock_repairs_nothing_until_it_can(fleet, pu
     web, member = deployment("web", namespace, image="broken"), fleet["member1"]
 
     async def block_renewals(_):
-        with member.failing("update configmaps kube-system/*", 500):
+        with member.failing("update configmaps kube-system/", 500):
             await anyio.sleep(11)
             member.delete(*key_of(web))
             await anyio.sleep(5)

@@ -127,10 +127,11 @@ def test_a_crd_that_goes_while_its_namespace_is_searched_fails_nothing(fleet, pu
     pusher.push(definition("example.io"), manifest("example.io/v1", "Widget", "one", namespace), **ONE)
     (commands,) = (each for each in fleet.memory.processes if each.name == "commands")
 
-    with commands.delay(f"list widgets {namespace}", 1):
+    with commands.delay(f"get widgets {namespace}$", 1) as search:
         seen = []
         pusher.push(delete=True, on_progress=seen.append)
 
+    assert search.hits
     assert [copy.state for copy in seen] == ["removed"] * 3
     assert is_gone(fleet["member1"], "v1", "Namespace", namespace)
 

@@ -8,7 +8,7 @@ from karmadad.api.meta import decode
 from karmadad.core.scheduling.filters import is_ready
 from karmadad.pusher.results import FieldChange
 from tests.harness.api import key_of
-from tests.harness.builders import POLICY_API, config_map, deployment, manifest, policy, volume_claim
+from tests.harness.builders import POLICY_API, config_map, deployment, image_of, manifest, policy, volume_claim
 from tests.harness.pushing import by_member
 from tests.harness.restarts import configured
 from tests.harness.waiting import eventually
@@ -30,7 +30,7 @@ def test_a_broken_image_stops_at_the_first_stage_of_a_rollout(fleet, pusher, nam
 
     assert "on member2: stage canary missed its deadline" in result.errors[0]
     copies = fleet.copies("apps/v1", "Deployment", "web", namespace)
-    images = {name: copy["spec"]["template"]["spec"]["containers"][0]["image"] for name, copy in copies.items()}
+    images = {name: image_of(copy) for name, copy in copies.items()}
     assert images == {"member1": "nginx", "member2": "broken", "member3": "nginx"}
 
 

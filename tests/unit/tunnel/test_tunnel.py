@@ -5,7 +5,6 @@ import itertools
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from types import SimpleNamespace
 
-import anyio
 import pytest
 from aiohttp import web
 
@@ -23,6 +22,7 @@ from karmadad.server.gateway.call import Call
 from karmadad.server.gateway.tunnels import TunnelRoute
 from karmadad.server.tunnel import dialer
 from karmadad.server.tunnel.forwarder import Forwarder
+from tests.unit.kube.scripted import until
 
 pytestmark = pytest.mark.anyio
 PODS = "/api/v1/namespaces/shop/pods"
@@ -109,12 +109,6 @@ class Site:
     async def upstream(self):
         await until(lambda: self.processes[0].attached_now)
         return self.processes[0].attached_now[-1]
-
-
-async def until(check):
-    with anyio.fail_after(20):
-        while not check():  # noqa: ASYNC110
-            await anyio.sleep(0.002)
 
 
 @pytest.fixture

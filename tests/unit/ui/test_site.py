@@ -10,11 +10,10 @@ from karmadad.errors import KarmadadError
 from karmadad.kube.errors import Unreachable
 from karmadad.server.ui import visit
 from karmadad.server.ui.site import SCREENS
+from tests.harness.autoscaling import cron_for
 from tests.harness.browser import MARKUP
-from tests.harness.builders import POLICY_API, config_map, deployment, manifest, policy
-from tests.harness.outages import image_of
+from tests.harness.builders import POLICY_API, config_map, deployment, image_of, manifest, policy
 from tests.harness.records import CLUSTER
-from tests.harness.scaling import cron_for
 from tests.harness.waiting import eventually
 from tests.memory.site import MemorySite, text_of
 

@@ -9,9 +9,8 @@ import pytest
 
 from karmadad.controllers.notifications import webhook
 from tests.harness.api import key_of
-from tests.harness.builders import config_map, deployment, policy
+from tests.harness.builders import config_map, deployment, image_of, policy
 from tests.harness.command_line import karmadad
-from tests.harness.outages import image_of
 from tests.harness.waiting import consistently, eventually
 
 EVEN = {"member1": 1, "member2": 1}

@@ -3,8 +3,8 @@
 from itertools import combinations
 
 from tests.harness.api import key_of
-from tests.harness.builders import POLICY_API, config_map, deployment, job, policy
-from tests.harness.outages import DEPLOYMENT, image_of, preferring
+from tests.harness.builders import POLICY_API, config_map, deployment, image_of, job, policy
+from tests.harness.outages import DEPLOYMENT, preferring
 from tests.harness.records import BINDING, CLUSTER, condition
 from tests.harness.waiting import consistently, eventually
 
@@ -205,13 +205,11 @@ def test_a_member_that_refuses_our_credentials_or_is_paused_keeps_its_share(scen
     consistently(lambda: scene.shares("web") == EVEN, 1.5)
 
     pause("true")
-    try:
-        eventually(lambda: scene.daemon.metric("karmadad_paused", member_cluster="member1") == 1)
-        scene.proxies["member1"].cut()
-        eventually(lambda: scene.ready("member1") == ("False", "ClusterNotReachable"))
-        consistently(lambda: scene.shares("web") == EVEN)
-    finally:
-        pause(None)
+    eventually(lambda: scene.daemon.metric("karmadad_paused", member_cluster="member1") == 1)
+    scene.proxies["member1"].cut()
+    eventually(lambda: scene.ready("member1") == ("False", "ClusterNotReachable"))
+    consistently(lambda: scene.shares("web") == EVEN)
+    pause(None)
     eventually(lambda: scene.shares("web") == {"member2": 2})
 
 

@@ -5,10 +5,9 @@ from datetime import timedelta
 import pytest
 
 from tests.harness.api import key_of
-from tests.harness.builders import deployment, policy
-from tests.harness.outages import image_of
+from tests.harness.autoscaling import bounds_for, cron_for
+from tests.harness.builders import deployment, image_of, policy
 from tests.harness.records import binding_of, condition, is_true
-from tests.harness.scaling import bounds_for, cron_for
 from tests.harness.waiting import consistently, eventually
 
 

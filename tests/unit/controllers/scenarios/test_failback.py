@@ -1,9 +1,9 @@
 """Workloads that go back to a member that has recovered."""
 
 from tests.harness.api import key_of
-from tests.harness.builders import deployment
+from tests.harness.builders import deployment, image_of
 from tests.harness.command_line import karmadad
-from tests.harness.outages import image_of, preferring
+from tests.harness.outages import preferring
 from tests.harness.records import condition
 from tests.harness.waiting import consistently, eventually
 
@@ -66,9 +66,8 @@ def test_the_wait_starts_when_a_taint_goes_and_a_replica_from_scaling_does_not_e
     scene.drain("member1")
     eventually(lambda: scene.replicas("web") == {"member2": 6}, 60)
 
-    due = scene.fleet.now() + 3  # at the earliest, as the wait starts at a whole second
     scene.untaint("member1")
-    consistently(lambda: scene.shares("web") == {"member2": 6} or scene.fleet.now() > due, duration=1.5)
+    consistently(lambda: scene.shares("web") == {"member2": 6}, duration=1.5)
     scene.host.patch(*key_of(web), {"spec": {"replicas": 8}})
 
     eventually(lambda: scene.shares("web") == {"member1": 4, "member2": 4}, 60)

@@ -8,7 +8,7 @@ import yaml
 from karmadad.api import wellknown
 from tests.harness.api import key_of
 from tests.harness.autoscaling import (
-    API,
+    AUTOSCALING_API,
     autoscaler,
     by_room,
     cpu,
@@ -20,7 +20,7 @@ from tests.harness.autoscaling import (
     replicas_of,
     status_of,
 )
-from tests.harness.builders import config_map, deployment, policy
+from tests.harness.builders import config_map, deployment, image_of, policy
 from tests.harness.command_line import karmadad
 from tests.harness.daemon import member_entries
 from tests.harness.records import binding_of, condition
@@ -114,7 +114,7 @@ def test_nothing_scales_down_while_a_members_metrics_are_missing(fleet, shop, da
     shop.cores = 3
     shop.open()
     eventually(lambda: shop.replicas() == 6)
-    member, process = fleet["member2"], fleet.memory.processes[-1]
+    member, process = fleet["member2"], daemon.process
     fault, message = {
         "stopped": (member.stopped, "the cluster is not answering"),
         "no metrics server": (lambda: member.failing("get pods shop$", 503), "metrics.k8s.io answered"),
@@ -152,7 +152,7 @@ def test_an_agent_reports_its_members_metrics(fleet, shop, start_daemon):
     assert shop.missing() == {"member2": "the cluster or its agent is not answering"}
 
     fleet.host.delete(*key_of(shop.hpa))
-    eventually(lambda: not fleet.host.list(API, "MetricsReport"))
+    eventually(lambda: not fleet.host.list(AUTOSCALING_API, "MetricsReport"))
 
 
 def test_each_kind_of_metric_is_read(fleet, shop, daemon):
@@ -254,7 +254,7 @@ def test_scaling_is_not_a_rollout_and_works_in_the_middle_of_one(fleet, shop, da
 
     def images():
         copies = fleet.copies(*key_of(shop.web)).values()
-        return [copy["spec"]["template"]["spec"]["containers"][0]["image"] for copy in copies]
+        return [image_of(copy) for copy in copies]
 
     fleet.host.patch(
         *key_of(shop.web), [{"op": "add", "path": "/spec/template/spec/containers/0/image", "value": "new"}]
@@ -335,7 +335,7 @@ def test_rule_11_one_namespaces_slow_metrics_hold_up_no_other(fleet, shop, daemo
     metrics = [external(f"slow{number}", value=1) for number in range(10)]
     for obj in (slow, policy(slow, clusters=["member1"]), autoscaler(slow, *metrics)):
         fleet.host.apply(obj)
-    with fleet.memory.processes[-1].delay(r"get slow\d", 60, on=fleet["member1"]):
+    with daemon.process.delay(r"get slow\d", 60, on=fleet["member1"]):
         shop.open(policy(shop.web, clusters=["member1"]), external("queue", average=10))
         fleet.memory.advance(3)  # so that both are read in one round
         assert "did not answer" in missing_from(fleet.host, autoscaler(slow))["member1"]

@@ -2,7 +2,7 @@
 
 from tests.harness.builders import deployment
 from tests.harness.records import CLUSTER, condition
-from tests.harness.waiting import eventually
+from tests.harness.waiting import consistently, eventually
 
 NO_FAILOVER = {"after": "1h"}
 
@@ -14,9 +14,8 @@ def test_a_binding_tells_healthy_unhealthy_and_unknown_apart_and_heartbeats_leav
     eventually(lambda: condition(scene.binding("web"), "Ready").get("message") == "2/3 clusters ready", 60)
     eventually(lambda: scene.state("web", "member2").get("reason") == "CrashLoopBackOff")
 
-    due = scene.fleet.now() + 1.5  # the threshold cannot pass any sooner
     scene.proxies["member3"].fail(500)
-    assert scene.ready("member3")[0] == "True" or scene.fleet.now() > due
+    consistently(lambda: scene.ready("member3")[0] == "True", 1)  # within the failure threshold
     eventually(lambda: scene.ready("member3") == ("False", "ClusterNotReady"))
     eventually(lambda: scene.taints("member3") == {"cluster.karmada.io/not-ready:NoSchedule"})
     eventually(lambda: condition(scene.binding("web"), "Ready")["message"] == "1/3 clusters ready")

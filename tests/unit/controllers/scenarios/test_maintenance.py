@@ -276,7 +276,7 @@ def test_a_drain_that_comes_just_as_a_return_begins_keeps_the_way_back(scene, na
     run("drain", "member1", "--wait")
     memory.advance(5)
 
-    with scene.daemon._run.process.delay("update resourcebindings ", 1, times=1) as beginning:
+    with scene.daemon.process.delay("update resourcebindings ", 1, times=1) as beginning:
         run("undrain", "member1")
         memory.until(lambda: beginning.hits)
         run("drain", "member1")

@@ -3,12 +3,11 @@
 import pytest
 
 from tests.harness.api import key_of
-from tests.harness.builders import definition, deployment, manifest, policy
+from tests.harness.autoscaling import bounds_for, member_hpa
+from tests.harness.builders import definition, deployment, image_of, manifest, policy
 from tests.harness.commands import Commands
-from tests.harness.outages import image_of
 from tests.harness.placement import await_apis
 from tests.harness.records import binding_of, condition, fully_applied, is_true
-from tests.harness.scaling import bounds_for, member_hpa
 from tests.harness.waiting import consistently, eventually
 
 EVEN = {"member1": 1, "member2": 1}
@@ -83,8 +82,9 @@ def test_duplicated_copies_start_at_the_minimum_and_can_be_stopped_from_the_host
 def test_rule_09_a_copy_keeps_its_count_though_its_autoscaler_has_no_binding_yet(fleet, daemon, web, namespace):
     fleet["member1"].create_namespace(namespace)
     fleet["member1"].create(deployment("web", namespace, 15))
-    with daemon.process.delay("list horizontalpodautoscalers", 1):
+    with daemon.process.delay("get horizontalpodautoscalers", 1) as slow_list:
         web.place(clusters=["member1"], conflictResolution="Overwrite")
+    assert slow_list.hits
     assert web.counts() == {"member1": 15}
 
     bound = [key_of(binding_of(web.host, each)) for each in (web.autoscaler, web.target)]

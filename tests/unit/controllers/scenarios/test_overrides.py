@@ -70,7 +70,7 @@ def test_namespaced_overrides_come_last_and_the_work_records_both(tenant, daemon
     eventually(lambda: set(tenant.values(settings).values()) == {"value"} and recorded() == [])
 
 
-def test_an_edit_or_a_relabelled_cluster_rewrites_exactly_the_affected_works(tenant, daemon, namespace, request):
+def test_an_edit_or_a_relabelled_cluster_rewrites_exactly_the_affected_works(tenant, daemon, namespace):
     target, bystander = (config_map(f"{namespace}-{role}", namespace) for role in ("target", "bystander"))
     name = target["metadata"]["name"]
     labelled = {**says("labelled"), "targetCluster": {"labelSelector": {"matchLabels": {namespace: "yes"}}}}
@@ -99,7 +99,6 @@ def test_an_edit_or_a_relabelled_cluster_rewrites_exactly_the_affected_works(ten
     tenant.apply(override(target, says("two", "member1"), labelled))
     expect_only("member1")
 
-    request.addfinalizer(lambda: label(None))
     label("yes")
     expect_only("member3")
     assert tenant.values(target) == {"member1": "two", "member2": "value", "member3": "labelled"}

@@ -5,8 +5,7 @@ import signal
 import pytest
 
 from tests.harness.api import key_of
-from tests.harness.builders import deployment
-from tests.harness.outages import image_of
+from tests.harness.builders import deployment, image_of
 from tests.harness.records import CLUSTER, WORK, condition
 from tests.harness.waiting import consistently, eventually
 

@@ -3,14 +3,15 @@
 import pytest
 
 from tests.harness.api import key_of
-from tests.harness.builders import job, manifest, policy
+from tests.harness.autoscaling import member_hpa
+from tests.harness.builders import deployment, image_of, job, manifest, policy
 from tests.harness.commands import Commands
-from tests.harness.outages import image_of, preferring
+from tests.harness.outages import preferring
 from tests.harness.placement import await_apis, open_crd
 from tests.harness.policies import override, put, rule
 from tests.harness.quotas import ENFORCING, Budget, quota
 from tests.harness.records import binding_of, condition
-from tests.harness.scaling import member_hpa
+from tests.harness.restarts import ConfiguredApp, configured
 from tests.harness.scenarios import FLINK, copies_of, flink
 from tests.harness.waiting import consistently, eventually
 
@@ -102,7 +103,7 @@ def test_a_refused_scale_up_keeps_no_duplicated_copy_from_moving_or_going(fleet,
 
 def test_placements_at_the_same_time_do_not_overshoot(fleet, scene, enforced):
     process, names = scene.daemon.process, [f"web{index}" for index in range(6)]
-    with process.hold_watches(["federatedresourcequotas"]), process.delay("create resourcebindings", 1):
+    with process.hold_watches("federatedresourcequotas"), process.delay("create resourcebindings", 1):
         enforced.limit("5")
         for name in names:
             enforced.run(name, 2)
@@ -175,6 +176,25 @@ def test_a_new_cluster_gets_the_pods_that_were_granted(scene, enforced):
     eventually(lambda: enforced.running("web") == 1 and "(3 of 2)" in enforced.refusal("web"))
     enforced.limit("3")
     eventually(lambda: enforced.requests("web") == {"member2": "3"} and enforced.used() == "3")
+
+
+def test_a_new_cluster_does_not_get_the_restart_of_the_copy_that_it_is_made_from(fleet, scene, enforced, namespace):
+    app = ConfiguredApp(fleet, namespace)
+    app.web, larger = (configured(deployment("web", namespace, 2, requests={"cpu": cpu})) for cpu in "13")
+    enforced.limit("2")
+    app.deploy(placement=preferring("member1", "member2"))
+    app.host.apply(app.settings("second"))
+    eventually(lambda: app.restarted() == {"member1"})
+    app.host.apply(larger)
+    eventually(lambda: enforced.refusal("web"))
+    scene.drain("member1")
+    eventually(lambda: enforced.requests("web") == {"member2": "1"})
+    first = scene.copy("web", "member2")["spec"]
+
+    app.host.apply(app.web)
+    eventually(lambda: not enforced.refusal("web"))
+
+    consistently(lambda: scene.copy("web", "member2")["spec"] == first, 2)
 
 
 def test_a_rollout_of_larger_pods_waits_for_room_and_scaling_goes_on_in_its_middle(scene, enforced):

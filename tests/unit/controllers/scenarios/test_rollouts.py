@@ -5,9 +5,8 @@ import json
 import pytest
 
 from tests.harness.api import key_of
-from tests.harness.builders import POLICY_API, config_map, deployment, manifest, policy
+from tests.harness.builders import POLICY_API, config_map, deployment, image_of, manifest, policy
 from tests.harness.command_line import karmadad
-from tests.harness.outages import image_of
 from tests.harness.records import members_ready
 from tests.harness.waiting import consistently, eventually
 
@@ -42,7 +41,7 @@ class Shop:
 
     def images(self):
         copies = self.fleet.copies(*self.key)
-        return {name: copy["spec"]["template"]["spec"]["containers"][0]["image"] for name, copy in copies.items()}
+        return {name: image_of(copy) for name, copy in copies.items()}
 
     def binding(self):
         return self.host.find("work.karmada.io/v1alpha2", "ResourceBinding", "shop-deployment", self.namespace) or {}
@@ -106,7 +105,7 @@ def test_a_broken_image_stops_at_the_canary_and_is_rolled_back_through_a_crash(s
         == audit.writes(cluster="member3", namespace=namespace)
         == []
     )
-    assert shop.host.get(*shop.key)["spec"]["template"]["spec"]["containers"][0]["image"] == "broken"
+    assert image_of(shop.host.get(*shop.key)) == "broken"
     assert "RolledBack" in shop.steer("status", "--watch", code=1).stdout
     assert daemon.metric("karmadad_rollout_events_total", reason="RolloutRolledBack") == 1
 
