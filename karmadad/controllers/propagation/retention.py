@@ -12,6 +12,7 @@ from karmadad.api.objects import Ref
 from karmadad.api.policy import CLUSTER_PROPAGATION_POLICY, PROPAGATION_POLICY, PropagationPolicy
 from karmadad.controllers.caches.bindings import Bindings
 from karmadad.controllers.caches.clusters import Clusters
+from karmadad.controllers.caches.policies import Propagations
 from karmadad.controllers.caches.policy_rollouts import PolicyRollouts
 from karmadad.controllers.caches.templates import Templates
 from karmadad.controllers.host import HostApi
@@ -21,7 +22,8 @@ from karmadad.core import bindings
 from karmadad.core.apply.ownership import NAMESPACE
 from karmadad.core.completion import may_complete
 from karmadad.core.matching.claims import Claim
-from karmadad.core.rollout.policy_revisions import is_never_withdrawn
+from karmadad.core.rollout.history import record_annotation, with_deletion
+from karmadad.core.rollout.policy_revisions import is_never_withdrawn, policy_name
 from karmadad.core.rollout.progress import read_own_progress
 from karmadad.core.rollout.projection import PolicyRollout, awaiting_removal, withdrawn_where_due, without_copy
 from karmadad.planner.claims import Claimed
@@ -33,6 +35,7 @@ class Retention:
     """Decides which deletions wait for their policy's rollout, and for how long."""
 
     rollouts: PolicyRollouts
+    policies: Propagations
     templates: Templates
     bindings: Bindings
     clusters: Clusters
@@ -72,6 +75,7 @@ class Retention:
 
     async def begin(self, run: Reconciliation, binding: Binding) -> bool:
         """Retains a terminating binding if its policy's rollout needs that."""
+        await self._record_deletion(binding)
         policy = None if _has_successor(run) else self.policy_of(binding)
         rollout = await self.rollouts.get(policy) if policy else None
         if rollout is None or _is_outside(rollout, binding) or not self._is_needed(rollout, binding):
@@ -103,6 +107,23 @@ class Retention:
         """For a retained binding with nothing to be planned from. Its copies only wait for their turn to go."""
         updated = withdrawn_where_due(rollout, binding, self.clock.now())
         return binding if updated == binding else await self.bindings.save(updated)
+
+    async def _record_deletion(self, binding: Binding) -> None:
+        """Keeps the revisions of a policy that the object has left from bringing it back.
+
+        Only the binding shows that another policy had it, so this is stored before the binding goes.
+        """
+        key, own = binding.spec.resource.ref, self.policy_of(binding)
+        if binding.spec.placement is None:
+            return  # it is only a dependency, which a revision's workloads may still need
+        for policy in self.rollouts.restoring(key):
+            if (own and policy_name(own) == policy_name(policy)) or not self.may_retain(key):
+                continue
+            rollout = await self.rollouts.get(policy)
+            if revisions := rollout.revisions_restoring(key):
+                text = record_annotation(with_deletion(rollout.record, key, revisions))
+                metadata, patch = rollout.policy.metadata, {"metadata": {"annotations": {wellknown.ROLLOUT: text}}}
+                await self.host.patch(self.policies.informer(metadata.namespace), metadata, patch)
 
     def _is_needed(self, rollout: PolicyRollout, binding: Binding) -> bool:
         """While a revision in use has the object, and then until every cluster has lost it in its turn."""

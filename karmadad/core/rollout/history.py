@@ -1,6 +1,6 @@
 """Where a whole policy's rollout stands, and the revisions that it has had. It is an annotation of the policy."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from datetime import datetime
 from typing import Annotated, Literal
 
@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from karmadad.api import wellknown
 from karmadad.api.meta import Model, read_annotation
+from karmadad.api.names import derived_id
 from karmadad.api.objects import Ref
 from karmadad.core.rollout.progress import CannotSteer, Phase, Progress, begun, completed, rolled_back, undone
 from karmadad.util.text import truncated
@@ -30,6 +31,10 @@ class HistoryEntry(Model, frozen=True, kw_only=True):
     outcome: Phase | Literal["Superseded"] = "Progressing"
     changes: tuple[str, ...] = ()  # from the revision before it, such as "changed Deployment shop/web"
     more_changes: int = 0
+    deleted: tuple[str, ...] = ()  # the ids of its objects that were deleted under another policy
+
+    def is_deleted(self, key: Ref) -> bool:
+        return bool(self.deleted) and _id_of(key) in self.deleted
 
 
 class RolloutRecord(Model, frozen=True, kw_only=True):
@@ -103,11 +108,22 @@ def with_progress(record: RolloutRecord, progress: Progress) -> RolloutRecord:
     return replace(record, progress=progress, history=tuple(map(updated, record.history)), restored=restored)
 
 
+def with_deletion(record: RolloutRecord, key: Ref, revisions: Container[str]) -> RolloutRecord:
+    """Those revisions no longer bring the object back. A later one that has it again does."""
+    history = (
+        replace(each, deleted=(*each.deleted, _id_of(key))) if str(each.number) in revisions else each
+        for each in record.history
+    )
+    return replace(record, history=tuple(history), sequence=record.sequence + 1)
+
+
 def trimmed(record: RolloutRecord, limit: int) -> RolloutRecord:
     """Keeps the latest `limit` revisions, and any older one that a cluster runs or that `undo` would return to."""
     needed, first = record.progress.in_use | {record.progress.before_good}, len(record.history) - max(limit, 1)
     kept = (each for place, each in enumerate(record.history) if place >= first or str(each.number) in needed)
-    return replace(record, history=tuple(kept))
+    in_use = record.progress.in_use  # only `undo` returns to another, and it forgets the deletions
+    history = (each if str(each.number) in in_use else replace(each, deleted=()) for each in kept)
+    return replace(record, history=tuple(history))
 
 
 def returned(record: RolloutRecord, number: int | None = None) -> RolloutRecord:
@@ -124,4 +140,11 @@ def returned(record: RolloutRecord, number: int | None = None) -> RolloutRecord:
         progress = completed(progress)
     else:
         progress = rolled_back(replace(progress, good=revision), "Undone by an operator.")
-    return replace(with_progress(record, progress), restored=progress.good)
+    # The operator asks for all of that revision, whatever was deleted since.
+    history = tuple(replace(each, deleted=()) if str(each.number) == progress.good else each for each in record.history)
+    return replace(with_progress(replace(record, history=history), progress), restored=progress.good)
+
+
+def _id_of(key: Ref) -> str:
+    """Shorter than its name, so that the annotation has room for all the objects of a revision."""
+    return derived_id(*key)[-12:]

@@ -86,13 +86,24 @@ class PolicyRollout:
         return [version for number in numbers if (version := self.revisions[number].get(key))]
 
     def restores(self, key: Ref) -> bool:
-        """Whether clusters are to get this object from a revision, even if its template and its binding are gone.
+        """Whether clusters are to get this object from a revision, even if its template and its binding are gone."""
+        return bool(self.revisions_restoring(key))
 
-        An operator has returned to a revision that has it. Or a revision adds it, and it may have been deleted before
-        it had a binding, or before the record named that revision.
+    def revisions_restoring(self, key: Ref) -> set[str]:
+        """The one that an operator has returned to, and those that add the object.
+
+        An added object may have been deleted before it had a binding, or before the record named its revision.
         """
-        is_added = bool(self.versions_of(key)) and key not in self.revisions.get(self.progress.good, ())
-        return (is_added or key in self.revisions.get(self.record.restored, ())) and not may_complete(key.group_kind)
+        if may_complete(key.group_kind):
+            return set()
+        is_added = key not in self.revisions.get(self.progress.good, ())
+        return {
+            number
+            for number, revision in self.revisions.items()
+            if key in revision
+            and (is_added or number == self.record.restored)
+            and not ((entry := self.record.entry(number)) and entry.is_deleted(key))
+        }
 
     def stand_in(self, key: Ref) -> tuple[Object, PropagationPolicy | None] | None:
         """What takes the place of a deleted template while a revision in use has it, and the policy that holds it."""

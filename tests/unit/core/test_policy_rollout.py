@@ -59,6 +59,19 @@ def test_rule_13_what_a_binding_shows_of_a_secret_does_not_depend_on_its_content
     assert name_for_secret(one, [], in_use) == in_use[0].name != name_for_secret(other, [], in_use)
 
 
+def test_a_deletion_is_kept_only_while_its_revision_is_in_use_and_2000_of_them_fit():
+    keys = [Ref("", "ConfigMap", "shop", f"{n:x>253}") for n in range(2000)]
+    record = history.with_revision(history.RolloutRecord(), "abc", 1, [], NOW)
+    assert "deleted" not in history.record_annotation(record)  # as earlier releases wrote it
+    for key in keys:
+        record = history.with_deletion(record, key, {"1"})
+    text = history.record_annotation(history.trimmed(record, 10))
+    assert len(text) < 32_000 and history.read_record({wellknown.ROLLOUT: text}).entry("1").is_deleted(keys[0])
+
+    record = history.trimmed(history.with_revision(record, "def", 1, [], NOW), 10)
+    assert not any(each.is_deleted(keys[0]) for each in record.history)
+
+
 @given(st.lists(st.sampled_from(["release", "complete", None, 1, 2, 5]), max_size=25), st.integers(1, 3))
 def test_a_history_keeps_all_that_a_cluster_may_be_given_and_never_reuses_a_number(steps, limit):
     record, made = history.RolloutRecord(), 0

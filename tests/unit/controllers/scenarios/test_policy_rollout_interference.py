@@ -4,7 +4,7 @@ import pytest
 
 from tests.harness.api import key_of
 from tests.harness.application import CANARY, GATE, LABELS, MEMBERS, Application, labelled
-from tests.harness.builders import POLICY_API, config_map, job, manifest, service
+from tests.harness.builders import POLICY_API, config_map, job, manifest, policy, service
 from tests.harness.records import binding_of, members_ready
 from tests.harness.waiting import consistently, eventually
 from tests.memory import pods
@@ -193,3 +193,82 @@ def test_a_stage_does_not_wait_for_a_dependency_that_an_override_replaces(app, f
     app.steer("approve")
 
     eventually(lambda: app.on("member1")["web"] == "v2")
+
+
+def moved(app, obj, **spec):
+    """Gives the object to a new policy, which it returns."""
+    other = policy(obj, name="other", clusters=["member1", "member2"], **spec)
+    app.host.apply(other)
+    app.host.patch(*key_of(obj), {"metadata": {"labels": dict.fromkeys(LABELS)}})
+    eventually(lambda: obj["metadata"]["name"] in app.on("member2"))
+    eventually(lambda: len(binding_of(app.host, obj)["spec"]["clusters"]) == 2)
+    return other
+
+
+def added_on_the_canary(app):
+    """No further revision is made, as that would soon take the object from the canary anyway."""
+    v1, v2 = installed(app), adding(app)
+    app.govern(CANARY, GATE)
+    app.release(*v2)
+    app.until("Progressing", v1, canary=v2, message="waits for approval")
+    app.govern(CANARY, GATE, settleSeconds=3600)
+    return v2[-1]
+
+
+def assert_it_goes_for_good(app, daemon, name):
+    def is_gone():
+        return name not in app.bound() and not any(name in app.on(member) for member in MEMBERS)
+
+    audit = app.fleet.audit()
+    eventually(is_gone)
+    consistently(is_gone, 5)
+    daemon.kill()
+    daemon.start()
+    consistently(is_gone, 30)
+    assert not audit.writes(name=name, code=201)
+
+
+@pytest.mark.parametrize("how", ["plainly", "while no daemon runs", "after its policy", "in stages"])
+def test_an_added_object_that_is_moved_to_another_policy_and_deleted_stays_deleted(app, daemon, how):
+    added = added_on_the_canary(app)
+    rules = {"rollout": {"scope": "Policy", "settleSeconds": 2, "stages": [CANARY]}} if how == "in stages" else {}
+    other = moved(app, added, **rules)
+    if how == "while no daemon runs":
+        daemon.kill()
+    elif how == "after its policy":
+        app.host.delete(*key_of(other))
+        app.fleet.memory.advance(2)
+    app.host.delete(*key_of(added))
+    if how == "while no daemon runs":
+        daemon.start()
+    assert_it_goes_for_good(app, daemon, "added")
+
+    app.steer("approve")
+    eventually(lambda: app.record()["progress"].get("phase") == "Complete")
+    assert [set(app.on(member)) for member in MEMBERS] == [{"web", "settings", "files-v2"}] * 3
+
+
+def test_a_moved_object_stays_deleted_if_the_daemon_dies_before_the_record_says_so(app, daemon):
+    added = added_on_the_canary(app)
+    with daemon.process.fail("patch propagationpolicies .*shop", 500):
+        moved(app, added)
+        app.host.delete(*key_of(added))
+        app.fleet.memory.advance(5)
+        daemon.kill()
+    daemon.start()
+    assert_it_goes_for_good(app, daemon, "added")
+
+
+def test_a_moved_object_stays_deleted_after_an_undo_until_the_next_one(app, daemon):
+    v1 = installed(app)
+    app.release(*app.objects("v2"))
+    app.until("Complete", app.objects("v2"))
+    app.steer("undo")
+    app.until("RolledBack", v1)
+    app.govern(CANARY, settleSeconds=3600)
+    moved(app, v1[1])
+    app.host.delete(*key_of(v1[1]))
+    assert_it_goes_for_good(app, daemon, "settings")
+
+    app.steer("undo", "--to-revision", "2")
+    eventually(lambda: all(app.on(member).get("settings") == "v2" for member in MEMBERS))
