@@ -5,9 +5,9 @@ from contextlib import ExitStack, contextmanager
 from copy import deepcopy
 
 from tests.memory.process import WRITES
-from tests.simulator.acts import place
-from tests.simulator.model import DEPENDENCIES, WORKLOADS
-from tests.simulator.registry import fault, setup
+from tests.simulator.acts import delete, place
+from tests.simulator.model import DEPENDENCIES, WORKLOADS, version_of
+from tests.simulator.registry import fault, invariant, mend, setup
 
 _WATCHED = (
     "",
@@ -251,6 +251,24 @@ def restore_the_host(sim):
     # Rule 2: the copies that the backup knows nothing of stay.
     sim.history.may_remain.update((name, each.name) for name in WORKLOADS | DEPENDENCIES for each in sim.members)
     sim.host.restore(backup, bump=bump)
+
+
+class DeletedJobs(set):
+    """The versions of the Job templates that the user has deleted."""
+
+
+@invariant
+def note_the_deleted_jobs(sim, step):
+    if step.on_host and step.kind == "Job" and step.deletes:
+        sim.state(DeletedJobs).add(version_of(step.obj))
+
+
+@mend
+def delete_restored_jobs(sim):
+    """A restore has brought back a Job that was deleted, with the record of its run. So it does not run again."""
+    for workload in list(sim.model.workloads.values()):
+        if workload.kind == "Job" and workload.version in sim.state(DeletedJobs):
+            delete(sim, workload)
 
 
 @setup

@@ -22,6 +22,7 @@ FAILED_SEEDS = {
         606:7 617:1 630:10 665:1 706:10 735:2 742:9 780:3 901:5 903:6 991:1
     """,
     "services": "3:9 5:8",
+    "deletion_guard restarts rollouts services": "8:6",
     "autoscaling cron_scaling deletion_guard drains handovers jobs member_autoscalers own_trouble policy_rollouts"
     " protections quotas restarts rollouts services": """
         25:3 50:4 3227:2 3475:7 3643:7 3667:8 3755:6 3775:7 3782:8 3847:7 3954:7 3998:4 4173:6

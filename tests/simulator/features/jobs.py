@@ -3,16 +3,11 @@
 from tests.harness.api import key_of
 from tests.simulator.acts import delete, some_workload
 from tests.simulator.convergence import TakenOver
-from tests.simulator.model import version_of
 from tests.simulator.registry import Inapplicable, act, invariant, mend
 
 
 class LostJobs(set):
     """The names of the Jobs that have lost a copy in this round."""
-
-
-class DeletedVersions(set):
-    """Those of the Job templates that the user has deleted."""
 
 
 @act(3)
@@ -30,9 +25,7 @@ def delete_the_copy_of_a_job(sim):
 
 @invariant
 def follow_the_jobs(sim, step):
-    if step.on_host and step.kind == "Job" and step.deletes:
-        sim.state(DeletedVersions).add(version_of(step.obj))
-    elif step.on_host and step.kind == "ResourceBinding" and step.name.endswith("-job") and step.old is None:
+    if step.on_host and step.kind == "ResourceBinding" and step.name.endswith("-job") and step.old is None:
         # An operator who keeps the copies asks for no pod to be touched, so a new template gets them as they are. If it
         # is another Job, a real member refuses the change, which is reported. Those in memory validate nothing.
         template = step.new["spec"]["resource"]
@@ -43,10 +36,6 @@ def follow_the_jobs(sim, step):
 
 @mend
 def delete_lost_jobs(sim):
-    for name, workload in sim.model.workloads.items():
-        # A restore has brought back a Job that was deleted, with the record of its run. So it does not run again.
-        if workload.kind == "Job" and workload.version in sim.state(DeletedVersions):
-            sim.state(LostJobs).add(name)
     for name in sorted(sim.state(LostJobs).intersection(sim.model.workloads)):
         delete(sim, sim.model.workloads[name])
     sim.state(LostJobs).clear()
