@@ -12,7 +12,8 @@ NAMESPACES = ("shop", "lab")
 APPLICATION_NAMESPACE = "app"  # features/policy_rollouts.py has its own model of what is there
 AUTOSCALED_NAMESPACE = "elastic"  # and so has features/member_autoscalers.py
 SHARED_NAMESPACE = "mesh"  # and features/services.py
-SEPARATE_NAMESPACES = APPLICATION_NAMESPACE, AUTOSCALED_NAMESPACE, SHARED_NAMESPACE
+CONTESTED_NAMESPACE = "contested"  # and features/contests.py
+SEPARATE_NAMESPACES = APPLICATION_NAMESPACE, AUTOSCALED_NAMESPACE, SHARED_NAMESPACE, CONTESTED_NAMESPACE
 WORKLOADS = {
     "web0": ("Deployment", "shop"),
     "web1": ("Deployment", "shop"),

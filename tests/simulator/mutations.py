@@ -39,6 +39,13 @@ class Mutation(NamedTuple):
 
 MUTATIONS = (
     Mutation(
+        "repairs-never-slow-down",
+        "karmadad/core/apply/contests.py",
+        "FIRST_INTERVAL * 2.0 ** min(self.repairs - 1, 32)",
+        "FIRST_INTERVAL",
+        features=("contests",),
+    ),
+    Mutation(
         "a-copied-slice-outlives-its-source",
         "karmadad/core/services/slices.py",
         "for each in copies if each.source[0] in order.kept}",
