@@ -11,7 +11,9 @@ from karmadad.runtime.metrics import Metrics
 
 TRICKLE = 1.0  # seconds between turns under congestion; one turn can be a dozen writes
 RECHECK = 0.1  # so that the servers are not left idle for the rest of a turn, once the congestion is over
-CLEAR_FOR = 0.02  # a look for congestion goes over every member, so it is not taken for each write
+# A look for congestion goes over every member. So a clear one holds for a moment, and for longer in a large fleet.
+CLEAR_FOR = 0.02
+CLEAR_PER_MEMBER = 0.0002
 
 _WRITING_BEHIND = ("status", "policy", "policy-id")
 
@@ -39,7 +41,7 @@ class Pacing:
         if now < self._clear_until:
             return False
         if not self._is_congested():
-            self._clear_until = now + CLEAR_FOR
+            self._clear_until = now + max(CLEAR_FOR, CLEAR_PER_MEMBER * len(self._members.values()))
         return now >= self._clear_until
 
     def _is_congested(self) -> bool:

@@ -1,6 +1,6 @@
 """Starts and stops a connection to each member that this process serves."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -95,7 +95,7 @@ class Members(Cache):
     def get(self, name: str) -> RunningMember | None:
         return self._running.get(name)
 
-    def values(self) -> Iterable[RunningMember]:
+    def values(self) -> Collection[RunningMember]:
         return self._running.values()
 
     def capacity(self, name: str) -> Capacity | None:

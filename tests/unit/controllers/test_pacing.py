@@ -30,6 +30,28 @@ def test_writes_trickle_under_congestion_and_all_resume_when_it_ends(memory):
     assert turns == pytest.approx([TRICKLE, 2 * TRICKLE, *[2 * TRICKLE + RECHECK] * 2], abs=0.01)
 
 
+@pytest.mark.parametrize(("size", "looks"), [(3, 50), (1000, 5)])
+def test_a_large_fleet_is_searched_for_congestion_more_rarely(memory, size, looks):
+    seen = []
+
+    class Member:
+        @property
+        def executor(self):
+            seen.append(self)
+            return SimpleNamespace(queue=())
+
+    pacing = Pacing(SimpleNamespace(queues={}), {number: Member() for number in range(size)}, Config())
+
+    async def write_for_a_second():
+        for _ in range(1000):
+            await pacing.turn()
+            await anyio.sleep(0.001)
+
+    memory.call(write_for_a_second)
+
+    assert len(seen) / size == pytest.approx(looks, rel=0.05)
+
+
 def test_policies_are_labelled_after_a_backlog_of_statuses(memory):
     memory.add_members(1)
     daemon = memory.start_daemon(concurrency={"host": 1}, timers={"statusDelay": 0.25})
