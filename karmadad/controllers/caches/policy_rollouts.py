@@ -78,6 +78,14 @@ class PolicyRollouts:
             and (known.record.restored or known.record.progress.in_use - {known.record.progress.good})
         ]
 
+    def undone(self, key: Ref) -> dict[str, str]:
+        """By policy that can reach the object, the revision that an operator has returned to."""
+        return {
+            name: known.record.restored
+            for name, known in self._known.items()
+            if known.record.restored and known.policy.metadata.namespace in ("", key.namespace)
+        }
+
     async def get(self, policy: PropagationPolicy) -> PolicyRollout:
         """Reads each revision once, when it is first in use."""
         known = self._known.get(policy_name(policy))

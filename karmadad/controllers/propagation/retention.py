@@ -26,8 +26,10 @@ from karmadad.core.rollout.history import record_annotation, with_deletion
 from karmadad.core.rollout.policy_revisions import is_never_withdrawn, policy_name
 from karmadad.core.rollout.progress import read_own_progress
 from karmadad.core.rollout.projection import PolicyRollout, awaiting_removal, withdrawn_where_due, without_copy
+from karmadad.kube.errors import KubeError
 from karmadad.planner.claims import Claimed
 from karmadad.runtime.clock import Clock
+from karmadad.runtime.queue import Priority
 
 
 @dataclass
@@ -42,6 +44,11 @@ class Retention:
     claimer: Claimer
     host: HostApi
     clock: Clock
+
+    def __post_init__(self) -> None:
+        self._unrecorded: dict[Ref, set[str]] = {}  # the policies whose revisions could not be read at its deletion
+        self._restored_before: dict[Ref, dict[str, str]] = {}  # each policy's `restored`, when its deletion began
+        self.bindings.subscribe(self._binding_changed)
 
     def policy_of(self, binding: Binding) -> PropagationPolicy | None:
         """The policy whose rollout stages the deletion of the binding's template, if one does."""
@@ -98,9 +105,20 @@ class Retention:
 
     async def restored(self, key: Ref) -> Claimed | None:
         """For an object with no template and no binding, if clusters are still to get it from a revision."""
+        failure = None
         for policy in self.rollouts.restoring(key):
-            if (rollout := await self.rollouts.get(policy)).restores(key) and self.may_retain(key):
+            try:
+                rollout = await self.rollouts.get(policy)
+            except KubeError as error:
+                failure = error  # rule 11: another policy may still bring it back
+                continue
+            if rollout.name in self._unrecorded.get(key, ()):
+                await self._record_in(rollout, key)
+            elif rollout.restores(key) and self.may_retain(key):
                 return Claimed.from_revision(rollout, key)
+        if failure:
+            raise failure
+        self._unrecorded.pop(key, None)
         return None
 
     async def withdraw(self, rollout: PolicyRollout, binding: Binding) -> Binding:
@@ -116,14 +134,33 @@ class Retention:
         key, own = binding.spec.resource.ref, self.policy_of(binding)
         if binding.spec.placement is None:
             return  # it is only a dependency, which a revision's workloads may still need
+        undone = self.rollouts.undone(key)
+        before = self._restored_before.setdefault(key, undone)
         for policy in self.rollouts.restoring(key):
-            if (own and policy_name(own) == policy_name(policy)) or not self.may_retain(key):
+            name = policy_name(policy)
+            if (own and policy_name(own) == name) or not self.may_retain(key):
                 continue
-            rollout = await self.rollouts.get(policy)
-            if revisions := rollout.revisions_restoring(key):
-                text = record_annotation(with_deletion(rollout.record, key, revisions))
-                metadata, patch = rollout.policy.metadata, {"metadata": {"annotations": {wellknown.ROLLOUT: text}}}
-                await self.host.patch(self.policies.informer(metadata.namespace), metadata, patch)
+            if name in undone and undone[name] != before.get(name):
+                continue  # an operator has asked for that revision since the deletion
+            try:
+                rollout = await self.rollouts.get(policy)
+            except KubeError:
+                # Rule 11: that policy may never have had the object. `restored` tries again once the binding has gone.
+                self._unrecorded.setdefault(key, set()).add(name)
+            else:
+                await self._record_in(rollout, key)
+
+    async def _record_in(self, rollout: PolicyRollout, key: Ref) -> None:
+        if revisions := rollout.revisions_restoring(key):
+            text = record_annotation(with_deletion(rollout.record, key, revisions))
+            metadata, patch = rollout.policy.metadata, {"metadata": {"annotations": {wellknown.ROLLOUT: text}}}
+            await self.host.patch(self.policies.informer(metadata.namespace), metadata, patch)
+
+    def _binding_changed(self, old: Binding | None, new: Binding | None, _: Priority) -> None:
+        if old and (new is None or new.metadata.uid != old.metadata.uid):
+            self._restored_before.pop(old.spec.resource.ref, None)
+        if new and (old is None or new.metadata.uid != old.metadata.uid):
+            self._unrecorded.pop(new.spec.resource.ref, None)
 
     def _is_needed(self, rollout: PolicyRollout, binding: Binding) -> bool:
         """While a revision in use has the object, and then until every cluster has lost it in its turn."""

@@ -272,3 +272,62 @@ def test_a_moved_object_stays_deleted_after_an_undo_until_the_next_one(app, daem
 
     app.steer("undo", "--to-revision", "2")
     eventually(lambda: all(app.on(member).get("settings") == "v2" for member in MEMBERS))
+
+
+def restarted_without_revisions(daemon, secrets):
+    """The fault that keeps the new process from reading those revisions' Secrets."""
+    daemon.kill()
+    names = "|".join(each["metadata"]["name"] for each in secrets)
+    daemon.start(wait=False)
+    return daemon.process.fail(f"get secrets karmada-system/({names})", 500)
+
+
+def test_rule_11_a_revision_that_cannot_be_read_holds_up_no_other_policy_s_deletion(app, daemon):
+    added_on_the_canary(app)
+    unrelated = config_map("unrelated", app.namespace)
+    app.host.apply(policy(unrelated))
+    app.host.apply(unrelated)
+    eventually(lambda: all("unrelated" in app.on(member) for member in MEMBERS))
+    with restarted_without_revisions(daemon, app.revision_secrets()) as fault:
+        eventually(lambda: fault.hits)
+        app.host.delete(*key_of(unrelated))
+        eventually(lambda: "unrelated" not in {*app.bound(), *app.on("member2")})
+    consistently(lambda: not any("deleted" in each for each in app.record()["history"]), 30)
+
+
+def test_a_moved_object_that_is_deleted_while_the_revisions_cannot_be_read_stays_deleted(app, daemon):
+    added = added_on_the_canary(app)
+    moved(app, added)
+    with restarted_without_revisions(daemon, app.revision_secrets()) as fault:
+        eventually(lambda: fault.hits)
+        app.host.delete(*key_of(added))
+        eventually(lambda: "added" not in app.bound())
+    eventually(lambda: "deleted" in app.record()["history"][-1])
+    assert_it_goes_for_good(app, daemon, "added")
+
+
+def test_rule_11_a_revision_that_cannot_be_read_holds_up_no_other_policy_s_undo(app, daemon):
+    added_on_the_canary(app)
+    unreadable = app.revision_secrets()
+    kept, dropped = config_map("kept", app.namespace), config_map("dropped", app.namespace)
+    rollout = {"scope": "Policy", "settleSeconds": 2, "stages": [CANARY]}
+    for obj in (policy(kept, dropped, name="third", rollout=rollout), kept, dropped):
+        app.host.apply(obj)
+    eventually(lambda: "dropped" in app.on("member2"))
+    app.host.delete(*key_of(dropped))
+    eventually(lambda: "dropped" not in app.bound())
+    with restarted_without_revisions(daemon, unreadable) as fault:
+        eventually(lambda: fault.hits)
+        app.steer("undo", name="policy/third")
+        eventually(lambda: "dropped" in app.on("member2"))
+
+
+def test_an_undo_brings_a_moved_object_back_although_its_deletion_was_still_under_way(app, daemon, fleet):
+    added = added_on_the_canary(app)
+    moved(app, added)
+    with daemon.process.fail("delete configmaps .*added", 500, on=fleet["member2"]):
+        app.host.delete(*key_of(added))
+        eventually(lambda: "added" not in app.on("member1"))
+        app.steer("undo", "--to-revision", "2")
+        fleet.memory.advance(5)
+    eventually(lambda: all("added" in app.on(member) for member in MEMBERS))
