@@ -114,7 +114,8 @@ class Retention:
                 continue
             if rollout.name in self._unrecorded.get(key, ()):
                 await self._record_in(rollout, key)
-            elif rollout.restores(key) and self.may_retain(key):
+                rollout = await self.rollouts.get(policy)
+            if rollout.restores(key) and self.may_retain(key):
                 return Claimed.from_revision(rollout, key)
         if failure:
             raise failure
@@ -151,7 +152,8 @@ class Retention:
                 await self._record_in(rollout, key)
 
     async def _record_in(self, rollout: PolicyRollout, key: Ref) -> None:
-        if revisions := rollout.revisions_restoring(key):
+        """A revision that has the object as a dependency keeps it, since its workloads still need it."""
+        if revisions := {each for each in rollout.revisions_restoring(key) if rollout.revisions[each][key].selected}:
             text = record_annotation(with_deletion(rollout.record, key, revisions))
             metadata, patch = rollout.policy.metadata, {"metadata": {"annotations": {wellknown.ROLLOUT: text}}}
             await self.host.patch(self.policies.informer(metadata.namespace), metadata, patch)

@@ -331,3 +331,17 @@ def test_an_undo_brings_a_moved_object_back_although_its_deletion_was_still_unde
         app.steer("undo", "--to-revision", "2")
         fleet.memory.advance(5)
     eventually(lambda: all("added" in app.on(member) for member in MEMBERS))
+
+
+def test_a_revision_s_workloads_keep_a_dependency_that_is_deleted_under_another_policy(app):
+    added_on_the_canary(app)
+    files = app.objects("v2")[2]
+    app.host.apply(policy(files, name="other", clusters=["member1", "member2"]))
+    eventually(lambda: len(binding_of(app.host, files)["spec"].get("clusters", ())) == 2)
+    app.host.delete(*key_of(files))
+    app.fleet.memory.advance(10)
+
+    app.steer("approve")
+
+    eventually(lambda: app.record()["progress"].get("phase") == "Complete")
+    assert [app.on(member).get("files-v2") for member in MEMBERS] == ["v2"] * 3
