@@ -21,8 +21,8 @@ from karmadad.kube.errors import Forbidden, KubeError, NotFound, Unreachable
 from karmadad.kube.shared_read import SharedRead
 from karmadad.kube.transport import HttpRequest
 
-# Connections made this soon after a read of the id count as covered by it, unless one has closed since. Otherwise a
-# burst of writes, which opens many, would be stopped by each.
+# Connections made this soon after the one that the id was read on count as covered, unless one has closed since.
+# Otherwise a burst of writes, which opens many, would be stopped by each.
 GRACE = 1.0
 
 
@@ -76,7 +76,7 @@ class _IdRead(NamedTuple):
     connections: int  # how many had been made when it was sent
     losses: int | None  # how many of those followed a loss; None if no connection outlasts its request
     server: str
-    time: float
+    time: float  # when its grace period began
 
 
 class Identity:
@@ -90,11 +90,13 @@ class Identity:
         self._namespace = namespace
         self._reads = SharedRead(self._read)
         self._connections = self._losses = 0
+        self._connected_at = 0.0
         self._confirmed: _IdRead | None = None
 
     def reconnected(self, after_loss: bool) -> None:
         self._connections += 1
         self._losses += after_loss
+        self._connected_at = anyio.current_time()
 
     def check(self) -> None:
         """Stops a write unless the identity is confirmed."""
@@ -121,22 +123,22 @@ class Identity:
         # would never let a write through, so there a loss does not end the grace period.
         for _ in range(2):
             losses = self._losses
-            connections = await self._read_once()
+            connections, age = await self._read_once()
             if losses == self._losses:
                 break
         else:
             losses = None
-        # A routine read starts no grace period, or after each probe any new connection would pass for a second.
+        # A read on an old connection says nothing of where the address points now, so its grace period is over.
         if self._confirmed is None or self._confirmed.connections != connections:
-            self._confirmed = _IdRead(connections, losses, self._client.server, anyio.current_time())
+            self._confirmed = _IdRead(connections, losses, self._client.server, anyio.current_time() - age)
 
-    async def _read_once(self) -> int:
-        """Returns how many connections had been made when the read was sent."""
-        connections = self._connections
+    async def _read_once(self) -> tuple[int, float]:
+        """Returns how many connections had been made when the read was sent, and how old the newest was then."""
+        connections, age = self._connections, 0.0
 
         def sent() -> None:
-            nonlocal connections
-            connections = self._connections
+            nonlocal connections, age
+            connections, age = self._connections, anyio.current_time() - self._connected_at
 
         if self._namespace:
             found = await namespace_id(self._client, self._namespace, basis_of(self.id), sent)
@@ -147,4 +149,4 @@ class Identity:
             self._client.discard_connections()  # they would still lead there once the address is put right
             raise WrongCluster(objection)
         self.id = found
-        return connections
+        return connections, age

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 from contextlib import asynccontextmanager
+from types import SimpleNamespace
 
 import anyio
 import pytest
@@ -105,6 +106,28 @@ async def test_rule_07_a_connection_that_was_slow_to_open_does_not_pass_for_the_
         await asyncio.gather(client.get(CONFIG_MAP, "ns", "slow"), client.get(CONFIG_MAP, "ns", "quick"))
         with pytest.raises(WrongCluster):
             await identity.confirm()
+
+
+async def test_rule_07_a_read_on_an_old_connection_covers_no_new_one(monkeypatch):
+    async def by_connection(request):
+        """The address changes while the first connection is idle."""
+        if request.path.endswith("/busy"):
+            await anyio.sleep_forever()
+        return web.json_response(OURS if request.protocol is requests[0].protocol else OTHER)
+
+    async with guarded(monkeypatch, *[by_connection] * 4) as (client, identity, requests):
+        await client.get(CONFIG_MAP, "ns", "a")
+        later = SimpleNamespace(current_time=lambda: anyio.current_time() + 7200)
+        monkeypatch.setattr("karmadad.member.identity.anyio", later)
+        await identity.confirm()
+        async with running(lambda: client.get(CONFIG_MAP, "ns", "busy")):
+            await until(lambda: len(requests) == 3)
+
+            with pytest.raises(Unconfirmed):
+                await client.create(CONFIG_MAP, OBJECT)
+            with pytest.raises(WrongCluster):
+                await identity.confirm()
+    assert {each.method for each in requests} == {"GET"}
 
 
 async def test_rule_07_the_gateway_drops_a_connection_that_led_to_another_cluster():
