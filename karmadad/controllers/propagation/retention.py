@@ -10,7 +10,7 @@ from karmadad.api import wellknown
 from karmadad.api.binding import Binding
 from karmadad.api.objects import Ref
 from karmadad.api.policy import CLUSTER_PROPAGATION_POLICY, PROPAGATION_POLICY, PropagationPolicy
-from karmadad.controllers.caches.bindings import Bindings
+from karmadad.controllers.caches.bindings import Bindings, subject_of
 from karmadad.controllers.caches.clusters import Clusters
 from karmadad.controllers.caches.policies import Propagations
 from karmadad.controllers.caches.policy_rollouts import PolicyRollouts
@@ -26,9 +26,10 @@ from karmadad.core.rollout.history import record_annotation, with_deletion
 from karmadad.core.rollout.policy_revisions import is_never_withdrawn, policy_name
 from karmadad.core.rollout.progress import read_own_progress
 from karmadad.core.rollout.projection import PolicyRollout, awaiting_removal, withdrawn_where_due, without_copy
-from karmadad.kube.errors import KubeError
+from karmadad.kube.errors import Forbidden, Invalid, KubeError
 from karmadad.planner.claims import Claimed
 from karmadad.runtime.clock import Clock
+from karmadad.runtime.events import Recorder
 from karmadad.runtime.queue import Priority
 
 
@@ -43,6 +44,7 @@ class Retention:
     clusters: Clusters
     claimer: Claimer
     host: HostApi
+    recorder: Recorder
     clock: Clock
 
     def __post_init__(self) -> None:
@@ -148,8 +150,13 @@ class Retention:
             except KubeError:
                 # Rule 11: that policy may never have had the object. `restored` tries again once the binding has gone.
                 self._unrecorded.setdefault(key, set()).add(name)
-            else:
+                continue
+            try:
                 await self._record_in(rollout, key)
+            except (Forbidden, Invalid) as error:
+                message = f"The copies stay until policy {name} can record the deletion: {error}"
+                self.recorder.warning(subject_of(binding), "CleanupWorkFailed", message)
+                raise
 
     async def _record_in(self, rollout: PolicyRollout, key: Ref) -> None:
         """A revision that has the object as a dependency keeps it, since its workloads still need it."""

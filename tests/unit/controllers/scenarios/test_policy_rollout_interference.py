@@ -259,6 +259,17 @@ def test_a_moved_object_stays_deleted_if_the_daemon_dies_before_the_record_says_
     assert_it_goes_for_good(app, daemon, "added")
 
 
+def test_a_deletion_that_waits_for_a_refused_record_names_the_policy(app, daemon):
+    added = added_on_the_canary(app)
+    namespace = added["metadata"]["namespace"]
+    with daemon.process.fail("patch propagationpolicies .*shop", 422):
+        moved(app, added)
+        app.host.delete(*key_of(added))
+        (event,) = eventually(lambda: app.host.events(namespace, reason="CleanupWorkFailed"))
+        assert f"policy {namespace}/shop can record" in event["message"] and "added" in app.on("member2")
+    assert_it_goes_for_good(app, daemon, "added")
+
+
 def test_a_moved_object_stays_deleted_after_an_undo_until_the_next_one(app, daemon):
     v1 = installed(app)
     app.release(*app.objects("v2"))
