@@ -88,6 +88,14 @@ class Application:
 
         eventually(check, timeout=90)
 
+    def install(self, *more):
+        """Rolls out the first version, with a canary. Returns its objects."""
+        objects = [*self.objects("v1"), *more]
+        self.govern(CANARY)
+        self.release(*objects)
+        self.until("Complete", objects)
+        return objects
+
     def steer(self, *args, code=0, name="policy/shop"):
         namespace = ["-n", self.namespace] if self.policy_key[3] else []
         return karmadad("rollout", *args, name, *namespace, "--kubeconfig", self.host.kubeconfig, code=code)
