@@ -22,6 +22,7 @@ class Loads:
     def __init__(self):
         self.first_read = defaultdict(dict)  # by workload and length, when a member first reported that
         self.set_by_hand = {}  # by workload, the count to which a user last lowered it, and when
+        self.raised_from = {}  # by workload, the count that a user has raised, until the autoscaler's next change
         self.blind = {}  # by member, since when it has served no metrics
         self.placed = {}  # by workload and member, since when the binding has named that member
 
@@ -109,7 +110,10 @@ def replicas_fall_only_after_the_window_and_with_every_member_heard(sim, step):
     if not step.process:
         if after < before:  # as in Kubernetes, the window may put the earlier count back, and only until it ends
             loads.set_by_hand[step.name] = after, sim.now
+        elif after > before:  # and it holds only the autoscaler's own proposals, so this may be undone at once
+            loads.raised_from.setdefault(step.name, before)
         return
+    is_undone = before != after and loads.raised_from.pop(step.name, None) == after
     if before != after:
         sim.history.redivided.add(step.name)
         assert after <= MOST, f"{after} is above its maximum"
@@ -118,7 +122,8 @@ def replicas_fall_only_after_the_window_and_with_every_member_heard(sim, step):
     low_since = min((at for length, at in loads.first_read[step.name].items() if length <= after), default=sim.now)
     count, lowered_at = loads.set_by_hand.get(step.name, (after, sim.now))
     low_since = min(low_since, lowered_at) if count <= after else low_since
-    assert sim.now - low_since >= WINDOW - TIMEOUT - 1, f"{after} has been enough for only {sim.now - low_since:.1f}s"
+    low_for = sim.now - low_since
+    assert is_undone or low_for >= WINDOW - TIMEOUT - 1, f"{after} has been enough for only {low_for:.1f}s"
     # An agent's word, or a binding's, may be on its way for as long as a fault likes.
     for member, since in loads.blind.items() if sim.history.faults <= {"metrics_are_not_served"} else ():
         unheard_for = sim.now - max(since, loads.placed.get((step.name, member), sim.now))
@@ -147,6 +152,7 @@ def autoscalers_have_heard_every_member(sim):
 def retire_some_autoscalers(sim, _history):
     loads = sim.state(Loads)
     loads.set_by_hand.clear()
+    loads.raised_from.clear()
     for name, workload in sim.model.workloads.items():
         loads.first_read[name] = {workload.replicas: loads.first_read[name].get(workload.replicas, sim.now)}
     for hpa in [each for each in _autoscalers(sim).values() if sim.chance(0.3)]:
