@@ -28,7 +28,7 @@ FAILED_SEEDS = {
         25:3 50:4 3227:2 3475:7 3643:7 3667:8 3755:6 3775:7 3782:8 3847:7 3954:7 3998:4 4173:6
     """,
     "autoscaling contests cron_scaling deletion_guard drains handovers jobs member_autoscalers own_trouble"
-    " policy_rollouts protections quotas restarts rollouts services": "4548:9",
+    " policy_rollouts protections quotas restarts rollouts services": "4548:9 4642:6 4738:1 4758:2",
 }
 
 pytestmark = pytest.mark.timeout(1200)

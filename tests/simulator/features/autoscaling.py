@@ -3,6 +3,7 @@
 Each workload's queue is as long as the model's replicas. So the usual end state holds, whoever writes the template.
 """
 
+import math
 from collections import defaultdict
 
 from tests.harness.api import key_of
@@ -113,7 +114,7 @@ def replicas_fall_only_after_the_window_and_with_every_member_heard(sim, step):
         elif after > before:  # and it holds only the autoscaler's own proposals, so this may be undone at once
             loads.raised_from.setdefault(step.name, before)
         return
-    is_undone = before != after and loads.raised_from.pop(step.name, None) == after
+    is_undone = before != after and loads.raised_from.pop(step.name, math.inf) <= after
     if before != after:
         sim.history.redivided.add(step.name)
         assert after <= MOST, f"{after} is above its maximum"

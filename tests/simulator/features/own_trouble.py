@@ -44,6 +44,7 @@ def throttle_or_refuse(sim):
     yield from _on_a_member(
         sim, f"every answer is {code}", lambda process, on: refuse(sim, process, on, "", code, wait)
     )
+    sim.unsettled_for(wait or 0)  # a write that was refused last sits out the whole pause
 
 
 @fault(1)

@@ -23,6 +23,7 @@ class Account:
     def __init__(self):
         self.unseen = Counter()  # what was added in this round by writes that the leader could not reckon with
         self.lost_bindings = set()
+        self.given_back = {}  # by workload, what a cancelled eviction has added, until its shares next change
         self.sizes = set()  # pairs of a workload and the cores for each pod that its binding has had
 
 
@@ -65,6 +66,7 @@ def leave_little_room(sim, _history):
     account, used = sim.state(Account), _total(sim)
     account.unseen.clear()
     account.lost_bindings.clear()
+    account.given_back.clear()
     if ("", NAMESPACE) in sim.stored(sim.host, "Namespace") and sim.chance(0.5):
         overall = {name: used[name] + sim.pick((0, 0, 1, 2, 4)) for name in AMPLE}
         sim.note(f"limit {NAMESPACE} to {overall}")
@@ -136,9 +138,12 @@ def no_quota_is_exceeded(sim, step):
     # A cancelled eviction gives a copy that still runs its share back, and the next write takes any surplus away.
     evicted = {task["fromCluster"] for task in (step.old or step.new)["spec"].get("gracefulEvictionTasks", ())}
     if evicted & shares_of(step.obj).keys():
+        account.given_back[name] = account.given_back.get(name, Counter()) + growth
         return
+    if _usage(step.new) != _usage(step.old):
+        account.given_back.pop(name, None)
     if stored and step.process and not sim.history.restored:
-        total = _total(sim)
+        total = _total(sim) - sum(account.given_back.values(), Counter())
         for resource in growth:
             limit = stored["spec"]["overall"][resource] + account.unseen[resource]
             assert total[resource] <= limit, f"the bindings have {total[resource]} {resource} of {limit}"
