@@ -12,6 +12,7 @@ from karmadad.api.policy import PropagationPolicy
 from karmadad.controllers.caches.bindings import Bindings
 from karmadad.controllers.caches.policies import Propagations
 from karmadad.controllers.caches.policy_revisions import PolicyRevisions
+from karmadad.controllers.host import HostApi
 from karmadad.core.matching.claims import Claim
 from karmadad.core.rollout.history import RolloutRecord, read_record
 from karmadad.core.rollout.policy_revisions import PolicyRevision, SyncWave, is_staged_whole, policy_name
@@ -41,6 +42,7 @@ class PolicyRollouts:
     policies: Propagations
     bindings: Bindings
     store: PolicyRevisions
+    host: HostApi
 
     def __post_init__(self) -> None:
         self.changed = Signal[[Iterable[Ref]]]()  # these templates' clusters may be due other versions
@@ -73,18 +75,13 @@ class PolicyRollouts:
         """The policies that may bring the object back: after an undo, or with a revision in use beside the good one."""
         return [
             known.policy
-            for known in self._known.values()
-            if known.policy.metadata.namespace in ("", key.namespace)
-            and (known.record.restored or known.record.progress.in_use - {known.record.progress.good})
+            for known in self._reaching(key).values()
+            if known.record.restored or known.record.progress.in_use - {known.record.progress.good}
         ]
 
     def undone(self, key: Ref) -> dict[str, str]:
         """By policy that can reach the object, the revision that an operator has returned to."""
-        return {
-            name: known.record.restored
-            for name, known in self._known.items()
-            if known.record.restored and known.policy.metadata.namespace in ("", key.namespace)
-        }
+        return {name: known.record.restored for name, known in self._reaching(key).items() if known.record.restored}
 
     async def get(self, policy: PropagationPolicy) -> PolicyRollout:
         """Reads each revision once, when it is first in use."""
@@ -99,6 +96,11 @@ class PolicyRollouts:
         revisions = {number: revision for number, revision in loaded.items() if revision is not None}
         return PolicyRollout(known.policy, known.record, revisions, known.reached)
 
+    async def save_record(self, policy: PropagationPolicy, text: str | None) -> None:
+        """None removes it. It fails if the policy has changed, so that an operator's command is never lost."""
+        patch = {"metadata": {"annotations": {wellknown.ROLLOUT: text}}}
+        await self.host.patch(self.policies.informer(policy.metadata.namespace), policy.metadata, patch)
+
     def remember(self, name: str, digest: str, revision: PolicyRevision) -> None:
         """For a revision that has just been stored."""
         if known := self._known.get(name):
@@ -107,6 +109,11 @@ class PolicyRollouts:
     def set_reached(self, name: str, reached: Mapping[tuple[str, str], SyncWave]) -> None:
         if known := self._known.get(name):
             known.reached = reached
+
+    def _reaching(self, key: Ref) -> dict[str, _Known]:
+        """Rule 12: the policies of the object's namespace, and the cluster-wide ones."""
+        namespaces = "", key.namespace
+        return {name: known for name, known in self._known.items() if known.policy.metadata.namespace in namespaces}
 
     def _policy_changed(self, old: PropagationPolicy | None, new: PropagationPolicy | None, _: Priority) -> None:
         if (policy := new or old) is None or not (self._known or is_staged_whole(policy)):

@@ -12,7 +12,6 @@ from karmadad.api.objects import Ref
 from karmadad.api.policy import CLUSTER_PROPAGATION_POLICY, PROPAGATION_POLICY, PropagationPolicy
 from karmadad.controllers.caches.bindings import Bindings, subject_of
 from karmadad.controllers.caches.clusters import Clusters
-from karmadad.controllers.caches.policies import Propagations
 from karmadad.controllers.caches.policy_rollouts import PolicyRollouts
 from karmadad.controllers.caches.templates import Templates
 from karmadad.controllers.host import HostApi
@@ -38,7 +37,6 @@ class Retention:
     """Decides which deletions wait for their policy's rollout, and for how long."""
 
     rollouts: PolicyRollouts
-    policies: Propagations
     templates: Templates
     bindings: Bindings
     clusters: Clusters
@@ -162,8 +160,7 @@ class Retention:
         """A revision that has the object as a dependency keeps it, since its workloads still need it."""
         if revisions := {each for each in rollout.revisions_restoring(key) if rollout.revisions[each][key].selected}:
             text = record_annotation(with_deletion(rollout.record, key, revisions))
-            metadata, patch = rollout.policy.metadata, {"metadata": {"annotations": {wellknown.ROLLOUT: text}}}
-            await self.host.patch(self.policies.informer(metadata.namespace), metadata, patch)
+            await self.rollouts.save_record(rollout.policy, text)
 
     def _binding_changed(self, old: Binding | None, new: Binding | None, _: Priority) -> None:
         if old and (new is None or new.metadata.uid != old.metadata.uid):

@@ -18,7 +18,6 @@ from karmadad.controllers.caches.bindings import Bindings
 from karmadad.controllers.caches.policies import Propagations
 from karmadad.controllers.caches.policy_revisions import PolicyRevisions, owner_id
 from karmadad.controllers.caches.policy_rollouts import PolicyRollouts
-from karmadad.controllers.host import HostApi
 from karmadad.controllers.propagation.planning import CachedPlanner
 from karmadad.controllers.rollouts.assessment import Assessor, Standing
 from karmadad.controllers.rollouts.revising import Observation, Reviser
@@ -48,7 +47,6 @@ class PolicyRolloutController(Controller[str]):
     reviser: Reviser
     assessor: Assessor
     planner: CachedPlanner
-    host: HostApi
     recorder: Recorder
     metrics: Metrics
 
@@ -109,7 +107,7 @@ class PolicyRolloutController(Controller[str]):
         text, stored = record_annotation(record), policy.metadata.annotations.get(wellknown.ROLLOUT)
         if text == stored or not (stored or record.history or record.pending):
             return
-        await self._annotate(policy, text)
+        await self.rollouts.save_record(policy, text)
         self._announce(policy, old, record, reason)
 
     def _announce(self, policy: PropagationPolicy, old: RolloutRecord, new: RolloutRecord, reason: str) -> None:
@@ -122,11 +120,6 @@ class PolicyRolloutController(Controller[str]):
             self.metrics.rollout_events.labels(reason).inc()
             record = self.recorder.warning if progress.phase in ("Failed", "RolledBack") else self.recorder.normal
             record(subject, reason, progress.message or f"Revision {progress.target} is to be rolled out.")
-
-    async def _annotate(self, policy: PropagationPolicy, text: str | None) -> None:
-        """It fails if the policy has changed, so that an operator's command is never lost."""
-        patch = {"metadata": {"annotations": {wellknown.ROLLOUT: text}}}
-        await self.host.patch(self.policies.informer(policy.metadata.namespace), policy.metadata, patch)
 
     def _open_waves(self, rollout: PolicyRollout, seen: Observation) -> float:
         """Lets each cluster go on to its next wave, and queues the templates that have something new to do.
@@ -194,7 +187,7 @@ class PolicyRolloutController(Controller[str]):
         namespace, _, own = name.rpartition("/")
         policy = self.policies.informer(namespace).get(namespace, own)
         if policy and wellknown.ROLLOUT in policy.metadata.annotations and not policy.metadata.deletion_timestamp:
-            await self._annotate(policy, None)
+            await self.rollouts.save_record(policy, None)
         await self._sweep()
 
     async def _sweep(self) -> None:
